@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint check bench screenshots fuzz clean
+
+demo: $(VENV)/.run  ## Open the explorer on the bundled trace
+	@$(BIN)/memtui --demo
+
+test: $(VENV)/.test  ## Run the tests
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.dev  ## ruff on all code, strict mypy on the source, and the import contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+check: lint test
+
+bench: $(VENV)/.test  ## Make the workloads and time memtui beside its peers; see docs/performance.md
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+screenshots: $(VENV)/.test  ## Needs rsvg-convert and the DejaVu fonts
+	$(BIN)/python screenshots/take.py
+
+clean:
+	rm -rf $(VENV) benchmarks/work dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,73 @@
+"""Integer columns, the mark for an unknown value, and the few operations all layers share."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Final, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[Any]
+"""A column of integers: int64 for bytes and nanoseconds, often narrower for indexes."""
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+UNKNOWN: Final = -(2**63)
+"""Stands in an int64 column where the file gives no value. Never add it: see `known`."""
+
+T = TypeVar("T", bound=Hashable)
+
+
+def ints(values: Iterable[Any] = ()) -> Ints:
+    return np.fromiter(values, np.int64)
+
+
+def unknowns(count: int) -> Ints:
+    return np.full(count, UNKNOWN, np.int64)
+
+
+def known(column: Ints) -> Ints:
+    """The column with its unknown values as zero, ready to add up."""
+    return np.where(column == UNKNOWN, 0, column)
+
+
+def optional(value: Any) -> int | None:
+    """One value of a column as a Python int, or None where it is unknown."""
+    return None if value == UNKNOWN else int(value)
+
+
+def sum_by(group: Ints, values: Ints | int, groups: int) -> Ints:
+    """Exact totals per group; `np.bincount` would add in floating point."""
+    totals = np.zeros(groups, np.int64)
+    np.add.at(
+        totals, group, values if isinstance(values, int) else values.astype(np.int64, copy=False)
+    )
+    return totals
+
+
+def lookup(keys: Ints, wanted: Ints) -> Ints:
+    """For each wanted value, the index of its last occurrence in `keys`, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1, np.int64)
+    order = np.argsort(keys, kind="stable")
+    found = order[np.searchsorted(keys[order], wanted, "right") - 1]
+    return np.where((keys[found] == wanted) & (wanted != UNKNOWN), found, -1)
+
+
+def take(column: Ints, index: Ints, missing: int = -1) -> Ints:
+    """`column[index]`, with `missing` where the index is -1."""
+    if not len(column):
+        return np.full(len(index), missing, column.dtype)
+    values: Ints = column[index]
+    values[index < 0] = missing
+    return values
+
+
+class Interner(dict[T, int], Generic[T]):
+    """Numbers values in order of first sight: `interner[value]`. Iterate to get them back."""
+
+    def __missing__(self, value: T) -> int:
+        number = self[value] = len(self)
+        return number
+
+    def column(self, values: Iterable[T], count: int = -1) -> Ints:
+        return np.fromiter(map(self.__getitem__, values), np.int32, count)

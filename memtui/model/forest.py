@@ -1,0 +1,97 @@
+"""Trees held as one `parent` array, parents first, with -1 above a root. Nothing here recurses."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from memtui.model.columns import Ints, Mask, take
+from memtui.model.errors import Unreadable
+
+MAX_DEPTH = 50_000
+
+
+def depths(parent: Ints) -> Ints:
+    """Each node's distance from its root, by pointer doubling."""
+    above = np.append(parent, -1).astype(np.intp, copy=False)  # index -1 is its own parent
+    depth = (above >= 0).astype(np.int32)
+    while above.max() >= 0:
+        depth += depth[above]
+        above = above[above]
+    return depth[:-1]
+
+
+def levels(parent: Ints) -> list[Ints]:
+    """The nodes at each depth, roots first."""
+    if not len(parent):
+        return []
+    depth = depths(parent)
+    if depth.max() > MAX_DEPTH:
+        raise Unreadable(f"a stack is more than {MAX_DEPTH:,} frames deep, which is the limit")
+    order = np.argsort(depth.astype(np.uint16), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(depth))[:-1])
+
+
+def nearest(parent: Ints, wanted: Mask) -> Ints:
+    """For each node, itself if wanted, else its closest wanted ancestor, else -1."""
+    found = np.append(np.where(wanted, np.arange(len(parent)), parent), -1)
+    while not np.array_equal(further := found[found], found):
+        found = further
+    return found[:-1]
+
+
+def under(parent: Ints, wanted: Mask) -> Mask:
+    """The wanted nodes and everything below them."""
+    return nearest(parent, wanted) >= 0
+
+
+def outermost(parent: Ints, wanted: Mask) -> Ints:
+    """For each node, the wanted node closest to the root on its path, else -1."""
+    return nearest(parent, wanted & (take(nearest(parent, wanted), parent) < 0))
+
+
+def roll_up(parent: Ints, by_depth: Sequence[Ints], own: Ints) -> Ints:
+    """Each node's own value plus those of all nodes below it."""
+    total = own.astype(np.int64)
+    for level in by_depth[:0:-1]:
+        np.add.at(total, parent[level], total[level])
+    return total
+
+
+def path_to(parent: Ints, node: int) -> list[int]:
+    """The nodes from just below the root down to `node`."""
+    path = []
+    while parent[node] >= 0:
+        path.append(node)
+        node = int(parent[node])
+    return path[::-1]
+
+
+class Trie:
+    """Numbers paths of integer keys, so that equal paths share a node. Node 0 is the root."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[int, int] = {}  # parent << 32 | key
+
+    def __len__(self) -> int:
+        return len(self._nodes) + 1
+
+    def add(self, keys: Iterable[int], below: int = 0) -> int:
+        nodes = self._nodes
+        for key in keys:
+            below = nodes.setdefault(below << 32 | key, len(nodes) + 1)
+        return below
+
+    def extend(self, below: Ints, keys: Ints) -> Ints:
+        """One step down from each node of `below`."""
+        edges = below.astype(np.int64) << 32 | keys
+        ordered = np.sort(edges)
+        distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+        nodes = self._nodes
+        found = [nodes.setdefault(edge, len(nodes) + 1) for edge in distinct.tolist()]
+        return np.array(found, np.int32)[np.searchsorted(distinct, edges)]
+
+    def arrays(self) -> tuple[Ints, Ints]:
+        """Each node's parent and key. The root's key is 0."""
+        edges = np.fromiter(self._nodes, np.int64, len(self._nodes))
+        parent, key = np.append(-1, edges >> 32), np.append(0, edges & 0xFFFFFFFF)
+        return parent.astype(np.int32), key.astype(np.int32)

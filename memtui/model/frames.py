@@ -1,0 +1,77 @@
+"""One level of a stack: a line of Python, a module, an operator, a kernel."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from memtui.model.text import basename
+
+
+class Kind(IntEnum):
+    PYTHON = 0
+    NATIVE = 1
+    """C++ code or a Python built-in."""
+    ANNOTATION = 2
+    """A label. Like a Python frame, it takes nothing from an operator's self values."""
+    MODULE = 3
+    SCOPE = 4
+    """A label that owns what happens inside it, as a module does: a collective, for one."""
+    OPERATOR = 5
+    RUNTIME = 6
+    """A call into the device's driver, such as a kernel launch."""
+    KERNEL = 7
+    GROUP = 8
+    """A row that memtui adds, such as `(before recording)`."""
+
+
+class Origin(IntEnum):
+    """Whose code a frame is. On an operator, FRAMEWORK marks plumbing such as `aten::empty`."""
+
+    USER = 0
+    LIBRARY = 1
+    FRAMEWORK = 2
+
+
+class Phase(IntEnum):
+    """The part of a training run. Where frames of one stack disagree, the highest wins."""
+
+    NONE = 0
+    FORWARD = 1
+    SETUP = 2
+    BACKWARD = 3
+    OPTIMIZER = 4
+
+
+class Frame(NamedTuple):
+    name: str
+    kind: Kind
+    path: str = ""
+    """`file:line`, or empty."""
+    type: str = ""
+    origin: Origin = Origin.LIBRARY
+    phase: Phase = Phase.NONE
+    """The phase that everything under this frame is known to be in."""
+    charged_to: tuple[str, ...] = ()
+    """On a backward operator, the path of the module that ran the forward one."""
+
+    @property
+    def file(self) -> str:
+        return self.path.rpartition(":")[0]
+
+    @property
+    def line(self) -> int:
+        digits = self.path.rpartition(":")[2]
+        return int(digits) if digits.isdecimal() and len(digits) < 10 else 0
+
+    @property
+    def function(self) -> str:
+        """Some producers name a Python frame after its place, and give the function as its type."""
+        return self.type if self.name == self.path else self.name
+
+    @property
+    def label(self) -> str:
+        """How the frame reads in a row, as in `train.py:16 log_confidence`."""
+        if self.kind == Kind.PYTHON and self.file:
+            return f"{basename(self.path)} {self.function}".rstrip()
+        if self.kind == Kind.MODULE and self.type not in self.name:
+            return f"{self.name} ({self.type})" if self.name else self.type
+        return self.name or self.type or "(unnamed)"

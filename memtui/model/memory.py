@@ -1,0 +1,259 @@
+"""One device's memory: the curve, the blocks under it, and the allocator that holds them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.model.columns import Ints, Mask, sum_by
+
+
+class Axis(IntEnum):
+    """What a position measures."""
+
+    TIME = 0
+    """Nanoseconds from the profile's origin."""
+    ORDER = 1
+    """The point's own index."""
+    INSTANT = 2
+    """Nothing: the file holds one moment, as one point."""
+
+
+class Category(IntEnum):
+    """What a block is for, in the order they stack up in the curve."""
+
+    UNKNOWN = 0
+    BEFORE_RECORDING = 1
+    STATIC = 2
+    PARAMETER = 3
+    OPTIMIZER_STATE = 4
+    INPUT = 5
+    GRADIENT = 6
+    ACTIVATION = 7
+    AUTOGRAD_DETAIL = 8
+    TEMPORARY = 9
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+class Tensor(NamedTuple):
+    """What a file says about the contents of a block."""
+
+    name: str | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    format: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Allocations. A block is live at point i when `born <= i < freed`.
+
+    A block never freed has the number of points as `freed`. One older than the recording
+    has `born` 0, and `BEFORE_RECORDING` as its stack unless the file knows better.
+    """
+
+    size: Ints
+    born: Ints
+    freed: Ints
+    stack: Ints
+    address: Ints | None = None
+    """The bits of the unsigned address, as int64."""
+    tensor: Ints | None = None
+    """An index into `tensors`."""
+    tensors: tuple[Tensor, ...] = ()
+    category: Ints | None = None
+    """The file's own label; `Category.UNKNOWN` leaves a block to be classified."""
+    count: Ints | None = None
+    """Where a row is the total of several allocations, how many."""
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def live_at(self, point: int) -> Ints:
+        return np.flatnonzero((self.born <= point) & (self.freed > point))
+
+    def level(self, points: int, chosen: Mask | Ints | slice = slice(None)) -> Ints:
+        """The bytes that the chosen blocks hold at every point."""
+        size = self.size[chosen]
+        change = sum_by(self.born[chosen], size, points + 1)
+        change -= sum_by(self.freed[chosen], size, points + 1)
+        return np.cumsum(change[:-1])
+
+
+class Layer(NamedTuple):
+    """Memory that the file gives as a level per point, with no blocks behind it."""
+
+    stack: int
+    category: Category
+    level: Ints
+
+
+class Pool(NamedTuple):
+    """Segments that serve the same requests. A hole in one pool is no use to another."""
+
+    name: str
+    stream: int = 0
+    private: str = ""
+    """The id of a private pool, such as a CUDA graph's."""
+    small: bool = False
+
+
+class PoolStats(NamedTuple):
+    """A pool at one point. The buckets count blocks by size, between `BUCKET_EDGES`."""
+
+    name: str
+    total_bytes: int
+    used_bytes: int
+    free_bytes: int
+    used_blocks: int
+    free_blocks: int
+    largest_used_bytes: int
+    largest_free_bytes: int
+    used_buckets: tuple[int, ...] | None
+    free_buckets: tuple[int, ...] | None
+
+
+BUCKET_EDGES = tuple(mib << 20 for mib in (1, 10, 50, 100, 200, 400, 600, 800, 1024, 2048, 3072))
+"""A block exactly on an edge belongs to the higher bucket."""
+
+
+class Figure(NamedTuple):
+    """A device-wide value as the producer reported it: bytes if `key` ends in `_bytes`."""
+
+    key: str
+    title: str
+    value: int | float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """Address ranges held from the driver, each from point `born` until point `freed`."""
+
+    address: Ints
+    size: Ints
+    pool: Ints
+    born: Ints
+    freed: Ints
+    expandable: Mask
+    """Expandable ranges of one pool are a single segment while they touch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where everything lay, at every point. Free space is the gaps between blocks."""
+
+    pools: tuple[Pool, ...]
+    segments: Segments
+    blocks: Blocks
+    """Usually the timeline's own blocks, which always come first, and with addresses."""
+    footprint: Ints
+    """Each block's size after the allocator's rounding."""
+    released: Ints
+    """The point from which a block only awaits its free; `freed` if it never does."""
+
+
+@dataclass(frozen=True, eq=False)
+class Allocator:
+    layout: Layout | None = None
+    reported_pools: tuple[PoolStats, ...] = ()
+    """For a file that has statistics in place of a layout."""
+    figures: tuple[Figure, ...] = ()
+    """These add to the figures worked out from the timeline, or replace those of the same key."""
+    expandable: bool | None = None
+    """Whether segments could already grow in place."""
+
+
+class Oom(NamedTuple):
+    """A refused request. The state at `point` is the one it met."""
+
+    point: int
+    requested_bytes: int
+    stack: int
+    device_free_bytes: int | None = None
+    driver_bytes: int | None = None
+    """What the allocator had to ask the driver for, to serve the request."""
+    pool: Pool | None = None
+    """The pool that would have served it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The points of one allocator on one device. There is at least one.
+
+    `allocated` is the truth. What blocks, layers and `static_bytes` leave unexplained is
+    shown as a row of its own, so a reader need not make them add up.
+    """
+
+    device: str
+    axis: Axis
+    position: Ints
+    """Never decreasing."""
+    allocated: Ints
+    change: Ints
+    """The signed size of the event, or a graph node's effect on the level."""
+    stack: Ints
+    """Where each point happened."""
+    reserved: Ints | None = None
+    call: Ints | None = None
+    """The operator call that each point is charged to, or -1."""
+    requested: Ints | None = None
+    """Bytes allocated at each point, where that is not just the positive part of `change`."""
+    allocations: Ints | None = None
+    """How many allocations each point made, where that is not one per request."""
+    has_start: bool = True
+    """Point 0 is the state before the first event. In a graph plan it is the first node."""
+    relative: bool = False
+    """The true starting level is unknown, so levels count from the start of the recording."""
+    auxiliary: bool = False
+    """A second allocator or a view of the whole process. It is not opened by default."""
+    blocks: Blocks | None = None
+    layers: tuple[Layer, ...] = ()
+    static_bytes: int | None = None
+    capacity_bytes: int | None = None
+    allocator: Allocator | None = None
+    ooms: tuple[Oom, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.allocated)
+
+    @cached_property
+    def peak(self) -> int:
+        """The first point at the highest level."""
+        return int(np.argmax(self.allocated))
+
+    @property
+    def peak_bytes(self) -> int:
+        return int(self.allocated[self.peak])
+
+    @cached_property
+    def peak_reserved_bytes(self) -> int | None:
+        return None if self.reserved is None else int(self.reserved.max())
+
+    @cached_property
+    def starting_block_bytes(self) -> int:
+        return 0 if self.blocks is None else int(self.blocks.size[self.blocks.live_at(0)].sum())
+
+    def requests(self, points: slice | Ints) -> tuple[Ints, Ints]:
+        """The bytes allocated, and the number of allocations, at each of these points."""
+        size = (
+            np.maximum(self.change[points], 0) if self.requested is None else self.requested[points]
+        )
+        count = (
+            (size > 0).astype(np.int64) if self.allocations is None else self.allocations[points]
+        )
+        return size, count
+
+    def points_between(self, start: int, end: int) -> slice:
+        """The events whose position is in the range, both ends included."""
+        first = int(np.searchsorted(self.position, start, "left"))
+        first = max(first, int(self.has_start and len(self) > 1))
+        return slice(first, max(first, int(np.searchsorted(self.position, end, "right"))))
+
+    def point_at(self, position: int) -> int:
+        """The point whose state holds at a position."""
+        return max(0, int(np.searchsorted(self.position, position, "right")) - 1)

@@ -1,0 +1,106 @@
+"""Builds a timeline and its blocks from a stream of allocations and frees."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.model.columns import Ints
+from memtui.model.memory import Axis, Blocks, Timeline
+from memtui.model.stacks import BEFORE_RECORDING
+from memtui.model.text import plural
+
+
+class Paired(NamedTuple):
+    blocks: Blocks
+    unmatched_frees: int
+    """Frees of blocks older than the recording. Each became a block born at point 0."""
+    missing_frees: int
+    """Blocks whose address was handed out again with no free between. They end there."""
+
+
+def pair(address: Ints, change: Ints, stack: Ints) -> Paired:
+    """Match each free with the open allocation at its address.
+
+    The columns are per point, and points that change nothing are passed over. Any key that
+    is unique among live blocks will do for an address.
+    """
+    points = np.flatnonzero(change)
+    points = points[np.argsort(address[points], kind="stable")]
+    is_birth = change[points] > 0
+    reused = np.zeros(len(points), bool)  # the next event is at the same address
+    reused[:-1] = np.diff(address[points]) == 0
+
+    next_event = np.full(len(change), len(change), np.int32)
+    next_event[points[reused]] = points[1:][reused[:-1]]
+    closes_a_birth = np.roll(reused & is_birth, 1)
+    orphans = np.sort(points[~is_birth & ~closes_a_birth])
+    births = np.flatnonzero(change > 0)
+    first_seen = np.concatenate([orphans, births])
+    blocks = Blocks(
+        size=np.abs(change[first_seen]),
+        born=np.concatenate([np.zeros_like(orphans), births]).astype(np.int32),
+        freed=np.concatenate([orphans, next_event[births]]).astype(np.int32),
+        stack=np.append(np.full(len(orphans), BEFORE_RECORDING), stack[births]).astype(np.int32),
+        address=address[first_seen],
+    )
+    return Paired(blocks, len(orphans), int(np.count_nonzero(is_birth & closes_a_birth)))
+
+
+def with_start(column: Ints, first: int) -> Ints:
+    """A column of events as a column of points: `first` stands for the starting state."""
+    return np.concatenate([np.array([first], column.dtype), column])
+
+
+def event_timeline(
+    device: str,
+    *,
+    change: Ints,
+    stack: Ints,
+    time_ns: Ints | None = None,
+    allocated: Ints | None = None,
+    reserved: Ints | None = None,
+    call: Ints | None = None,
+) -> Timeline:
+    """A timeline, without blocks, from one or more events in order.
+
+    `allocated` and `reserved` are the levels after each event. With no `allocated`, the
+    level is the running sum of the changes.
+    """
+    if allocated is None:
+        level = with_start(np.cumsum(change), 0)
+    else:
+        level = with_start(allocated, int(allocated[0] - change[0]))
+    return Timeline(
+        device=device,
+        axis=Axis.ORDER if time_ns is None else Axis.TIME,
+        position=np.arange(len(level)) if time_ns is None else with_start(time_ns, 0),
+        allocated=level,
+        change=with_start(change, 0),
+        stack=with_start(stack, BEFORE_RECORDING),
+        reserved=None if reserved is None else with_start(reserved, int(reserved[0])),
+        call=None if call is None else with_start(call, -1),
+        relative=allocated is None,
+    )
+
+
+def with_blocks(line: Timeline, address: Ints, note: Callable[[str], None]) -> Timeline:
+    """The timeline with its events, one address each, paired into blocks."""
+    paired = pair(with_start(address, 0), line.change, line.stack)
+    if paired.unmatched_frees:
+        count = plural(paired.unmatched_frees, "freed block")
+        note(f"{line.device}: {count} older than the recording, shown as (before recording).")
+    if paired.missing_frees:
+        count = plural(paired.missing_frees, "block")
+        note(f"{line.device}: {count} with no free, ended where the address was used again.")
+    return replace(line, blocks=paired.blocks)
+
+
+def instant_timeline(device: str, blocks: Blocks, allocated_bytes: int | None = None) -> Timeline:
+    """A timeline for one moment. Its blocks have `born` 0 and `freed` 1."""
+    level = int(blocks.size.sum()) if allocated_bytes is None else allocated_bytes
+    zero = np.zeros(1, np.int64)
+    return Timeline(
+        device, Axis.INSTANT, zero, np.array([level]), zero, zero, has_start=False, blocks=blocks
+    )

@@ -1,0 +1,68 @@
+"""The profile. Any part may be absent, and nothing in it changes once it is built."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from memtui.model.calls import Calls, Kernels, Spans
+from memtui.model.columns import UNKNOWN
+from memtui.model.frames import Phase
+from memtui.model.memory import Axis, Timeline
+from memtui.model.stacks import Stacks
+
+
+class Mark(NamedTuple):
+    """A named range of positions, both ends included: a step, a phase or a label."""
+
+    name: str
+    start: int
+    end: int
+    step: int | None = None
+    """The step's number, if the mark is a step."""
+    phase: Phase = Phase.NONE
+    device: str | None = None
+    """None if it holds for every device."""
+
+
+class Advice(NamedTuple):
+    """How to record each part, in the producer's own terms. Shown where that part is missing."""
+
+    memory: str = ""
+    stacks: str = ""
+    operators: str = ""
+    allocator: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    format: str
+    """The `format` field of JSON output. Code above the readers never branches on it."""
+    producer: str
+    """For people, as in "PyTorch"."""
+    stacks: Stacks
+    timelines: tuple[Timeline, ...] = ()
+    calls: Calls | None = None
+    spans: Spans | None = None
+    kernels: Kernels | None = None
+    marks: tuple[Mark, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was repaired or left out, and what this file cannot show."""
+    advice: Advice = Advice()  # noqa: RUF009 - an immutable tuple
+    origin_ns: int | None = None
+    """The file's own timestamp at position 0."""
+    rank: int | None = None
+    name: str = ""
+    """The file as the user named it. The loader sets it."""
+
+    def timeline(self, device: str | None) -> Timeline | None:
+        return next((line for line in self.timelines if line.device == device), None)
+
+    @cached_property
+    def time_range(self) -> tuple[int, int] | None:
+        """From the origin to the last timed event, if there is one."""
+        ends = [int(line.position[-1]) for line in self.timelines if line.axis == Axis.TIME]
+        for part in (self.spans, self.calls, self.kernels):
+            if part is not None and part.end is not None:
+                ends.append(int(part.end.max(initial=UNKNOWN)))
+        last = max(ends, default=UNKNOWN)
+        return None if last == UNKNOWN else (0, last)

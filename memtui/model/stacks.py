@@ -1,0 +1,83 @@
+"""All the stacks of a profile, as a trie. A stack is the number of its innermost node."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from memtui.model import forest
+from memtui.model.columns import Interner, Ints, Mask
+from memtui.model.frames import Frame, Kind
+from memtui.model.text import clean
+
+# Every profile starts with these nodes. They hold what the file does not attribute.
+ROOT, BEFORE_RECORDING, NO_STACK, STATIC, UNATTRIBUTED = range(5)
+_FIXED = ("all", "(before recording)", "(no stack)", "(static)", "(unattributed)")
+
+
+@dataclass(frozen=True, eq=False)
+class Stacks:
+    parent: Ints
+    frame: Ints
+    frames: tuple[Frame, ...]
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    @cached_property
+    def levels(self) -> list[Ints]:
+        return forest.levels(self.parent)
+
+    @cached_property
+    def kind(self) -> Ints:
+        """The kind of each node's own frame."""
+        return self.per_node(lambda frame: frame.kind)
+
+    def per_node(self, value_of: Callable[[Frame], int]) -> Ints:
+        """A value for each node's own frame, worked out once per distinct frame."""
+        return np.fromiter(map(value_of, self.frames), np.int32, len(self.frames))[self.frame]
+
+    def where(self, test: Callable[[Frame], bool]) -> Mask:
+        return self.per_node(test).astype(bool)
+
+    def frame_of(self, stack: int) -> Frame:
+        return self.frames[int(self.frame[stack])]
+
+    def unwind(self, stack: int) -> list[Frame]:
+        """The frames of a stack, outermost first."""
+        return [self.frame_of(node) for node in forest.path_to(self.parent, stack)]
+
+
+class StackBuilder:
+    """Collects frames and stacks. This is where their text is made safe to print."""
+
+    def __init__(self) -> None:
+        self.trie = forest.Trie()
+        self.frames: Interner[Frame] = Interner()
+        fixed = [self.frame(Frame(name, Kind.GROUP)) for name in _FIXED]
+        for frame in fixed[1:]:
+            self.trie.add([frame])
+
+    def frame(self, frame: Frame) -> int:
+        return self.frames[frame]
+
+    def add(self, frames: Iterable[Frame], below: int = ROOT) -> int:
+        """The stack of these frames, outermost first. No frames at all is `NO_STACK`."""
+        return self.trie.add(map(self.frames.__getitem__, frames), below) or NO_STACK
+
+    def build(self) -> Stacks:
+        stacks = Stacks(*self.trie.arrays(), tuple(map(_cleaned, self.frames)))
+        _ = stacks.levels  # refuses a stack deeper than the limit
+        return stacks
+
+
+def _cleaned(frame: Frame) -> Frame:
+    if "".join((frame.name, frame.path, frame.type, *frame.charged_to)).isprintable():
+        return frame
+    return frame._replace(
+        name=clean(frame.name),
+        path=clean(frame.path),
+        type=clean(frame.type),
+        charged_to=tuple(map(clean, frame.charged_to)),
+    )
