@@ -1,0 +1,16 @@
+"""What memtui refuses to read. Each limit is far above real use; docs/formats.md lists them."""
+
+MAX_UNPACKED_BYTES = 256 << 30
+"""Any gzip file, once unpacked."""
+MAX_RATIO = 250
+"""Unpacked over packed size. Real profiles stay under 100."""
+RATIO_GRACE_BYTES = 128 << 20
+"""A file may unpack to this much whatever its ratio."""
+MAX_WHOLE_BYTES = 1 << 30
+"""A file in a format that is parsed in one go. Traces and snapshots are streamed."""
+MAX_EVENT_BYTES = 64 << 20
+"""One event of a trace, or the text before its first event."""
+MAX_NESTING = 200
+"""Lists and objects inside one another, in a value that memtui keeps."""
+MAX_POINTS = 50_000_000
+"""An index that a file may give as a position in a graph."""

@@ -1,0 +1,131 @@
+"""Opens one input, and makes sure that every failure names the file and the cause."""
+
+import gc
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from memtui.model.errors import Error, Unreadable, Unrecognised
+from memtui.model.memory import Timeline
+from memtui.model.profile import Profile
+from memtui.model.text import clean
+from memtui.readers import registry
+from memtui.readers.source import Progress, Source
+
+STDIN = Path("-")
+
+
+class Input(NamedTuple):
+    """One profile on disk."""
+
+    path: Path
+    whole_folder: bool = False
+    """The files beside it are part of it."""
+
+    @property
+    def name(self) -> str:
+        if self.path == STDIN:
+            return "stdin"
+        return clean(str(self.path.parent if self.whole_folder else self.path))
+
+
+def load(
+    chosen: Input,
+    progress: Progress | None = None,
+    *,
+    use_cache: bool = True,
+    workers: int | None = None,
+) -> Profile:
+    try:
+        with _opened(chosen.path) as file, _collector_paused():
+            source = Source(
+                chosen.path, file, progress, workers=workers, whole_folder=chosen.whole_folder
+            )
+            profile = _read(source)
+    except Unrecognised as error:
+        raise Unrecognised(f"{chosen.name}: {error}") from None
+    except Error as error:
+        raise Error(f"{chosen.name}: {error}") from None
+    except FileNotFoundError:
+        raise Error(f"{chosen.name}: no such file or folder; check the path") from None
+    except OSError as error:
+        raise Error(f"{chosen.name}: cannot be read: {error.strerror or error}") from None
+    except MemoryError:
+        raise Error(f"{chosen.name}: there is not enough memory to read it") from None
+    return replace(profile, name=chosen.name)
+
+
+def _read(source: Source) -> Profile:
+    if not source.head.strip():
+        cause = "its gzip data is cut off or damaged" if source.notes else "the file is empty"
+        raise Unreadable(f"{cause}; the run may have ended before the profile was written")
+    reader = registry.reader_for(source)
+    if reader is None:
+        raise Unrecognised(
+            "not a profile that memtui reads, or cut off at its very start;"
+            " see `memtui --help` for the formats"
+        )
+    profile = reader.read(source)
+    return replace(
+        profile,
+        calls=profile.calls and replace(profile.calls, signatures=_safe(profile.calls.signatures)),
+        timelines=tuple(map(_safe_timeline, profile.timelines)),
+        notes=_safe((*source.notes, *profile.notes)),
+        marks=_safe(tuple(sorted(profile.marks, key=lambda mark: (mark.start, -mark.end)))),
+    )
+
+
+def _safe(value: Any) -> Any:
+    """Text, or tuples that hold text, made safe to print. `StackBuilder` does so for frames."""
+    if isinstance(value, str):
+        return clean(value)
+    if not isinstance(value, tuple):
+        return value
+    return getattr(value, "_make", tuple)(map(_safe, value))
+
+
+def _safe_timeline(line: Timeline) -> Timeline:
+    if line.blocks is not None and line.blocks.tensors:
+        line = replace(line, blocks=replace(line.blocks, tensors=_safe(line.blocks.tensors)))
+    return replace(line, device=clean(line.device))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """A file that can be read at any offset. A pipe is first copied to a nameless one."""
+    with ExitStack() as stack:
+        if path == STDIN:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise Unreadable("it is a terminal; pipe a profile in, or name a file")
+            file: IO[bytes] = sys.stdin.buffer
+        else:
+            file = stack.enter_context(path.open("rb"))
+        mode = os.fstat(file.fileno()).st_mode
+        if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+            raise Unreadable("it is a device, not a profile")
+        if not stat.S_ISREG(mode):
+            import tempfile
+
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(file, copy, 1 << 20)
+            copy.flush()
+            file = copy
+        yield file
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsers make millions of short-lived containers and no cycles; collecting halves their speed."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

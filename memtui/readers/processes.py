@@ -1,0 +1,109 @@
+"""Worker processes that never hang their parent and never outlive it."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from memtui.model.errors import Error
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+MAX_WORKERS = 16
+"""One process feeds the others and merges their results; more would wait for it."""
+
+_work: Callable[[Any], Any]
+
+
+def permitted_cores() -> int:
+    """`MEMTUI_WORKERS` if set, else the cores in this process's affinity mask."""
+    if (chosen := os.environ.get("MEMTUI_WORKERS", "")).isdecimal():
+        return max(1, int(chosen))
+    if sys.platform == "linux":
+        return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+    return min(os.cpu_count() or 1, MAX_WORKERS)
+
+
+def in_flight(workers: int) -> int:
+    """The most tasks that are taken from the iterator before their results are handed over."""
+    return workers + 2
+
+
+def ordered_map(
+    work: Callable[[Task], Result], tasks: Iterable[Task], workers: int
+) -> Iterator[Result]:
+    """`map`, on forked processes. Close the iterator to stop them at once.
+
+    Forking lets workers share open files and memory with us, start in a millisecond, and
+    not import the user's script again. `work` is inherited, so it need not be picklable.
+    """
+    if workers <= 1:
+        yield from map(work, tasks)
+        return
+    import multiprocessing
+    from concurrent.futures import Future, ProcessPoolExecutor
+    from concurrent.futures.process import BrokenProcessPool
+
+    if multiprocessing.current_process().daemon:  # such as a Dask worker: it may have no children
+        yield from map(work, tasks)
+        return
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (work, os.getpid()))
+    pending: deque[Future[Result]] = deque()
+    failure = None
+    try:
+        try:
+            for task in tasks:
+                with warnings.catch_warnings():
+                    # Python warns of forking with threads; workers take none of their locks.
+                    warnings.simplefilter("ignore", DeprecationWarning)
+                    pending.append(pool.submit(_run, task))
+                if len(pending) >= in_flight(workers):
+                    yield pending.popleft().result()
+        except Error as error:
+            failure = error  # raised in its turn, after the results before it
+        while pending:
+            yield pending.popleft().result()
+        if failure:
+            raise failure
+    except BrokenProcessPool:
+        raise Error(
+            "a worker process died, perhaps for lack of memory; MEMTUI_WORKERS=1 does without them"
+        ) from None
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True) if not pending else _abandon(pool)
+
+
+def _abandon(pool: Any) -> None:
+    # The executor has no public way to stop running work before Python 3.14.
+    processes = list((pool._processes or {}).values())
+    pool.shutdown(wait=False, cancel_futures=True)
+    for process in processes:
+        process.kill()
+
+
+def _start_worker(work: Callable[[Any], Any], parent: int) -> None:
+    global _work
+    _work = work
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl+C does
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    sys.stdout = sys.stderr = None  # the explorer's redirections lead to its own event loop
+    threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
+
+
+def _follow_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _run(task: Any) -> Any:
+    return _work(task)

@@ -1,0 +1,65 @@
+"""Tells the user's code from libraries and frameworks, and what phase a function implies."""
+
+import re
+import sys
+
+from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.model.text import basename
+
+_FRAMEWORKS = frozenset(
+    "torch functorch triton torch_npu jax jaxlib tensorflow keras paddle mindspore megengine"
+    " jittor numpy typing_extensions IPython ipykernel tornado traitlets _pytest pluggy".split()
+)
+# A trace cuts paths down to below `sys.path`, so only its name shows that a package is installed.
+_LIBRARIES = frozenset(
+    "accelerate apex bitsandbytes datasets deepspeed diffusers einops fairscale flash_attn hydra"
+    " lightning lightning_fabric megatron peft pytorch_lightning ray sglang timm torchaudio"
+    " torchmetrics torchrec torchvision tqdm transformer_engine transformers trl vllm wandb"
+    " xformers PIL pandas scipy sklearn".split()
+)
+_STANDARD = sys.stdlib_module_names - {"code", "parser", "profile", "trace", "token"}
+_INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/([^/.]+)")
+_INTERNAL = re.compile(
+    r"/lib(?:64)?/python\d[\d.]*t?/|/Lib/|torchinductor_|^<(?:frozen |eval_with_key)"
+)
+_TORCH_FILE = re.compile(r"(?:.*/)?torch/(.*)")
+_SETUP_FUNCTIONS = frozenset(["_apply", "load_state_dict", "reset_parameters", "__init__"])
+
+
+def origin_of(file: str) -> Origin:
+    file = file.replace("\\", "/")
+    if installed := _INSTALLED.match(file):
+        return Origin.FRAMEWORK if installed[1] in _FRAMEWORKS else Origin.LIBRARY
+    package = file.partition("/")[0].removesuffix(".py")
+    if package in _FRAMEWORKS or package in _STANDARD or _INTERNAL.search(file):
+        return Origin.FRAMEWORK
+    return Origin.LIBRARY if package in _LIBRARIES or file == "<string>" else Origin.USER
+
+
+def _phase_of(file: str, function: str) -> Phase:
+    """Only PyTorch's own entry points count: a user's function can be called anything."""
+    found = _TORCH_FILE.fullmatch(file.replace("\\", "/"))
+    inside = found[1] if found else ""
+    if inside == "optim/optimizer.py" and function == "wrapper":
+        return Phase.OPTIMIZER
+    if inside.startswith("optim/") and function == "step" and "sched" not in inside:
+        return Phase.OPTIMIZER
+    if inside.startswith("autograd/") and function in ("backward", "grad", "_engine_run_backward"):
+        return Phase.BACKWARD
+    if inside.startswith("nn/modules/") and function in _SETUP_FUNCTIONS:
+        return Phase.SETUP
+    if inside == "serialization.py" and function == "load":
+        return Phase.SETUP
+    if inside.startswith("nn/modules/") and function in ("_call_impl", "forward"):
+        return Phase.FORWARD
+    return Phase.NONE
+
+
+def python_frame(file: str, line: int | str, function: str) -> Frame:
+    path = f"{file}:{line}" if basename(file) else ""
+    return Frame(function, Kind.PYTHON, path, "", origin_of(file), _phase_of(file, function))
+
+
+def module_frames(names: list[str]) -> list[Frame]:
+    """The frames of a scope path, such as the parts of `backbone.layer1.conv`."""
+    return [Frame(name, Kind.MODULE) for name in names if name]

@@ -1,0 +1,1 @@
+"""PyTorch: profiler traces, CUDA memory snapshots and exported memory timelines."""

@@ -1,0 +1,33 @@
+"""The formats, and how a file's content chooses one. A new format needs one line here."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Protocol, cast
+
+from memtui.model.profile import Profile
+from memtui.readers.source import Source
+
+# The first to recognise a file reads it. Each is imported only when its turn comes.
+_MODULES = (
+    "pytorch.trace",
+    "chrome",
+)
+
+
+class Reader(Protocol):
+    """A module that reads one format."""
+
+    def recognises(self, source: Source) -> bool:
+        """Judge by `source.head`, never by the file's name."""
+
+    def read(self, source: Source) -> Profile:
+        """Raise `Unreadable` with the cause, and tell `source.note` of every repair."""
+
+
+def readers() -> Iterator[Reader]:
+    for name in _MODULES:
+        yield cast(Reader, import_module(f"memtui.readers.{name}"))
+
+
+def reader_for(source: Source) -> Reader | None:
+    return next((reader for reader in readers() if reader.recognises(source)), None)
