@@ -1,0 +1,23 @@
+"""memtui explores deep-learning memory and operator profiles.
+
+`load(path)` gives the commands' results to a notebook, as rows that `pandas.DataFrame`
+accepts. The names in `__all__` are public; every submodule is internal.
+"""
+
+from typing import TYPE_CHECKING
+
+from memtui.version import __version__
+
+if TYPE_CHECKING:
+    from memtui.api import Error, Profile, load
+
+__all__ = ["Error", "Profile", "__version__", "load"]
+
+
+def __getattr__(name: str) -> object:
+    """Import numpy only once it is needed, so that `memtui --help` is instant."""
+    if name not in __all__:
+        raise AttributeError(f"module 'memtui' has no attribute {name!r}")
+    from memtui import api
+
+    return getattr(api, name)

@@ -1,0 +1,1 @@
+"""Pure functions from a profile and a selection to results. One module per question."""

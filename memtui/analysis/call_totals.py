@@ -1,0 +1,179 @@
+"""The numbers behind the operator table, for each call or summed per stack."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.selection import Selection, Window, time_window, window_points
+from memtui.model.calls import Calls
+from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, known, sum_by, take
+from memtui.model.memory import Timeline
+from memtui.model.profile import Profile
+
+Aggregate = Literal["sum", "mean", "max", "min"]
+
+MEASURES = (
+    "self_host_ns",
+    "host_ns",
+    "self_device_ns",
+    "device_ns",
+    "wait_ns",
+    "host_wait_ns",
+    "flop",
+    "traffic_bytes",
+)
+MEMORY = ("increase_bytes", "allocation_bytes", "allocation_count")
+
+
+class Totals(NamedTuple):
+    """Rows that are single calls, or all the calls of one stack."""
+
+    stack: Ints
+    signature: Ints
+    """-1 if unknown, or not the same for all."""
+    values: dict[str, Ints]
+    """By JSON field. A field that the profile lacks is absent."""
+    call: Ints | None = None
+
+    def where(self, kept: Mask | Ints | None) -> "Totals":
+        if kept is None:
+            return self
+        values = {key: column[kept] for key, column in self.values.items()}
+        call = None if self.call is None else self.call[kept]
+        return Totals(self.stack[kept], self.signature[kept], values, call)
+
+
+def reduce(group: Ints, values: Ints, groups: int, how: Aggregate = "sum") -> Ints:
+    """Unknown values are passed over, and a group that has no other stays unknown."""
+    if values.min(initial=0) == UNKNOWN:
+        is_known = values != UNKNOWN
+        result = reduce(group[is_known], values[is_known], groups, how)
+        result[np.bincount(group[is_known], minlength=groups) == 0] = UNKNOWN
+        return result
+    if how in ("sum", "mean"):
+        return sum_by(group, values, groups)
+    result = np.full(groups, UNKNOWN if how == "max" else 2**63 - 1, np.int64)
+    (np.maximum if how == "max" else np.minimum).at(result, group, values.astype(np.int64))
+    return result
+
+
+def uniform(group: Ints, values: Ints, groups: int) -> Ints:
+    """The value that all members of a group share, else -1."""
+    shared = np.full(groups, -1, values.dtype)
+    shared[group] = values
+    shared[group[shared[group] != values]] = -1
+    return shared
+
+
+def _charge(
+    calls: Calls, line: Timeline, window: Window | None, group: Ints, groups: int
+) -> dict[str, Ints]:
+    """Sum each memory event into the group of its own call, and of every call around that."""
+    assert line.call is not None
+    points = window_points(line, window)
+    owner, amounts = line.call[points], (line.change[points], *line.requests(points))
+    sums: dict[str, Ints] = {}
+    while True:
+        owned = np.flatnonzero(owner >= 0)
+        owner, amounts = owner[owned], tuple(amount[owned] for amount in amounts)  # type: ignore[assignment]
+        slot = group[owner]
+        for key, amount in zip(MEMORY, amounts):
+            added = sum_by(slot, amount, groups)
+            sums.setdefault(f"self_{key}", added)
+            sums[key] = sums.get(key, 0) + added
+        if calls.parent is None or not len(owner):
+            return sums
+        owner = calls.parent[owner]
+
+
+def _in_window(profile: Profile, selection: Selection) -> Ints | slice:
+    calls, line = profile.calls, profile.timeline(selection.device)
+    assert calls is not None
+    window = time_window(profile, selection)
+    if calls.start is None or calls.end is None:
+        placeless = np.ones(len(calls), bool)
+        chosen = ~placeless
+    else:
+        placeless = calls.start == UNKNOWN
+        chosen = (
+            ~placeless if window is None else (calls.start <= window[1]) & (calls.end >= window[0])
+        )
+    if line is None or line.call is None:
+        chosen |= placeless
+    elif placeless.any():
+        owner = line.call[window_points(line, selection.window)]
+        while len(owner := np.unique(owner[owner >= 0])):
+            chosen[owner] = True
+            owner = owner[:0] if calls.parent is None else calls.parent[owner]
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)
+
+
+@remembered
+def _distinct_signatures(profile: Profile) -> Ints:
+    """For each signature, the index of the first that equals it."""
+    assert profile.calls is not None
+    numbers = Interner[object]().column(profile.calls.signatures)
+    first: Ints = np.unique(numbers, return_index=True)[1][numbers].astype(np.int32)
+    return first
+
+
+def _own_values(profile: Profile, rows: Ints | slice) -> Totals:
+    calls = profile.calls
+    assert calls is not None
+    stack = calls.stack[rows]
+    values = {key: column[rows] for key in MEASURES if (column := getattr(calls, key)) is not None}
+    values["calls"] = np.ones(len(stack), np.int64) if calls.count is None else calls.count[rows]
+    if calls.signature is None:
+        return Totals(stack, np.full(len(stack), -1), values)
+    return Totals(stack, take(_distinct_signatures(profile), calls.signature[rows]), values)
+
+
+@remembered
+def per_stack(profile: Profile, device: str | None, window: Window | None) -> Totals:
+    """Small enough to filter and regroup on every key press, however long the trace."""
+    calls, line, count = profile.calls, profile.timeline(device), len(profile.stacks)
+    assert calls is not None
+    own = _own_values(profile, _in_window(profile, Selection(device, window=window)))
+    stack = own.stack.astype(np.intp)
+    values = {key: reduce(stack, column, count) for key, column in own.values.items()}
+    if line is not None and line.call is not None:
+        values |= _charge(calls, line, window, calls.stack, count)
+    every = Totals(np.arange(count), uniform(stack, own.signature, count), values)
+    return every.where(np.flatnonzero(np.bincount(stack, minlength=count)))
+
+
+def per_call(profile: Profile, selection: Selection, stacks: Mask | None) -> Totals:
+    """The calls in the window, on these stacks only if some are given."""
+    calls, line = profile.calls, profile.timeline(selection.device)
+    assert calls is not None
+    index = np.arange(len(calls))[_in_window(profile, selection)]
+    if stacks is not None:
+        index = index[stacks[calls.stack[index]]]
+    own = _own_values(profile, index)
+    if line is not None and line.call is not None:
+        group = np.full(len(calls), len(index), np.int32)  # a spare group takes all the others
+        group[index] = np.arange(len(index))
+        charged = _charge(calls, line, selection.window, group, len(index) + 1)
+        own.values.update({key: column[:-1] for key, column in charged.items()})
+    return own._replace(call=index)
+
+
+@remembered
+def unowned(profile: Profile, device: str | None, window: Window | None) -> Totals:
+    """Memory events and device work outside every operator, summed per stack."""
+    line, kernels, count = profile.timeline(device), profile.kernels, len(profile.stacks)
+    values: dict[str, Ints] = {}
+    if line is not None and line.call is not None:
+        points = window_points(line, window)
+        loose = np.flatnonzero(line.call[points] < 0) + points.start
+        for key, amount in zip(MEMORY, (line.change[loose], *line.requests(loose))):
+            values[key] = values[f"self_{key}"] = sum_by(line.stack[loose], amount, count)
+    if kernels is not None:
+        loose = np.flatnonzero(kernels.call < 0)
+        if timed := time_window(profile, Selection(device, window=window)):
+            loose = loose[(kernels.start[loose] <= timed[1]) & (kernels.end[loose] >= timed[0])]
+        spent = sum_by(kernels.stack[loose], known(kernels.duration_ns[loose]), count)
+        values["device_ns"] = values["self_device_ns"] = spent
+    used = np.flatnonzero(np.any(list(values.values()), axis=0))
+    return Totals(np.arange(count), np.full(count, -1), values).where(used)

@@ -1,0 +1,157 @@
+"""The memory curve: every point as a table, or reduced to the columns of a screen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from memtui.analysis.categories import block_categories
+from memtui.analysis.live import rest_at, why_no_blocks
+from memtui.analysis.matching import keep_blocks, keep_work, keeps_rest
+from memtui.analysis.memo import remembered
+from memtui.analysis.selection import Selection, Window, window_points
+from memtui.analysis.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.table import Column, Labels, Table, Unit
+from memtui.model.columns import Ints, ints, sum_by, take
+from memtui.model.memory import Axis, Category, Timeline
+from memtui.model.profile import Profile
+from memtui.model.stacks import NO_STACK
+
+
+def curve(profile: Profile, selection: Selection) -> Table:
+    """The points in the window, unsampled. The filter keeps the points whose stack matches."""
+    line = profile.timeline(selection.device)
+    notes: tuple[str, ...] = ()
+    if line is None:
+        notes = why_no_blocks(profile, line)
+        line = Timeline("", Axis.ORDER, ints(), ints(), ints(), ints())
+    elif line.axis == Axis.INSTANT:
+        notes = ("This file is one instant, so there is no curve: it has one point.",)
+    index = np.arange(len(line))
+    points = slice(None) if selection.window is None else window_points(line, selection.window)
+    requested, allocations = line.requests(slice(None))
+    call = None if line.call is None else line.call[points]
+    kept = keep_work(profile, selection, line.stack[points], call=call, size=requested[points])
+
+    site = site_frames(profile)[line.stack]
+    name = np.where(line.stack > NO_STACK, operator_frames(profile)[line.stack], -1)
+    if line.call is not None and profile.calls is not None:
+        owner = take(profile.stacks.frame, take(profile.calls.stack, line.call))
+        name = np.where(owner >= 0, owner, name)
+    labels = frame_labels(profile)
+    columns = (
+        Column("index", "Point", Unit.INDEX, index),
+        Column("time_ns", "Time", Unit.NS, line.position if line.axis == Axis.TIME else None),
+        Column("allocated_bytes", "Allocated", Unit.BYTES, line.allocated),
+        Column("reserved_bytes", "Reserved", Unit.BYTES, line.reserved),
+        Column("change_bytes", "Change", Unit.SIGNED_BYTES, line.change),
+        Column("size_bytes", "Size", Unit.BYTES, requested, line.requested is not None),
+        Column("allocation_count", "Allocs", Unit.COUNT, allocations, line.allocations is not None),
+        Column("name", "Name", Unit.TEXT, Labels(name, labels)),
+        Column(
+            "site", "Site", Unit.TEXT, Labels(np.where(line.stack > NO_STACK, site, -1), labels)
+        ),
+    )
+    return Table(columns, index[points] if kept is None else index[points][kept], notes)
+
+
+def full_range(profile: Profile, line: Timeline | None) -> Window:
+    if line is None or line.axis == Axis.TIME:
+        return profile.time_range or (0, 0)
+    return int(line.position[0]), int(line.position[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """A range of the curve in so many columns. Each shows its highest point, so no spike is lost."""
+
+    view: Window
+    edges: Ints
+    """The first position of each column, and one more for the end."""
+    point: Ints
+    """The point that each column shows. It can be the one before it, whose level still holds."""
+    reserved: Ints | None
+
+    def __len__(self) -> int:
+        return len(self.point)
+
+    def column_of(self, position: int) -> int:
+        """-1 or `len(self)` for a position outside the view."""
+        low, high = self.view
+        return max(
+            -1, min(len(self), ((2 * (position - low) + 1) * len(self)) // (2 * (high - low + 1)))
+        )
+
+    @cached_property
+    def stops(self) -> Ints:
+        """The points that the cursor stops at."""
+        return np.unique(self.point)
+
+
+@remembered
+def sampled(profile: Profile, device: str | None, view: Window, columns: int) -> Sampled:
+    line = profile.timeline(device)
+    low, high = view
+    edges = ints(low + (high - low + 1) * column // columns for column in range(columns + 1))
+    if line is None:
+        return Sampled(view, edges, np.zeros(columns, np.int64), None)
+    first = np.searchsorted(line.position, edges[:-1], "left")
+    last = np.searchsorted(line.position, np.maximum(edges[1:], edges[:-1] + 1), "left")
+    carried = (first == last) | (line.axis == Axis.TIME)
+    first = np.clip(first - carried, 0, len(line) - 1)
+    parts = [slice(a, max(b, a + 1)) for a, b in zip(first.tolist(), last.tolist())]
+    point = first + ints(line.allocated[part].argmax() for part in parts)
+    reserved = None if line.reserved is None else ints(line.reserved[part].max() for part in parts)
+    return Sampled(view, edges, point, reserved)
+
+
+@remembered
+def _seen_blocks(profile: Profile, device: str, drawn: Sampled) -> tuple[Ints, Ints, Ints]:
+    """The blocks that are live in some column, with their first column and the one after."""
+    line = profile.timeline(device)
+    if line is None or line.blocks is None:
+        return ints(), ints(), ints()
+    columns_before = np.cumsum(
+        np.bincount(drawn.point + 1, minlength=len(line) + 1), dtype=np.int32
+    )
+    first, after = columns_before[line.blocks.born], columns_before[line.blocks.freed]
+    index = np.flatnonzero(after > first)
+    return index, first[index], after[index]
+
+
+def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
+    """The bytes that the selection keeps, as a row per category and a value per column."""
+    line = profile.timeline(selection.device)
+    assert line is not None
+    index, first, after = _seen_blocks(profile, line.device, drawn)
+    width = len(drawn) + 1
+
+    def levels(size: Ints, row: Ints) -> Ints:
+        slots = len(Category) * width
+        change = sum_by(row * width + first, size, slots) - sum_by(row * width + after, size, slots)
+        return np.cumsum(change.reshape(-1, width), axis=1)[:, :-1]
+
+    size, category = ints(), ints()
+    if line.blocks is not None:
+        size = line.blocks.size[index]
+        category = block_categories(profile, line.device)[index].astype(np.int64)
+    result = levels(size, category)
+    in_blocks = result.sum(axis=0).tolist()
+    if len(index) and (kept := keep_blocks(profile, selection, line, index)) is not None:
+        result = levels(size * kept, category)
+    verdicts: dict[int, bool] = {}
+    for column, point in enumerate(drawn.point.tolist()):
+        for part in rest_at(line, point, in_blocks[column]):
+            if part.stack not in verdicts:
+                verdicts[part.stack] = keeps_rest(profile, selection, *part)
+            result[part.category, column] += part.size * verdicts[part.stack]
+    return result
+
+
+@remembered
+def activity(profile: Profile, view: Window, columns: int) -> Ints:
+    """For a profile with no memory: how many calls or kernels start in each column."""
+    part = profile.kernels or profile.calls or profile.spans
+    start = ints() if part is None or part.start is None else part.start
+    counts: Ints = np.histogram(start, columns, (view[0], view[1] + 1))[0]
+    return counts

@@ -1,0 +1,134 @@
+"""What holds the memory at one point. The tree, the tensor list and the categories all start here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.categories import block_categories
+from memtui.analysis.matching import keep_blocks, keeps_rest
+from memtui.analysis.selection import Selection
+from memtui.analysis.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.table import Column, Labels, Table, Unit
+from memtui.model.columns import UNKNOWN, Ints, ints, take
+from memtui.model.memory import Axis, Blocks, Category, Timeline
+from memtui.model.profile import Profile
+from memtui.model.stacks import BEFORE_RECORDING, STATIC, UNATTRIBUTED
+
+_NO_BLOCKS = Blocks(ints(), ints(), ints(), ints())
+
+
+class Rest(NamedTuple):
+    """Memory with no block behind it."""
+
+    stack: int
+    category: Category
+    size: int
+
+
+class Holdings(NamedTuple):
+    """A row per live block, then a row per `Rest`. Unfiltered, the sizes add up to the curve."""
+
+    block: Ints
+    """-1 on the rows with no block."""
+    stack: Ints
+    size: Ints
+
+    def categories(self, profile: Profile, line: Timeline) -> Ints:
+        of_stack = {layer.stack: layer.category for layer in line.layers}
+        of_stack |= {BEFORE_RECORDING: Category.BEFORE_RECORDING, STATIC: Category.STATIC}
+        rest = ints(of_stack.get(s, Category.UNKNOWN) for s in self.stack[self.block < 0].tolist())
+        if line.blocks is None:
+            return rest
+        return np.append(block_categories(profile, line.device)[self.block[self.block >= 0]], rest)
+
+
+def rest_at(line: Timeline, point: int, in_blocks: int) -> list[Rest]:
+    """What the curve holds at a point beyond the bytes in live blocks."""
+
+    def unexplained(at: int, in_blocks: int) -> int:
+        in_layers = sum(int(layer.level[at]) for layer in line.layers)
+        return int(line.allocated[at]) - in_blocks - in_layers - (line.static_bytes or 0)
+
+    left = unexplained(point, in_blocks)
+    older = 0
+    if line.has_start:
+        older = max(0, min(left, unexplained(0, line.starting_block_bytes)))
+    rest = [Rest(layer.stack, layer.category, int(layer.level[point])) for layer in line.layers]
+    rest += [
+        Rest(STATIC, Category.STATIC, line.static_bytes or 0),
+        Rest(BEFORE_RECORDING, Category.BEFORE_RECORDING, older),
+        Rest(UNATTRIBUTED, Category.UNKNOWN, left - older),
+    ]
+    return [part for part in rest if part.size]
+
+
+def holdings(profile: Profile, selection: Selection) -> Holdings:
+    line = profile.timeline(selection.device)
+    if line is None:
+        return Holdings(ints(), ints(), ints())
+    blocks = line.blocks or _NO_BLOCKS
+    live = blocks.live_at(selection.cursor)
+    rest = rest_at(line, selection.cursor, int(blocks.size[live].sum()))
+    rest = [part for part in rest if keeps_rest(profile, selection, *part)]
+    if len(live) and (kept := keep_blocks(profile, selection, line, live)) is not None:
+        live = live[kept]
+    return Holdings(
+        np.append(live, np.full(len(rest), -1)),
+        np.append(blocks.stack[live], ints(part.stack for part in rest)),
+        np.append(blocks.size[live], ints(part.size for part in rest)),
+    )
+
+
+def why_no_blocks(profile: Profile, line: Timeline | None) -> tuple[str, ...]:
+    """A note for a view of live memory, if the file cannot fill it."""
+    if line is None:
+        return (f"This file holds no memory events. {profile.advice.memory}".strip(),)
+    if line.blocks is None and not line.layers:
+        return (
+            "This file has no addresses or lifetimes, so its memory cannot be traced to blocks.",
+        )
+    return ()
+
+
+def tensors(profile: Profile, selection: Selection) -> Table:
+    """The blocks live at the cursor, largest first."""
+    line, held = profile.timeline(selection.device), holdings(profile, selection)
+    blocks = (line and line.blocks) or _NO_BLOCKS
+    labels, site = frame_labels(profile), site_frames(profile)[held.stack]
+
+    def of_block(column: Ints | None) -> Ints | None:
+        if column is None:
+            return None
+        return np.where(held.block < 0, UNKNOWN, take(column, held.block).astype(np.int64))
+
+    tensor = take(ints() if blocks.tensor is None else blocks.tensor, held.block)
+    used, which = np.unique(tensor, return_inverse=True)
+
+    def of_tensor(field: str) -> list[object]:
+        return [None if at < 0 else getattr(blocks.tensors[at], field) for at in used.tolist()]
+
+    # A block goes by its tensor's name, else by the operator that made it.
+    own_names = of_tensor("name")
+    name = np.where(held.block < 0, site, operator_frames(profile)[held.stack])
+    name = np.where(np.array(list(map(bool, own_names)), bool)[which], len(labels) + which, name)
+    born, freed = of_block(blocks.born), of_block(blocks.freed)
+    if line is not None and freed is not None:
+        freed[freed == len(line)] = UNKNOWN
+    over_time = line is not None and line.axis != Axis.INSTANT
+    category = ints() if line is None else held.categories(profile, line)
+    columns = (
+        Column("bytes", "Size", Unit.BYTES, held.size),
+        Column("born", "Born", Unit.INDEX, born, over_time),
+        Column("freed", "Freed", Unit.INDEX, freed, over_time),
+        Column("count", "Count", Unit.COUNT, of_block(blocks.count)),
+        Column("address", "Address", Unit.ADDRESS, of_block(blocks.address), shown=False),
+        Column("category", "Category", Unit.TEXT, Labels(category, [c.label for c in Category])),
+        Column("name", "Name", Unit.TEXT, Labels(name, [*labels, *own_names])),
+        Column("shape", "Shape", Unit.SHAPES, Labels(which, of_tensor("shape"))),
+        Column("dtype", "Dtype", Unit.TEXT, Labels(which, of_tensor("dtype"))),
+        Column("format", "Format", Unit.TEXT, Labels(which, of_tensor("format"))),
+        Column("site", "Site", Unit.TEXT, Labels(site, labels)),
+    )
+    links = {"block": held.block, "stack": held.stack}
+    table = Table(columns, np.arange(len(held.size)), why_no_blocks(profile, line), links=links)
+    return table.sorted("bytes")

@@ -1,0 +1,171 @@
+"""What the user is looking at. Panes and commands pass the same value to the same functions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memtui.analysis.filters import Filter
+from memtui.analysis.steps import steps
+from memtui.model import units
+from memtui.model.columns import Mask
+from memtui.model.errors import Error
+from memtui.model.memory import Axis, Category, Timeline
+from memtui.model.profile import Profile
+
+Window = tuple[int, int]
+"""Positions on the device's axis, both included."""
+
+_FAR = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class Focus:
+    """A part of the profile that the user has zoomed into. Each field narrows it further."""
+
+    label: str = ""
+    stacks: Mask | None = None
+    blocks: Mask | None = None
+    category: Category | None = None
+
+    def within(self, outer: "Focus | None") -> "Focus":
+        if outer is None:
+            return self
+        return Focus(
+            self.label,
+            both(self.stacks, outer.stacks),
+            both(self.blocks, outer.blocks),
+            outer.category if self.category is None else self.category,
+        )
+
+
+def both(first: Mask | None, second: Mask | None) -> Mask | None:
+    """The intersection of two masks, where None keeps everything."""
+    return second if first is None else first if second is None else first & second
+
+
+@dataclass(frozen=True)
+class Selection:
+    device: str | None = None
+    """None only if the profile has no memory."""
+    cursor: int = 0
+    """A point of that device's timeline."""
+    window: Window | None = None
+    filter: Filter | None = None
+    focus: Focus | None = None
+
+
+def default_device(profile: Profile) -> str | None:
+    """The one that ran out of memory, else the accelerator with the highest peak, else the CPU."""
+
+    def interest(line: Timeline) -> tuple[bool, bool, bool, int]:
+        return bool(line.ooms), not line.auxiliary, line.device != "cpu", line.peak_bytes
+
+    return max(profile.timelines, key=interest).device if profile.timelines else None
+
+
+def window_points(line: Timeline, window: Window | None) -> slice:
+    """The memory events in a window."""
+    return line.points_between(*(window or (-_FAR, _FAR)))
+
+
+def time_window(profile: Profile, selection: Selection) -> Window | None:
+    """The window, unless it is on an axis that calls have no place on."""
+    line = profile.timeline(selection.device)
+    return selection.window if line is None or line.axis == Axis.TIME else None
+
+
+def peak_in(line: Timeline, window: Window | None) -> int:
+    if window is None:
+        return line.peak
+    points = window_points(line, window)
+    if points.start == points.stop:
+        return line.point_at(window[0])
+    return int(points.start + np.argmax(line.allocated[points]))
+
+
+def opening_point(line: Timeline, window: Window | None = None) -> int:
+    """The last refused request if there is one, since earlier ones were survived; else the peak."""
+    return line.ooms[-1].point if line.ooms and window is None else peak_in(line, window)
+
+
+def select(
+    profile: Profile,
+    *,
+    device: str | None = None,
+    at: str | int | None = None,
+    step: int | None = None,
+    start: str | int | None = None,
+    end: str | int | None = None,
+    filter: str | None = None,
+) -> Selection:
+    """A selection from what the user typed. Every argument is checked against the profile."""
+    if device is not None and profile.timeline(device) is None:
+        names = ", ".join(line.device for line in profile.timelines)
+        choice = f"choose from {names}" if names else "it holds no memory events"
+        raise Error(f"{profile.name}: there is no device {device!r}; {choice}")
+    device = device or default_device(profile)
+    line = profile.timeline(device)
+    window = _window(profile, line, step, start, end)
+    cursor = 0 if line is None else _point(profile, line, window, at)
+    return Selection(device, cursor, window, Filter.parse(filter or ""))
+
+
+def _window(
+    profile: Profile,
+    line: Timeline | None,
+    step: int | None,
+    start: str | int | None,
+    end: str | int | None,
+) -> Window | None:
+    if step is None and start is None and end is None:
+        return None
+    low, high = 0, _FAR
+    if step is not None:
+        known = steps(profile, line.device if line else None)
+        found = next((each for each in known if each.number == step), None)
+        if found is None:
+            choice = (
+                f"they run from {known[0].number} to {known[-1].number}" if known else "it has none"
+            )
+            raise Error(f"{profile.name}: there is no step {step}; {choice}")
+        low, high = found.start, found.end
+    axis = line.axis if line else Axis.TIME if profile.time_range else Axis.INSTANT
+    if axis == Axis.INSTANT:
+        raise Error(f"{profile.name}: it has no time axis, so --from and --to do not apply")
+    if start is not None:
+        low = max(low, _position(start, axis))
+    if end is not None:
+        high = min(high, _position(end, axis))
+    if low > high:
+        raise Error("the window is empty: it ends before it starts")
+    return low, high
+
+
+def _position(given: str | int, axis: Axis) -> int:
+    if isinstance(given, int):
+        return given
+    if axis == Axis.TIME:
+        return units.parse_duration(given)
+    if not given.isdecimal():
+        raise Error(f"{given!r} is not an index; this profile's axis is order, not time")
+    return min(int(given[:30]), _FAR)
+
+
+def _point(profile: Profile, line: Timeline, window: Window | None, at: str | int | None) -> int:
+    if at is None:
+        return opening_point(line, window)
+    if at == "peak":
+        return peak_in(line, window)
+    if at == "start":
+        return 0 if window is None else max(0, window_points(line, window).start - line.has_start)
+    if at == "end":
+        return len(line) - 1 if window is None else line.point_at(window[1])
+    if at == "oom":
+        if not line.ooms:
+            raise Error(f"{profile.name}: {line.device} has no out-of-memory event")
+        return opening_point(line)
+    if not str(at).isdecimal() or int(str(at)[:30]) >= len(line):
+        raise Error(
+            f"--at takes peak, start, end, oom or a point from 0 to {len(line) - 1}, not {at!r}"
+        )
+    return int(at)

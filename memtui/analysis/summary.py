@@ -1,0 +1,128 @@
+"""The facts of `memtui summary`, and the explorer's first two lines."""
+
+from typing import Any
+
+import numpy as np
+
+from memtui.analysis.finding import Finding
+from memtui.analysis.live import holdings
+from memtui.analysis.memo import remembered
+from memtui.analysis.operators import groupings, main_measure, operators
+from memtui.analysis.selection import Selection
+from memtui.analysis.sites import frame_labels, site_frames
+from memtui.analysis.steps import marks_of, step_at, steps
+from memtui.model import units
+from memtui.model.columns import sum_by
+from memtui.model.memory import Axis, Category, Timeline
+from memtui.model.profile import Profile
+from memtui.model.stacks import UNATTRIBUTED
+
+
+@remembered
+def findings(profile: Profile) -> tuple[Finding, ...]:
+    return ()
+
+
+def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:
+    """The bytes of each category at the cursor, largest first. They add up to the curve."""
+    line = profile.timeline(selection.device)
+    if line is None:
+        return {}
+    held = holdings(profile, selection)
+    totals = sum_by(held.categories(profile, line), held.size, len(Category))
+    order = np.argsort(-totals, kind="stable")
+    return {Category(at).label: int(totals[at]) for at in order.tolist() if totals[at]}
+
+
+def moment(profile: Profile, line: Timeline, point: int) -> str:
+    """Where a point is in the run, as in "step 8, backward"; empty if the file does not say."""
+    step = step_at(steps(profile, line.device), int(line.position[point]))
+    return f"step {step.number}" if step else ""
+
+
+def peak_sentence(profile: Profile, line: Timeline) -> str:
+    text = f"{'holds' if line.axis == Axis.INSTANT else 'peak'} {units.size(line.peak_bytes)}"
+    if line.relative:
+        text += " above the start"
+    elif line.capacity_bytes:
+        text += f" of {units.size(line.capacity_bytes)}"
+    where = moment(profile, line, line.peak)
+    return f"{text} in {where}" if where else text
+
+
+@remembered
+def highlight(profile: Profile, device: str | None) -> str:
+    """What stands out when nothing is wrong: the largest holder, and the costliest operator."""
+    line, parts = profile.timeline(device), []
+    if line is not None and line.peak_bytes > 0 and (line.blocks is not None or line.layers):
+        held = holdings(profile, Selection(device, line.peak))
+        labels = frame_labels(profile)
+        by_site = sum_by(site_frames(profile)[held.stack], held.size, len(labels))
+        if (named := by_site[UNATTRIBUTED + 1 :]).any():  # a real site says more than a remainder
+            site = UNATTRIBUTED + 1 + int(named.argmax())
+            parts.append(f"Most memory: {labels[site]} ({by_site[site] / line.peak_bytes:.0%})")
+    if (measure := main_measure(profile)).endswith("_ns"):
+        table = operators(profile, Selection(device), groupings(profile)[0]).top(3)
+        for at, row in enumerate(table.rows()):
+            if row["share"] and table.link("key", at) >= 0:
+                side = "device" if "device" in measure else "host"
+                parts.append(f"Most {side} time: {row['name']} ({row['share']:.0%})")
+                break
+    return " · ".join(parts)
+
+
+def summary(profile: Profile, selection: Selection) -> dict[str, Any]:
+    """The fields of the summary's JSON."""
+    line = profile.timeline(selection.device)
+    return {
+        "origin_ns": None if profile.origin_ns is None else str(profile.origin_ns),
+        "duration_ns": profile.time_range and profile.time_range[1],
+        "device": selection.device,
+        "devices": [_device(profile, each) for each in profile.timelines],
+        "steps": [
+            {"number": step.number, **_extent(line, step.start, step.end)}
+            for step in steps(profile, selection.device)
+        ],
+        "marks": _marks(profile, line),
+        "findings": [finding.as_dict() for finding in findings(profile)],
+    }
+
+
+def _device(profile: Profile, line: Timeline) -> dict[str, Any]:
+    one_moment = line.axis == Axis.INSTANT
+    return {
+        "name": line.device,
+        "start_bytes": None if line.relative or one_moment else int(line.allocated[0]),
+        "peak_bytes": line.peak_bytes,
+        "end_bytes": int(line.allocated[-1]),
+        "peak_index": line.peak,
+        "peak_reserved_bytes": line.peak_reserved_bytes,
+        "static_bytes": line.static_bytes,
+        "capacity_bytes": line.capacity_bytes,
+        "relative": line.relative,
+        "categories": categories_at(profile, Selection(line.device, line.peak)),
+    }
+
+
+def _extent(line: Timeline | None, start: int, end: int) -> dict[str, int | None]:
+    extent: dict[str, int | None] = dict.fromkeys(
+        ("start_index", "end_index", "start_ns", "end_ns")
+    )
+    if line is None or line.axis == Axis.TIME:
+        extent |= {"start_ns": start, "end_ns": end}
+    if line is not None:
+        last = line.point_at(end)
+        extent |= {
+            "start_index": min(line.points_between(start, end).start, last),
+            "end_index": last,
+        }
+    return extent
+
+
+def _marks(profile: Profile, line: Timeline | None) -> list[dict[str, Any]]:
+    marks = [
+        {"name": mark.name, "index": line.point_at(mark.start) if line else None}
+        for mark in marks_of(profile, line.device if line else None)
+        if mark.step is None
+    ]
+    return marks + [{"name": "oom", "index": oom.point} for oom in (line.ooms if line else ())]

@@ -1,0 +1,267 @@
+"""The stack tree: live bytes, allocated bytes, host time or device time on a shape."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from memtui.analysis.live import holdings, why_no_blocks
+from memtui.analysis.matching import keep_work, needs_calls
+from memtui.analysis.memo import remembered
+from memtui.analysis.selection import Selection, Window, time_window, window_points
+from memtui.analysis.shapes import Grouping, Shape, shape
+from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
+from memtui.analysis.timing import host_time, touching
+from memtui.model import forest
+from memtui.model.columns import UNKNOWN, Ints, ints, known, sum_by, take
+from memtui.model.errors import Error
+from memtui.model.frames import Kind
+from memtui.model.profile import Profile
+from memtui.model.stacks import ROOT
+
+Metric = Literal["live", "allocated", "host", "device"]
+TITLES = {"live": "Live", "allocated": "Allocated", "host": "Host", "device": "Device"}
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A value per node of a shape. Nodes with nothing in them are not part of the tree."""
+
+    shape: Shape
+    title: str
+    unit: Unit
+    value: Ints
+    """Includes everything below the node."""
+    self_value: Ints
+    count: Ints
+    """Blocks, allocations or kernels below the node, or the calls of its own frame."""
+    present: Ints
+    """The nodes other than the root, by parent and then heaviest first."""
+    branches: Ints
+    """How many children each node has, counting any that `limited` has left out."""
+    whole: int
+    """The root's value with no filter and no focus."""
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def _parents(self) -> Ints:
+        return self.shape.nodes.parent[self.present].astype(np.int64)
+
+    def children(self, node: int) -> Ints:
+        first, last = self._parents.searchsorted((node, node + 1))
+        return self.present[first:last]
+
+    def preorder(self) -> list[int]:
+        found, waiting = [], [ROOT]
+        while waiting:
+            found.append(node := waiting.pop())
+            waiting += self.children(node)[::-1].tolist()
+        return found
+
+    def hot_path(self, node: int = ROOT) -> list[int]:
+        """From a node down through its heaviest child at every level.
+
+        A row such as `(before recording)` leads nowhere, so any sibling is preferred to it.
+        """
+        path = [node]
+        while len(children := self.children(path[-1])):
+            is_dead_end = (self.shape.nodes.kind[children] == Kind.GROUP) & (
+                self.branches[children] == 0
+            )
+            weight = np.where(is_dead_end, -1, np.abs(self.value[children]))
+            path.append(int(children[weight.argmax()]))
+        return path
+
+    def heaviest_leaves(self) -> Ints:
+        leaves = np.setdiff1d(self.present, self._parents)
+        return leaves[np.argsort(-np.abs(self.value[leaves]), kind="stable")]
+
+    def limited(self, max_depth: int | None, top: int) -> "Tree":
+        """Down to a depth, and only the `top` heaviest nodes, which always hang together."""
+        present, depth = self.present, self.shape.depth
+        if max_depth is not None:
+            present = present[depth[present] <= max_depth]
+        if top:
+            weight = np.abs(self.value)
+            for level in self.shape.nodes.levels[1:]:  # a child never outranks its parent
+                weight[level] = np.minimum(weight[level], weight[self.shape.nodes.parent[level]])
+            present = present[np.sort(np.lexsort((depth[present], -weight[present]))[: top - 1])]
+        return replace(self, present=present)
+
+    def sorted(self, key: str, descending: bool = True) -> "Tree":
+        """Reorder siblings by a column of `table`."""
+        ordered = self.present[self.table(self.present).sorted(key, descending).order]
+        by_parent = np.argsort(self.shape.nodes.parent[ordered], kind="stable")
+        return replace(self, present=ordered[by_parent])
+
+    def arranged(self, sort: str | None, top: int, depth: int | None) -> "Tree":
+        """Apply `--sort`, `--top` and `--depth`."""
+        limited = self.limited(depth, top)
+        return limited.sorted(*sort_order(sort)) if sort else limited
+
+    @property
+    def is_blank(self) -> bool:
+        """The file lacks this metric, so even a root of zero would mislead."""
+        return bool(self.notes) and not len(self.present) and not self.whole
+
+    def table(self, nodes: Ints | None = None) -> Table:
+        """Some nodes, or by default all of them in pre-order, with no chain folded."""
+        if nodes is None:
+            nodes = ints([] if self.is_blank else self.preorder())
+        shape, count = self.shape, len(self.shape)
+        frame_of = shape.nodes.frame_of
+
+        def each(value_of: Callable[[int], object]) -> Labels:
+            return Labels(nodes, Lazy(value_of, count))
+
+        def names(node: int) -> list[str]:
+            return list(dict.fromkeys(frame.name for frame in shape.frames(node)))
+
+        columns = (
+            Column("depth", "Depth", Unit.INDEX, shape.depth[nodes], shown=False),
+            Column("value", self.title, self.unit, self.value[nodes]),
+            Column("share", "%", Unit.SHARE, self.value[nodes] / (self.whole or np.nan)),
+            Column("count", "Count", Unit.COUNT, self.count[nodes]),
+            Column("self_value", "Self", self.unit, self.self_value[nodes]),
+            Column("name", "Stack", Unit.TEXT, each(lambda node: frame_of(node).name)),
+            Column("type", "Type", Unit.TEXT, each(lambda node: frame_of(node).type), shown=False),
+            Column("paths", "Paths", Unit.LIST, each(shape.paths), shown=False),
+            Column("label", "Label", Unit.TEXT, each(lambda n: frame_of(n).label), shown=False),
+            Column("names", "Names", Unit.LIST, each(names), shown=False),
+        )
+        return Table(columns, np.arange(len(nodes)), self.notes, links={"node": nodes})
+
+
+def weigh(
+    shape: Shape, leaf: Ints, value: Ints, count: Ints, title: str, unit: Unit, whole: int
+) -> Tree:
+    """Put values on the nodes where they end, and roll them up."""
+    parent, levels = shape.nodes.parent, shape.nodes.levels
+    self_value = sum_by(leaf, value, len(shape))
+    total = forest.roll_up(parent, levels, self_value)
+    counted = forest.roll_up(parent, levels, sum_by(leaf, known(count), len(shape)))
+    entries = forest.roll_up(parent, levels, sum_by(leaf, 1, len(shape)))
+    counted[(counted == 0) & (entries > 0)] = UNKNOWN
+    present = np.flatnonzero(entries[1:]) + 1
+    present = present[np.lexsort((shape.rank[present], -np.abs(total[present]), parent[present]))]
+    branches = np.bincount(parent[present], minlength=len(shape))
+    return Tree(shape, title, unit, total, self_value, counted, present, branches, whole)
+
+
+def metrics(profile: Profile, device: str | None) -> list[Metric]:
+    """The metrics that this profile can fill, the most telling first."""
+    line, calls = profile.timeline(device), profile.calls
+    has: dict[Metric, bool] = {
+        "live": line is not None and not (line.relative and line.blocks is None),
+        "allocated": line is not None
+        and len(line) > 1
+        and (line.blocks is not None or line.call is not None),
+        "device": profile.kernels is not None
+        or (profile.spans is None and calls is not None and calls.self_device_ns is not None),
+        "host": profile.spans is not None or (calls is not None and calls.self_host_ns is not None),
+    }
+    return [metric for metric, available in has.items() if available]
+
+
+def default_metric(profile: Profile, device: str | None) -> Metric:
+    return next(iter(metrics(profile, device)), "live")
+
+
+def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Metric) -> Tree:
+    if grouping.by == "category" and metric != "live":
+        raise Error("only live memory has categories; use --metric live")
+    form = shape(profile, grouping)
+    line = profile.timeline(selection.device)
+    notes: tuple[str, ...] = ()
+    if metric == "live":
+        held = holdings(profile, selection)
+        if line is not None and grouping.by == "category":
+            leaf = form.of_stack[held.categories(profile, line), held.stack]
+        else:
+            leaf = form.of_stack.ravel()[held.stack]
+        count = np.where(held.block < 0, UNKNOWN, 1)
+        if line is not None and line.blocks is not None and line.blocks.count is not None:
+            count = take(line.blocks.count, held.block, UNKNOWN)
+        whole = 0 if line is None else int(line.allocated[selection.cursor])
+        result = weigh(form, leaf, held.size, count, TITLES[metric], Unit.BYTES, whole)
+        notes = why_no_blocks(profile, line)
+    else:
+        work, whole = _work(profile, selection, metric)
+        unit = Unit.BYTES if metric == "allocated" else Unit.NS
+        leaf = form.of_stack[work.stack]
+        result = weigh(form, leaf, work.value, work.number, TITLES[metric], unit, whole)
+        if metric == "host" and profile.spans is not None and grouping.by != "module":
+            result = _count_calls(profile, result, work, grouping.invert)
+        if metric not in metrics(profile, selection.device):
+            what = "allocations over time" if metric == "allocated" else f"{metric} times"
+            advice = profile.advice.memory if metric == "allocated" else profile.advice.operators
+            notes = (f"This file holds no {what}. {advice}".strip(),)
+    return replace(result, notes=(*notes, *form.notes))
+
+
+class _Work(NamedTuple):
+    stack: Ints
+    value: Ints
+    number: Ints
+    call: Ints | None = None
+
+    def where(self, kept: Ints | None) -> "_Work":
+        return (
+            self if kept is None else _Work(self.stack[kept], self.value[kept], self.number[kept])
+        )
+
+
+def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work, int]:
+    """What the filter keeps of a metric, and the total before it."""
+    window = selection.window if metric == "allocated" else time_window(profile, selection)
+    work = _totals(profile, metric, selection.device, window)
+    whole = int(work.value.sum())
+    if needs_calls(selection.filter):
+        work = _items(profile, metric, selection.device, window)
+    size = work.value if metric == "allocated" else None
+    return work.where(keep_work(profile, selection, work.stack, call=work.call, size=size)), whole
+
+
+@remembered
+def _totals(profile: Profile, metric: Metric, device: str | None, window: Window | None) -> _Work:
+    if metric == "host" and profile.spans is not None:
+        value, count = host_time(profile, window)
+    else:
+        items = _items(profile, metric, device, window)
+        value = sum_by(items.stack, items.value, len(profile.stacks))
+        count = sum_by(items.stack, items.number, len(profile.stacks))
+    used = np.flatnonzero(value | count)
+    return _Work(used, value[used], count[used])
+
+
+def _items(profile: Profile, metric: Metric, device: str | None, window: Window | None) -> _Work:
+    """Each allocation, kernel or call in the window."""
+    line, calls, kernels = profile.timeline(device), profile.calls, profile.kernels
+    if metric == "allocated" and line is not None:
+        points = window_points(line, window)
+        call = None if line.call is None else line.call[points]
+        return _Work(line.stack[points], *line.requests(points), call)
+    if metric == "device" and kernels is not None:
+        rows = touching(kernels.start, kernels.end, window)
+        spent = kernels.duration_ns[rows]
+        return _Work(kernels.stack[rows], spent, np.ones_like(spent), kernels.call[rows])
+    column = getattr(calls, f"self_{metric}_ns", None)
+    if calls is None or column is None or (metric == "device" and profile.spans is not None):
+        return _Work(ints(), ints(), ints())
+    index = np.flatnonzero(column != UNKNOWN)
+    if calls.start is not None and calls.end is not None:
+        index = index[touching(calls.start[index], calls.end[index], window)]
+    count = np.ones_like(index) if calls.count is None else known(calls.count[index])
+    return _Work(calls.stack[index], column[index], count, index)
+
+
+def _count_calls(profile: Profile, result: Tree, work: _Work, inverted: bool) -> Tree:
+    """Count how often each row's own frame was called, not every call below it."""
+    form, leaf = result.shape, result.shape.of_stack[work.stack]
+    is_own = leaf != form.of_stack[profile.stacks.parent[work.stack]]  # else its frame is hidden
+    count = sum_by(leaf[is_own], work.number[is_own], len(form))
+    if inverted:
+        count = forest.roll_up(form.nodes.parent, form.nodes.levels, count)
+    return replace(result, count=np.where(count == 0, UNKNOWN, count))

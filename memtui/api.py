@@ -1,0 +1,102 @@
+"""The public Python interface. Everything here is kept working in every later release."""
+
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+from memtui.analysis.call_totals import Aggregate
+from memtui.analysis.curve import curve
+from memtui.analysis.live import tensors
+from memtui.analysis.operators import OpsBy, operators
+from memtui.analysis.selection import select
+from memtui.analysis.shapes import Grouping, TreeBy
+from memtui.analysis.summary import summary
+from memtui.analysis.table import Table
+from memtui.analysis.tree import Metric, default_metric, tree
+from memtui.model import profile as model
+from memtui.model.errors import Error
+from memtui.readers import loading
+from memtui.report.writers import envelope
+
+__all__ = ["Error", "Profile", "load"]
+
+Rows = list[dict[str, Any]]
+
+
+class Profile:
+    """A loaded profile. Each method returns what the command of its name gives as JSON.
+
+    All take the commands' shared options as keywords: `device`, `filter`, `at`, `step`, and
+    `start` and `end` for `--from` and `--to` (nanoseconds, or text such as "12.5ms").
+    """
+
+    def __init__(self, profile: model.Profile) -> None:
+        self._profile = profile
+
+    def __repr__(self) -> str:
+        return f"<memtui.Profile {self._profile.name} ({self._profile.format})>"
+
+    @property
+    def notes(self) -> list[str]:
+        """What was repaired or left out, and what the file cannot show."""
+        return list(self._profile.notes)
+
+    def summary(self, **where: Any) -> dict[str, Any]:
+        fields = summary(self._profile, select(self._profile, **where))
+        return {**envelope(self._profile.format, self.notes), **fields}
+
+    def ops(
+        self,
+        *,
+        by: OpsBy = "name",
+        aggregate: Aggregate = "sum",
+        sort: str | None = None,
+        top: int = 0,
+        **where: Any,
+    ) -> Rows:
+        _check(by=(by, OpsBy), aggregate=(aggregate, Aggregate))
+        table = operators(self._profile, select(self._profile, **where), by, aggregate)
+        return _rows(table.arranged(sort, top))
+
+    def tree(
+        self,
+        *,
+        by: TreeBy = "path",
+        metric: Metric | None = None,
+        invert: bool = False,
+        all_frames: bool = False,
+        depth: int | None = None,
+        sort: str | None = None,
+        top: int = 0,
+        **where: Any,
+    ) -> Rows:
+        selection = select(self._profile, **where)
+        metric = metric or default_metric(self._profile, selection.device)
+        _check(by=(by, TreeBy), metric=(metric, Metric))
+        result = tree(self._profile, selection, Grouping(by, invert, all_frames), metric)
+        return _rows(result.arranged(sort, top, depth).table())
+
+    def tensors(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
+        return _rows(tensors(self._profile, select(self._profile, **where)).arranged(sort, top))
+
+    def curve(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
+        return _rows(curve(self._profile, select(self._profile, **where)).arranged(sort, top))
+
+
+def load(path: str | os.PathLike[str], *, cache: bool = True) -> Profile:
+    """Read a profile in any supported format. Raises `Error` if it cannot be read."""
+    return Profile(loading.load(loading.Input(Path(path).expanduser()), use_cache=cache))
+
+
+def _check(**options: tuple[str, Any]) -> None:
+    for name, (value, allowed) in options.items():
+        if value not in get_args(allowed):
+            raise Error(f"{name} must be one of {', '.join(get_args(allowed))}, not {value!r}")
+
+
+def _rows(table: Table) -> Rows:
+    return [{key: _as_in_json(value) for key, value in row.items()} for row in table.rows()]
+
+
+def _as_in_json(value: Any) -> Any:
+    return [_as_in_json(item) for item in value] if isinstance(value, (tuple, list)) else value

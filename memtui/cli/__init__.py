@@ -1,0 +1,43 @@
+"""The command line: parses the arguments, then opens the explorer or prints a report."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from memtui.cli.arguments import parse
+from memtui.model.errors import Error
+
+EXIT_FAILED_CHECK, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = parse(sys.argv[1:] if argv is None else argv)
+        from memtui.cli import commands
+
+        status = commands.COMMANDS[options.command](options)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"memtui: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except MemoryError:
+        print("memtui: there is not enough memory for this", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except OSError as error:
+        # Python would try to flush again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # `| head` has what it wanted
+            return 0
+        print(f"memtui: {error.strerror or error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    return status or 0
+
+
+def run() -> NoReturn:
+    """The console script."""
+    # memtui does no linear algebra, and a BLAS thread per core slows start-up on a large machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(main())

@@ -1,0 +1,92 @@
+"""Results to stdout; notes and progress to stderr."""
+
+import argparse
+import io
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from memtui.analysis.table import Table
+from memtui.analysis.tree import Tree
+from memtui.readers.source import Progress
+from memtui.report import writers
+from memtui.report.lines import Terminal
+
+_PIPED_ROWS = 40
+
+
+def is_ascii(options: argparse.Namespace, stream: IO[str]) -> bool:
+    """Python writes UTF-8 even in the C locale, where the terminal may not read it."""
+    encoding = (getattr(stream, "encoding", None) or "utf-8").lower()
+    plain_locale = os.environ.get("LC_ALL") in ("C", "POSIX")
+    return bool(options.ascii) or not encoding.startswith("utf") or plain_locale
+
+
+def terminal(options: argparse.Namespace) -> Terminal:
+    width = shutil.get_terminal_size().columns - 1 if sys.stdout.isatty() else None
+    return Terminal(width, is_ascii(options, sys.stdout))
+
+
+def row_limit(options: argparse.Namespace) -> int:
+    if options.top is not None or options.format != "text":
+        return int(options.top or 0)
+    return max(10, shutil.get_terminal_size().lines - 5) if sys.stdout.isatty() else _PIPED_ROWS
+
+
+def tell(notes: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for note in dict.fromkeys(notes):
+        print(f"note: {note}", file=sys.stderr)
+
+
+def emit(options: argparse.Namespace, pieces: Iterable[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = "utf-8" if options.format in ("json", "csv") else None
+        sys.stdout.reconfigure(encoding=encoding, errors="replace")
+    sys.stdout.writelines(pieces)
+
+
+def show(
+    options: argparse.Namespace, result: Table | Tree, format_name: str | None, notes: Iterable[str]
+) -> None:
+    """Print a result with `--sort` and `--top` applied, and say what was left out."""
+    top, notes = row_limit(options), [*notes, *result.notes]
+    shown: Any
+    if isinstance(result, Tree):
+        shown = result.arranged(options.sort, top, getattr(options, "depth", None))
+        counts = len(shown.present) + 1, len(result.present) + 1
+    else:
+        shown = result.arranged(options.sort, top)
+        counts = len(shown), len(result)
+    if getattr(options, "filter", None) and counts[1] <= isinstance(result, Tree):
+        notes.append(f"Nothing matches the filter {options.filter!r}.")
+    if options.top is None and top and top == counts[0] < counts[1]:
+        notes.append(f"Showing {counts[0]:,} of {counts[1]:,} rows; --top 0 shows all.")
+    fields = writers.envelope(format_name, notes)
+    emit(options, writers.write(shown, options.format, fields, terminal(options)))
+    tell(notes)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Progress | None]:
+    """A line on stderr, if that is a terminal and the work takes long enough to notice."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield None
+        return
+    due, shown = time.monotonic() + 0.5, False
+
+    def report(share: float) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due:
+            due, shown = time.monotonic() + 0.1, True
+            print(f"\r{label} {share:.0%}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield report
+    finally:
+        if shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

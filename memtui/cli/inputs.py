@@ -1,0 +1,30 @@
+"""From the command line to profiles and selections."""
+
+import argparse
+from pathlib import Path
+
+from memtui.analysis.selection import Selection, select
+from memtui.cli import console
+from memtui.model.profile import Profile
+from memtui.readers.loading import Input, load
+
+DEMO = Path(__file__).resolve().parent.parent / "demo" / "demo.json.gz"
+
+
+def inputs(options: argparse.Namespace) -> list[Input]:
+    return [Input(DEMO if options.demo else Path(options.paths[0]))]
+
+
+def read(options: argparse.Namespace, chosen: Input) -> Profile:
+    with console.progress("reading") as progress:
+        return load(chosen, progress, use_cache=not options.no_cache)
+
+
+def selection_of(options: argparse.Namespace, profile: Profile) -> Selection:
+    names = ("device", "at", "step", "start", "end", "filter")
+    return select(profile, **{name: getattr(options, name, None) for name in names})
+
+
+def open_one(options: argparse.Namespace) -> tuple[Profile, Selection]:
+    profile = read(options, inputs(options)[0])
+    return profile, selection_of(options, profile)

@@ -1,0 +1,145 @@
+"""Draws the memory curve in block characters. It starts at zero and never hides a spike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from memtui.analysis.curve import Sampled
+from memtui.analysis.selection import Window
+from memtui.analysis.steps import marks_of, steps
+from memtui.model import units
+from memtui.model.columns import Ints
+from memtui.model.frames import Phase
+from memtui.model.memory import Axis, Category
+from memtui.model.profile import Profile
+from memtui.report.lines import Line, Span
+
+MARGIN = 10
+"""The cells left of the curve, for its scale."""
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+
+Band = tuple[str, Ints]
+"""A style, and a value per column. Bands stack up from the bottom."""
+
+
+def category_bands(by_category: Ints) -> list[Band]:
+    """Where the file tells no category from another, the curve has one colour."""
+    if not by_category[Category.STATIC :].any():
+        return [("curve", by_category.sum(axis=0))]
+    order = (*list(Category)[1:], Category.UNKNOWN)
+    return [(each.label, by_category[each]) for each in order if by_category[each].any()]
+
+
+@dataclass(frozen=True)
+class Chart:
+    profile: Profile
+    device: str | None
+    drawn: Sampled
+    bands: Sequence[Band]
+    cursor: int | None = None
+    """A position."""
+    window: Window | None = None
+
+    def lines(self, height: int) -> list[Line]:
+        """`height` rows of curve, and then the axis."""
+        line, drawn = self.profile.timeline(self.device), self.drawn
+        tops = np.cumsum([np.maximum(values, 0) for _, values in self.bands], axis=0)
+        ceiling, reserved = max(1, int(tops.max())), drawn.reserved
+        if (
+            reserved is not None and reserved.max() <= 1.6 * ceiling
+        ):  # else it would flatten the curve
+            ceiling = max(ceiling, int(reserved.max()))
+        eighths = np.rint(tops * (8 * height / ceiling)).astype(np.int64)
+        eighths = np.maximum(eighths, tops > 0)
+        columns = [self._column(heights, height) for heights in eighths.T.tolist()]
+
+        def overlay(column: int, row: int, mark: Span) -> None:
+            if 0 <= column < len(columns) and 0 <= row < height and columns[column][row][0] == " ":
+                columns[column][row] = mark
+
+        for column, level in enumerate([] if reserved is None else reserved.tolist()):
+            overlay(column, (level * height - 1) // ceiling, ("╌", "reserved"))
+        for row in range(height if self.cursor is not None else 0):
+            overlay(drawn.column_of(self.cursor or 0), row, ("│", "cursor-line"))
+        for oom in line.ooms if line else ():
+            if line and 0 <= (at := drawn.column_of(int(line.position[oom.point]))) < len(columns):
+                columns[at][-1] = ("X", "alarm")
+
+        def scale(row: int) -> str:
+            if row != height - 1 and (height < 8 or row != height // 2 - 1):
+                return "│".rjust(MARGIN)
+            level = ceiling * (row + 1) / height
+            return f"{units.size(level) if line else units.metric(round(level))}┤".rjust(MARGIN)
+
+        rows = [
+            [(scale(row), "dim"), *_merged([column[row] for column in columns])]
+            for row in reversed(range(height))
+        ]
+        return [*rows, [("0┴".rjust(MARGIN), "dim"), *_merged(self._axis())]]
+
+    def _column(self, tops: list[int], height: int) -> list[Span]:
+        """A column's cells, from the bottom. A cell can show two bands: one in front, one behind."""
+        column = []
+        for floor in range(0, 8 * height, 8):
+            filled = min(8, max(0, tops[-1] - floor))
+            fills = (
+                np.diff([0, *(min(filled, max(0, top - floor)) for top in tops)]).tolist()
+                if filled
+                else []
+            )
+            largest = sorted(range(len(fills)), key=lambda band: -fills[band])
+            if not filled:
+                column.append((" ", ""))
+            elif filled < 8 or fills[largest[0]] == 8:
+                column.append((_BLOCKS[filled], self.bands[largest[0]][0]))
+            else:
+                lower, upper = sorted(largest[:2])
+                style = f"{self.bands[lower][0]} on:{self.bands[upper][0]}"
+                column.append((_BLOCKS[sum(fills[: lower + 1])], style))
+        return column
+
+    def _axis(self) -> list[Span]:
+        drawn = self.drawn
+        axis: list[Span] = [("─", "dim")] * len(drawn)
+        if self.window is not None:
+            first, last = (drawn.column_of(end) for end in self.window)
+            for column in range(max(0, first), min(len(drawn), last + 1)):
+                axis[column] = ("━", "window")
+        free_from = 0
+        for column, label in self._labels():
+            if column >= free_from and column + len(label) <= len(drawn):
+                axis[column : column + len(label)] = [(letter, "tick") for letter in label]
+                free_from = column + len(label) + 1
+        if self.cursor is not None and 0 <= (at := drawn.column_of(self.cursor)) < len(drawn):
+            axis[at] = ("▲", "cursor")
+        return axis
+
+    def _labels(self) -> list[tuple[int, str]]:
+        """Steps if there are any, else named moments, else positions."""
+        drawn, line = self.drawn, self.profile.timeline(self.device)
+        labels = [(step.start, f"┴{step.number}") for step in steps(self.profile, self.device)]
+        marks = marks_of(self.profile, self.device)
+        labels = labels or [
+            (mark.start, f"┴{mark.name}")
+            for mark in marks
+            if mark.start == mark.end and mark.phase == Phase.NONE and mark.name.isascii()
+        ]
+        placed = [(drawn.column_of(position), text) for position, text in labels]
+        placed = [(column, text) for column, text in placed if 0 <= column < len(drawn)]
+        if len(placed) > 1:
+            return [(min(column, len(drawn) - len(text)), text) for column, text in placed]
+        in_time = line is None or line.axis == Axis.TIME
+        for column in range(len(drawn) // 5, len(drawn), max(12, len(drawn) // 5)):
+            position = int(drawn.edges[column])
+            if all(not -10 < column - taken < len(text) + 2 for taken, text in placed[:1]):
+                placed.append((column, f"┴{units.duration(position) if in_time else position}"))
+        return sorted(placed)
+
+
+def _merged(spans: list[Span]) -> Line:
+    return [
+        ("".join(text for text, _ in run), style)
+        for style, run in groupby(spans, key=lambda span: span[1])
+    ]

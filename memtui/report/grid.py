@@ -1,0 +1,175 @@
+"""Lays a table out in a width: numbers on the left in fixed columns, names last."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.table import Column, Labels, Table, Unit
+from memtui.model.columns import UNKNOWN
+from memtui.report.cells import bar, cell
+from memtui.report.lines import Line, cells, pad, shorten
+
+NameOf = Callable[[int, int], Line]
+"""Draws a row's name, given the row and a width."""
+
+_FIXED_WIDTH = {
+    Unit.BYTES: 8,
+    Unit.SIGNED_BYTES: 9,
+    Unit.NS: 7,
+    Unit.SIGNED_NS: 8,
+    Unit.SHARE: 3,
+    Unit.FLOP: 6,
+    Unit.FLOP_RATE: 6,
+    Unit.BYTE_RATE: 10,
+}
+_SAMPLE_ROWS = 120
+_LONGEST_TEXT = 110
+_GAP = 2
+
+
+class Slot(NamedTuple):
+    column: Column
+    width: int
+    bar: int = 0
+
+    @property
+    def room(self) -> int:
+        return self.width + (self.bar + 1 if self.bar else 0) + _GAP
+
+
+def shown_columns(table: Table) -> list[Column]:
+    """Those that have anything in them, numbers first."""
+    columns = [column for column in table.columns if column.shown and _has_values(column, table)]
+    return sorted(columns, key=lambda column: not column.unit.is_number)
+
+
+def _has_values(column: Column, table: Table) -> bool:
+    if column.key == "name" or column.data is None:
+        return column.key == "name"
+    if isinstance(column.data, Labels) and not column.unit.is_number:
+        return any(cell(value, column.unit) for value in table.values(column.key, 0, _SAMPLE_ROWS))
+    return any(value is not None for value in table.values(column.key, 0, _SAMPLE_ROWS)) or (
+        not isinstance(column.data, Labels) and column.data.max(initial=UNKNOWN) > UNKNOWN
+    )
+
+
+def _natural(column: Column, table: Table, roomy: bool) -> Slot:
+    width = _FIXED_WIDTH.get(column.unit, 0)
+    if column.unit in (Unit.COUNT, Unit.INDEX) and isinstance(column.data, np.ndarray):
+        width = len(cell(np.nan_to_num(column.data).max(initial=0).item(), column.unit))
+    sample = table.values(column.key, 0, _SAMPLE_ROWS)
+    widest = max((cells(cell(value, column.unit)[:_LONGEST_TEXT]) for value in sample), default=0)
+    bar_width = (10 if roomy else 5) if column.key == "share" else 0
+    return Slot(column, max(width, widest, len(column.title)), bar_width)
+
+
+class Grid:
+    """`scroll` leaves out the first number columns; those that do not fit follow off the edge."""
+
+    def __init__(
+        self, table: Table, width: int | None, scroll: int = 0, name_width: int | None = None
+    ) -> None:
+        self.table = table
+        every = [_natural(column, table, (width or 0) >= 110) for column in shown_columns(table)]
+        numbers = [slot for slot in every if slot.column.unit.is_number]
+        texts = every[len(numbers) :]
+        if name_width is not None:
+            texts = [slot._replace(width=name_width) for slot in texts]
+        self.scroll = scroll = min(scroll, len(numbers))
+        self.left_out = 0
+        if width is None:
+            self.slots = every[scroll : len(numbers)] + texts
+            return
+        wanted = sum(slot.room for slot in texts)
+        room = width - min(wanted, int(width * (0.58 if len(texts) > 1 or name_width else 0.36)))
+        self.slots = []
+        for slot in numbers[scroll:]:
+            if slot.room > room and self.slots:
+                break
+            self.slots.append(slot)
+            room -= slot.room
+        self.left_out = len(numbers) - scroll - len(self.slots)
+        self.slots += _share_out(texts, width + 1 - sum(slot.room for slot in self.slots))
+
+    def shows(self, key: str) -> bool:
+        return any(slot.column.key == key for slot in self.slots)
+
+    def column_at(self, x: int) -> Column | None:
+        for slot in self.slots:
+            x -= slot.room
+            if x < 0:
+                return slot.column
+        return None
+
+    def header(self) -> Line:
+        line: Line = [("‹" if self.scroll else " ", "key")]
+        key, descending = self.table.sorted_by or ("", True)
+        numbers = sum(slot.column.unit.is_number for slot in self.slots)
+        for at, slot in enumerate(self.slots, 1):
+            is_sorted = slot.column.key == key
+            title = slot.column.title
+            title = title.rjust(slot.width) if slot.column.unit.is_number else title
+            title += ("▼" if descending else "▲") if is_sorted else ""
+            line += pad([(title, "sorted" if is_sorted else "heading")], slot.room - 1)
+            line.append(("›" if self.left_out and at == numbers else " ", "key"))
+        return line
+
+    def rows(self, start: int, stop: int, name_of: NameOf | None = None) -> list[Line]:
+        values = [self.table.values(slot.column.key, start, stop) for slot in self.slots]
+        lines = []
+        for row, row_values in enumerate(zip(*values), start):
+            line: Line = [(" ", "")]
+            quiet = self.table.link("quiet", row) > 0
+            for slot, value in zip(self.slots, row_values):
+                column, text = slot.column, cell(value, slot.column.unit)
+                if column.key == "name" and name_of is not None:
+                    line += pad(name_of(row, slot.width), slot.width)
+                elif column.unit.is_number:
+                    line.append((text.rjust(slot.width), "dim" if quiet else _style(value, column)))
+                else:
+                    line += pad(
+                        [(shorten(text, slot.width), _text_style(text, column))], slot.width
+                    )
+                if slot.bar:
+                    line += [(" ", ""), (bar(value, slot.bar), _heat(value))]
+                line.append((" " * _GAP, ""))
+            lines.append(line[:-1])
+        return lines
+
+
+def _share_out(texts: list[Slot], room: int) -> list[Slot]:
+    """Short columns keep their width, and long ones split the rest. The last takes any spare."""
+    while len(texts) > 1 and room < 12 * len(texts):
+        spare = [slot for slot in texts if slot.column.key != "name"]
+        least = next((slot for slot in spare if slot.column.key not in _TELLING), spare[-1])
+        texts = [slot for slot in texts if slot is not least]
+    widths: dict[str, int] = {}
+    for at, slot in enumerate(sorted(texts, key=lambda slot: slot.width)):
+        widths[slot.column.key] = max(1, min(slot.width, room // (len(texts) - at) - _GAP))
+        room -= widths[slot.column.key] + _GAP
+    if texts:
+        widths[texts[-1].column.key] += max(0, room)
+    return [slot._replace(width=widths[slot.column.key]) for slot in texts]
+
+
+_TELLING = ("site", "input_shapes", "shape")
+
+
+def _style(value: float | None, column: Column) -> str:
+    if not value:
+        return "dim"
+    if column.unit in (Unit.SIGNED_BYTES, Unit.SIGNED_NS):
+        return "grew" if value > 0 else "shrank"
+    return "alarm" if column.unit == Unit.FLAG else ""
+
+
+def _text_style(text: str, column: Column) -> str:
+    if text.startswith("(") and text.endswith(")"):
+        return "group"
+    styles = {"site": "python", "category": text, "error": "alarm", "name": "", "file": ""}
+    return styles.get(column.key, "dim")
+
+
+def _heat(share: float | None) -> str:
+    return "hot" if (share or 0) >= 0.5 else "warm" if (share or 0) >= 0.15 else "cool"

@@ -1,0 +1,131 @@
+"""`memtui summary` as text or Markdown."""
+
+from collections.abc import Iterator
+
+from memtui.analysis import curve
+from memtui.analysis.operators import groupings, operators
+from memtui.analysis.selection import Selection
+from memtui.analysis.shapes import Grouping
+from memtui.analysis.summary import categories_at, findings, moment, peak_sentence
+from memtui.analysis.table import Table, Unit
+from memtui.analysis.tree import Tree, default_metric, tree
+from memtui.model import units
+from memtui.model.memory import Axis, Timeline
+from memtui.model.profile import Profile
+from memtui.report import text, writers
+from memtui.report.chart import MARGIN, Chart
+from memtui.report.lines import Line, wrapped
+
+_WIDTH = 100
+_CURVE_ROWS = 5
+
+
+def title(profile: Profile, selection: Selection) -> str:
+    line = profile.timeline(selection.device)
+    parts = [profile.name, profile.producer]
+    if line is not None:
+        parts += [line.device, peak_sentence(profile, line)]
+    elif profile.time_range:
+        parts.append(units.duration(profile.time_range[1]))
+    return " · ".join(parts)
+
+
+def cursor_words(profile: Profile, line: Timeline, point: int) -> str:
+    """Where the cursor is, to follow the word "live"."""
+    if line.axis == Axis.INSTANT:
+        return "at the recorded moment"
+    if any(oom.point == point for oom in line.ooms):
+        return "at the failure"
+    if point == line.peak:
+        return "at the peak"
+    where = moment(profile, line, point)
+    return f"at point {point:,}" + (f" ({where})" if where else "")
+
+
+def _sections(
+    profile: Profile, selection: Selection, top: int
+) -> Iterator[tuple[str, Table | Tree]]:
+    line = profile.timeline(selection.device)
+    where = "" if line is None else cursor_words(profile, line, selection.cursor)
+    if line is not None:
+        yield "Memory", _devices(profile)
+        categories = categories_at(profile, selection)
+        if categories.keys() - {"unknown", "before_recording"}:
+            level = max(1, int(line.allocated[selection.cursor]))
+            spec = [
+                ("bytes", "Live", Unit.BYTES),
+                ("share", "%", Unit.SHARE),
+                ("name", "Category", Unit.TEXT),
+            ]
+            rows = [(size, size / level, name) for name, size in categories.items()]
+            yield f"Categories {where}", Table.of_rows(spec, rows)
+    metric = default_metric(profile, selection.device)
+    stacks = tree(profile, selection, Grouping(), metric)
+    if len(stacks.present):
+        heading = f"live {where}" if metric == "live" else f"by {stacks.title.lower()}"
+        heading += {"host": " time", "device": " time", "allocated": " bytes"}.get(metric, "")
+        yield f"Stacks {heading}", stacks.limited(None, top * 3)
+    table = operators(profile, selection, groupings(profile)[0])
+    if len(table):
+        yield "Top operators", table.top(top)
+
+
+def _devices(profile: Profile) -> Table:
+    titles = ("Start", "Peak", "End", "Reserved", "Static", "Capacity")
+    spec = [*((title, title, Unit.BYTES) for title in titles), ("name", "Device", Unit.TEXT)]
+    rows = [
+        (
+            None if line.relative or len(line) == 1 else int(line.allocated[0]),
+            line.peak_bytes,
+            None if len(line) == 1 else int(line.allocated[-1]),
+            line.peak_reserved_bytes,
+            line.static_bytes,
+            line.capacity_bytes,
+            line.device,
+        )
+        for line in profile.timelines
+    ]
+    return Table.of_rows(spec, rows)
+
+
+def chart_lines(profile: Profile, selection: Selection, width: int | None) -> list[Line]:
+    line = profile.timeline(selection.device)
+    if line is None or len(line) < 2:
+        return []
+    columns = max(10, (width or _WIDTH) - MARGIN - 1)
+    drawn = curve.sampled(profile, line.device, curve.full_range(profile, line), columns)
+    bands = [("curve", line.allocated[drawn.point])]
+    position = int(line.position[selection.cursor])
+    return Chart(profile, line.device, drawn, bands, position, selection.window).lines(_CURVE_ROWS)
+
+
+def text_lines(
+    profile: Profile, selection: Selection, top: int, width: int | None
+) -> Iterator[Line]:
+    yield [(title(profile, selection), "")]
+    for finding in findings(profile):
+        yield []
+        yield [(f"! {finding.headline}", "")]
+        for sentence in finding.evidence:
+            yield from wrapped(sentence, width or _WIDTH, indent="  ")
+    if drawn := chart_lines(profile, selection, width):
+        yield from ([], *drawn)
+    for heading, result in _sections(profile, selection, top):
+        yield from ([], [(heading, "")])
+        if isinstance(result, Tree):
+            yield from text.tree_lines(result, width or _WIDTH + 20)
+        else:
+            yield from text.table_lines(result, width or _WIDTH + 20, hint=False)
+
+
+def markdown(profile: Profile, selection: Selection, top: int, notes: list[str]) -> Iterator[str]:
+    yield f"# {writers.escape(title(profile, selection))}\n"
+    if found := findings(profile):
+        yield "\n## Findings\n\n"
+        yield from (f"- {writers.escape(finding.text)}\n" for finding in found)
+    for heading, result in _sections(profile, selection, top):
+        yield f"\n## {writers.escape(heading)}\n\n"
+        yield from writers.markdown(result.table() if isinstance(result, Tree) else result)
+    if notes:
+        yield "\n## Notes\n\n"
+        yield from (f"- {writers.escape(note)}\n" for note in notes)

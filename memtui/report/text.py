@@ -1,0 +1,40 @@
+"""Tables and trees as plain text."""
+
+from collections.abc import Iterable, Iterator
+
+from memtui.analysis.table import Table
+from memtui.analysis.tree import Tree
+from memtui.report.grid import Grid
+from memtui.report.lines import Line, Terminal, plain, to_ascii
+from memtui.report.outline import Outline
+
+_BATCH = 2000
+_TREE_NAME_WIDTH = 110
+
+
+def render(lines: Iterable[Line], terminal: Terminal) -> Iterator[str]:
+    for line in lines:
+        yield (to_ascii(plain(line)) if terminal.ascii else plain(line)) + "\n"
+
+
+def table_lines(table: Table, width: int | None, hint: bool = True) -> Iterator[Line]:
+    if not len(table):
+        return
+    grid = Grid(table, width)
+    yield grid.header()
+    for start in range(0, len(table), _BATCH):
+        yield from grid.rows(start, start + _BATCH)
+    if grid.left_out and hint:
+        yield [
+            (f" ({grid.left_out} more columns fit a wider terminal, a pipe or --format csv)", "")
+        ]
+
+
+def tree_lines(tree: Tree, width: int | None) -> Iterator[Line]:
+    if tree.is_blank:
+        return
+    outline = Outline(tree)
+    grid = Grid(outline.table(), width, name_width=_TREE_NAME_WIDTH)
+    yield grid.header()
+    for start in range(0, len(outline), _BATCH):
+        yield from grid.rows(start, start + _BATCH, outline.name)
