@@ -1,0 +1,1 @@
+"""The Textual explorer. `launch` is the way in."""

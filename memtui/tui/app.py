@@ -1,0 +1,62 @@
+"""The Textual application. It hands every key to the current screen, in the order typed."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from textual import events
+from textual.app import App
+
+from memtui.tui.page import Page
+
+
+class Memtui(App[Exception]):
+    """Exits with the error to report, if there is one."""
+
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, first_page: Callable[["Memtui"], Page], ascii_only: bool = False) -> None:
+        super().__init__(ansi_color=True)
+        self._first_page = first_page
+        self.set_class(ascii_only, "ascii")
+
+    def run_to_end(self) -> int:
+        """Run on the terminal, and return the exit status."""
+        if sys.stdin is None or not sys.stdin.isatty():  # it brought the profile
+            keyboard = os.open("/dev/tty", os.O_RDWR)
+            os.dup2(keyboard, 0)
+            os.close(keyboard)
+        error = self.run()
+        if error is not None:
+            raise error
+        return self.return_code or 0
+
+    def on_mount(self) -> None:
+        if not self.is_headless:
+            for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+                # Leaving through `exit` restores the terminal.
+                asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
+        self.push_screen(self._first_page(self))
+
+    async def on_event(self, event: events.Event) -> None:
+        """Keys skip Textual's focus and bindings, whose queues can reorder them across screens."""
+        if not isinstance(event, (events.Key, events.Paste)):
+            await super().on_event(event)
+        elif isinstance(event, events.Key) and event.key in ("ctrl+c", "ctrl+q"):
+            self.exit()
+        elif isinstance(event, events.Key) and event.key == "ctrl+z":
+            self.action_suspend_process()
+        elif isinstance(page := self.screen, Page):
+            if isinstance(event, events.Key):
+                page.press(event.character if event.is_printable and event.character else event.key)
+            elif page.prompt is not None:
+                for character in filter(str.isprintable, event.text[:2000]):
+                    page.press(character)
+
+    @property
+    def is_idle(self) -> bool:
+        """Every key has been acted on, and every query answered."""
+        return isinstance(self.screen, Page) and self.screen.is_idle

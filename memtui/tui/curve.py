@@ -1,0 +1,126 @@
+"""The curve, with the highlighted row's share drawn inside it, and a line on where the cursor is."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from textual import events
+
+from memtui.analysis import curve
+from memtui.analysis.selection import Focus, Selection, Window
+from memtui.analysis.summary import categories_at, moment
+from memtui.model import units
+from memtui.model.memory import Axis
+from memtui.model.profile import Profile
+from memtui.report.chart import MARGIN, Band, Chart, category_bands
+from memtui.report.lines import Line, joined, spread, width_of
+from memtui.tui.canvas import Canvas
+from memtui.tui.navigator import Navigator
+from memtui.tui.queries import Question
+from memtui.tui.rows import Clicked
+
+
+class Drawing(NamedTuple):
+    device: str | None
+    drawn: curve.Sampled
+    bands: list[Band]
+    legend: Line
+    where: str
+
+
+def _drawing(
+    profile: Profile, selection: Selection, view: Window, columns: int, highlight: Question | None
+) -> Drawing:
+    """`highlight` is a question whose answer is the highlighted row's `Focus`, or None."""
+    line, drawn = (
+        profile.timeline(selection.device),
+        curve.sampled(profile, selection.device, view, columns),
+    )
+    if line is None:
+        what = "kernels" if profile.kernels else "calls"
+        legend = [(f"no memory events: the chart counts {what}", "dim")]
+        return Drawing(None, drawn, [("curve", curve.activity(profile, view, columns))], legend, "")
+
+    focus: Focus | None = highlight[0](*highlight[1:]) if highlight else None
+    level, where = line.allocated[drawn.point], moment(profile, line, selection.cursor)
+    if focus is not None:
+        selection = replace(selection, focus=focus.within(selection.focus))
+    if line.blocks is None and not line.layers:
+        return Drawing(line.device, drawn, [("curve", level)], [], where)
+    parts = curve.by_category(profile, selection, drawn)
+    if selection.focus is None and selection.filter is None:
+        bands = category_bands(parts)
+        legend = _legend(categories_at(profile, selection)) if bands[0][0] != "curve" else []
+        return Drawing(line.device, drawn, bands, legend, where)
+    share = parts.sum(axis=0)
+    name = selection.focus.label if selection.focus else "matches"
+    bands = [("share", share), ("rest", level - share)]
+    return Drawing(line.device, drawn, bands, [("■ ", "share"), (name, "dim")], where)
+
+
+def _legend(categories: dict[str, int]) -> Line:
+    total, line = max(1, sum(categories.values())), []
+    for name, size in categories.items():
+        if size >= total / 200:
+            line += [("■ ", name), (f"{name.replace('_', ' ')} {size / total:.0%}  ", "dim")]
+    return line
+
+
+class CurveView(Canvas):
+    def __init__(self, navigator: Navigator, highlight: Callable[[], Question | None]) -> None:
+        super().__init__("curve")
+        self.navigator, self._highlight = navigator, highlight
+        self.drawing: Drawing | None = None
+        self._drawn: tuple[Any, list[Line]] = (None, [])
+
+    def question(self) -> Question | None:
+        nav = self.navigator
+        if self.size.width <= MARGIN + 1 or not nav.has_axis:
+            return None
+        nav.columns = self.size.width - MARGIN - 1
+        return (_drawing, nav.profile, nav.selection, nav.view, nav.columns, self._highlight())
+
+    def accept(self, answer: Drawing) -> None:
+        self.drawing = answer
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        nav, drawing = self.navigator, self.drawing
+        if drawing is None or height < 3:
+            return []
+        inputs = (id(drawing), nav.position, nav.selection.window, height)
+        if inputs != self._drawn[0]:
+            window = nav.selection.window
+            chart = Chart(
+                nav.profile, drawing.device, drawing.drawn, drawing.bands, nav.position, window
+            )
+            self._drawn = inputs, chart.lines(height - 2)
+        status, legend = self._status(drawing.where), drawing.legend
+        while len(legend) > 2 and width_of(status) + width_of(legend) + 2 > width:
+            legend = legend[:-2]
+        return [*self._drawn[1], spread(status, legend, width)]
+
+    def _status(self, where: str) -> Line:
+        nav, line = self.navigator, self.navigator.line
+        in_time = line is None or line.axis == Axis.TIME
+        level = "" if line is None else units.size(int(line.allocated[nav.selection.cursor]))
+        place = units.duration(nav.position) if in_time else f"point {nav.position:,}"
+        zoom = (nav.whole[1] - nav.whole[0] + 1) / (nav.view[1] - nav.view[0] + 1)
+        parts = [
+            (level, "title"),
+            (place, ""),
+            (where, ""),
+            (f"×{zoom:,.0f}" if zoom > 1.4 else "", ""),
+        ]
+        if line is not None and line.reserved is not None and self.size.width >= 100:
+            parts.append(
+                (f"╌ reserved {units.size(int(line.reserved[nav.selection.cursor]))}", "dim")
+            )
+        return [(" ▲ ", "cursor"), *joined(parts)]
+
+    def on_resize(self) -> None:
+        self.post_message(Clicked(self))
+
+    def on_click(self, event: events.Click) -> None:
+        if (where := event.get_content_offset(self)) is not None:
+            self.navigator.go_to_column(where.x - MARGIN)
+            self.post_message(Clicked(self))

@@ -1,0 +1,150 @@
+"""The explorer of one profile: the header, the curve and the linked panes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from textual.widget import Widget
+
+from memtui.analysis.filters import Filter
+from memtui.analysis.operators import main_measure
+from memtui.analysis.selection import Focus, Selection
+from memtui.analysis.shapes import Grouping
+from memtui.analysis.tree import Metric, metrics
+from memtui.model.errors import Error
+from memtui.model.profile import Profile
+from memtui.report.lines import Line
+from memtui.tui.canvas import Bar
+from memtui.tui.curve import CurveView
+from memtui.tui.header import Header
+from memtui.tui.navigator import Navigator
+from memtui.tui.panes.operators import OperatorsPane
+from memtui.tui.panes.stacks import StacksPane
+from memtui.tui.panes.tensors import TensorsPane
+from memtui.tui.queries import Asker
+from memtui.tui.workbench import Workbench
+
+
+class Explorer(Workbench):
+    def __init__(
+        self,
+        profile: Profile,
+        selection: Selection,
+        path: Path,
+        leave: Callable[[], object] | None = None,
+    ) -> None:
+        """`leave` goes back to the table of ranks, if that is where this was opened from."""
+        self.navigator = nav = Navigator(profile, selection)
+        self.stacks = StacksPane(nav)
+        panes = [self.stacks, OperatorsPane(nav), TensorsPane(nav)]
+        super().__init__(panes, [path])
+        self.format_name, self._leave = profile.format, leave
+        self.header = Header(nav)
+        self.curve = CurveView(nav, lambda: self.pane.highlight())
+        if not profile.timelines:
+            self.pane = panes[1]
+
+    def top(self) -> Sequence[Widget]:
+        self.curve.border_title = "Memory" if self.navigator.line else "Activity"
+        return [self.header, self.curve, Bar("no-curve", self._no_curve)]
+
+    def _no_curve(self, width: int) -> list[Line]:
+        words = "one instant" if self.navigator.line else "totals, with no memory and no time axis"
+        return [[(f" This file holds {words}, so there is no curve.", "dim")]]
+
+    def update(self) -> None:
+        self.set_class(not self.navigator.has_axis, "timeless")
+        super().update()
+
+    def askers(self) -> list[Asker]:
+        return [*super().askers(), self.header, self.curve]
+
+    def notes(self) -> Sequence[str]:
+        return self.navigator.profile.notes
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        nav = self.navigator
+        more = [("[ ]", "time")] * nav.has_axis + [("{ }", "step")] * bool(nav.steps)
+        more += [("p", "peak")] * (nav.has_axis and nav.line is not None)
+        more += [("d", "device")] * (len(nav.profile.timelines) > 1)
+        more += [("t", "details"), ("x", "what if")] if nav.line else []
+        own = self.pane.hints
+        return list(
+            dict([*own[:3], *more[:2], *own[3:], *more[2:], ("?", "help"), ("q", "quit")]).items()
+        )
+
+    def why_empty(self) -> str:
+        selection = self.navigator.selection
+        if selection.filter is None and (selection.focus or selection.window):
+            return "Nothing here, in what is selected. Esc goes back."
+        return (
+            super().why_empty() if selection.filter else "Nothing is live here. p goes to the peak."
+        )
+
+    def get_filter(self) -> Filter | None:
+        return self.navigator.selection.filter
+
+    def set_filter(self, wanted: Filter | None) -> None:
+        self.navigator.selection = replace(self.navigator.selection, filter=wanted)
+
+    def _lead_to_stacks(self, focus: Focus, grouping: Grouping, metric: Metric) -> None:
+        stacks = self.stacks
+        before = self.pane, stacks.grouping, stacks.metric
+
+        def undo() -> None:
+            pane, stacks.grouping, stacks.metric = before
+            self.show_pane(pane)
+
+        self.navigator.enter(focus.label, focus, undo)
+        stacks.grouping, stacks.metric, stacks.row = grouping, metric, 0
+        self.show_pane(stacks)
+
+    def show_callers(self, focus: Focus) -> None:
+        """By the metric that the operators are sorted by, so that the numbers carry over."""
+        profile = self.navigator.profile
+        key = self.pane.sort[0] if self.pane.sort else ""
+        key = key if key.endswith(("_ns", "_bytes", "_count")) else main_measure(profile)
+        wanted: Metric = "device" if "device" in key else "host" if "_ns" in key else "allocated"
+        available = metrics(profile, self.navigator.selection.device)
+        metric = wanted if wanted in available else available[-1] if available else wanted
+        grouping = Grouping(all_frames=self.stacks.grouping.all_frames)
+        self._lead_to_stacks(replace(focus, label=f"callers of {focus.label}"), grouping, metric)
+
+    def show_blocks(self, focus: Focus) -> None:
+        self._lead_to_stacks(focus, Grouping(all_frames=self.stacks.grouping.all_frames), "live")
+
+    def do_back(self) -> None:
+        selection = self.navigator.selection
+        if self._leave and not (self.navigator.trail or selection.window or selection.filter):
+            self._leave()
+        self.navigator.back()
+
+    def do_cursor(self, direction: int) -> None:
+        self.navigator.move(direction)
+
+    def do_nudge(self, direction: int) -> None:
+        self.navigator.nudge(direction)
+
+    def do_step(self, direction: int) -> None:
+        self.navigator.step(direction)
+
+    def do_peak(self) -> None:
+        self.navigator.peak()
+
+    def do_zoom(self, direction: int) -> None:
+        self.navigator.zoom(direction)
+
+    def do_window(self) -> None:
+        self.navigator.toggle_window()
+        if self.navigator.anchor is not None:
+            self.say("Move the cursor with [ and ], then press v again to end the window.", "dim")
+
+    def do_device(self) -> None:
+        nav = self.navigator
+        names = [line.device for line in nav.profile.timelines]
+        if len(names) > 1:
+            nav.show_device(self.pane.cycle("device", names, nav.selection.device or ""))
+        elif self._leave:
+            self._leave()
+        else:
+            raise Error("This file has no other device.")

@@ -1,0 +1,106 @@
+"""The first two lines: what this is, and what is wrong or what has been selected."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from memtui.analysis.finding import Finding
+from memtui.analysis.selection import Selection
+from memtui.analysis.shapes import Grouping
+from memtui.analysis.summary import findings, highlight, peak_sentence
+from memtui.analysis.table import Unit
+from memtui.analysis.tree import default_metric, tree
+from memtui.model import units
+from memtui.model.memory import Axis
+from memtui.model.profile import Profile
+from memtui.model.stacks import ROOT
+from memtui.model.text import basename, plural
+from memtui.report.cells import cell
+from memtui.report.lines import Line, joined, shorten, spread, width_of
+from memtui.tui.canvas import Canvas
+from memtui.tui.navigator import Navigator
+from memtui.tui.queries import Question
+
+
+class Facts(NamedTuple):
+    peak: str
+    findings: tuple[Finding, ...]
+    highlight: str
+    matched: str
+
+
+def _facts(profile: Profile, selection: Selection) -> Facts:
+    line, matched = profile.timeline(selection.device), ""
+    if selection.filter is not None:
+        kept = tree(profile, selection, Grouping(), default_metric(profile, selection.device))
+        unit = kept.unit if kept.whole else Unit.COUNT
+        matched = f"{cell(int(kept.value[ROOT]), unit)} of {cell(kept.whole, unit)}"
+    peak = "" if line is None else peak_sentence(profile, line)
+    return Facts(peak, findings(profile), highlight(profile, selection.device), matched)
+
+
+class Header(Canvas):
+    def __init__(self, navigator: Navigator) -> None:
+        super().__init__("header")
+        self.navigator = navigator
+        self.facts = Facts("", (), "", "")
+
+    def question(self) -> Question:
+        selection = self.navigator.selection
+        wanted = replace(selection, focus=None) if selection.filter else Selection(selection.device)
+        return (_facts, self.navigator.profile, wanted)
+
+    def accept(self, answer: Facts) -> None:
+        self.facts = answer
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        return [self._title(width), self._narrowing(width) or self._verdict(width)]
+
+    def _title(self, width: int) -> Line:
+        profile = self.navigator.profile
+        length = units.duration(profile.time_range[1]) if profile.time_range else ""
+        rank = "" if profile.rank is None else f"rank {profile.rank}"
+        notes: Line = [(f"? {plural(len(profile.notes), 'note')} ", "dim")] if profile.notes else []
+        parts = [
+            (profile.producer, ""),
+            (rank, ""),
+            (self.navigator.selection.device or "", "key"),
+            (self.facts.peak or length, "title"),
+        ]
+        name = basename(profile.name.rstrip("/")) or profile.name
+        while (
+            len(parts) > 2
+            and width_of(joined(parts)) + min(len(name), 16) + width_of(notes) + 6 > width
+        ):
+            del parts[0]
+        room = max(10, width - width_of(joined(parts)) - width_of(notes) - 6)
+        return spread([(" ", ""), *joined([(shorten(name, room), "title"), *parts])], notes, width)
+
+    def _verdict(self, width: int) -> Line:
+        found = self.facts.findings
+        if not found:
+            return spread([(f" {self.facts.highlight}", "dim")], [], width)
+        style = "alarm" if found[0].kind == "oom" else "warning"
+        more: Line = [(f"+{len(found) - 1} in pane 5 ", "dim")] if len(found) > 1 else []
+        return spread([(f" ! {found[0].headline}", style)], more, width)
+
+    def _narrowing(self, width: int) -> Line:
+        """The filter, the window and the breadcrumb, if there are any."""
+        nav, selection = self.navigator, self.navigator.selection
+        parts = []
+        if selection.filter is not None:
+            parts.append((f"/{selection.filter.text} matches {self.facts.matched}", "warning"))
+        if step := nav.chosen_step:
+            parts.append((f"step {step.number}", "window"))
+        elif selection.window is not None:
+            line = nav.line
+            show = units.duration if line is None or line.axis == Axis.TIME else str
+            low, high = selection.window[0], min(selection.window[1], nav.whole[1])
+            parts.append((f"window {show(low)} to {show(high)}", "window"))
+        if nav.trail:
+            trail = " › ".join(["all", *(crumb.label for crumb in nav.trail)])
+            parts.append((shorten(trail, max(12, width - width_of(joined(parts)) - 16)), "python"))
+        return (
+            spread([(" ", ""), *joined(parts)], [("Esc ", "key"), ("back ", "dim")], width)
+            if parts
+            else []
+        )

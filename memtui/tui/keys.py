@@ -1,0 +1,88 @@
+"""Every key, what it does, and how the help screen words it.
+
+An action `name` runs the method `do_name` of the current pane, or else of the screen.
+"""
+
+from typing import NamedTuple
+
+
+class Keys(NamedTuple):
+    shown: str
+    about: str
+    actions: dict[str, str]
+    """By the character typed, or Textual's name for a key that has none."""
+
+
+SECTIONS = {
+    "Move": (
+        Keys("↑ ↓  j k", "move", {"up": "up", "k": "up", "down": "down", "j": "down"}),
+        Keys("PgUp PgDn", "a page", {"pageup": "page_up", "pagedown": "page_down"}),
+        Keys(
+            "g G", "first and last row", {"g": "first", "home": "first", "G": "last", "end": "last"}
+        ),
+        Keys(
+            "← →  h l",
+            "collapse and expand",
+            {"left": "left", "h": "left", "right": "right", "l": "right"},
+        ),
+        Keys("Space", "toggle a branch", {" ": "toggle"}),
+        Keys("Enter", "zoom or drill into the row", {"enter": "open"}),
+        Keys(
+            "Esc",
+            "go back; then clear the window, then the filter",
+            {"escape": "back", "backspace": "back"},
+        ),
+        Keys("e", "expand the hot path below the cursor", {"e": "hot_path"}),
+        Keys("n N", "next and previous heaviest leaf", {"n": "next_leaf", "N": "previous_leaf"}),
+        Keys(
+            "Tab  1-5",
+            "panes",
+            {"tab": "next_pane", "shift+tab": "previous_pane"} | {n: f"pane {n}" for n in "12345"},
+        ),
+        Keys("H L", "scroll columns sideways", {"H": "scroll_left", "L": "scroll_right"}),
+    ),
+    "View": (
+        Keys("/", "filter as you type", {"/": "filter"}),
+        Keys("s", "choose the sort column", {"s": "sort_menu"}),
+        Keys(
+            "< >  r",
+            "sort by the previous or next column; reverse",
+            {"<": "sort_left", ">": "sort_right", "r": "reverse"},
+        ),
+        Keys("b", "group by", {"b": "group"}),
+        Keys("a", "aggregation: sum, mean, max, min", {"a": "aggregate"}),
+        Keys("m", "metric: live or allocated bytes, device or host time", {"m": "metric"}),
+        Keys("i", "invert the tree; on an operator, show its callers", {"i": "invert"}),
+        Keys("f", "show framework frames", {"f": "frames"}),
+        Keys("t", "the full stack, with source lines", {"t": "details"}),
+        Keys("x", "what if this row's blocks were gone", {"x": "what_if"}),
+    ),
+    "Time": (
+        Keys("[ ]", "move the cursor", {"[": "cursor -1", "]": "cursor 1"}),
+        Keys(", .", "move it by one event", {",": "nudge -1", ".": "nudge 1"}),
+        Keys("{ }", "previous and next step", {"{": "step -1", "}": "step 1"}),
+        Keys("p", "the peak; again for the out-of-memory event", {"p": "peak"}),
+        Keys("+ -", "zoom the curve", {"+": "zoom 1", "=": "zoom 1", "-": "zoom -1"}),
+        Keys("v", "start or end a window at the cursor", {"v": "window"}),
+        Keys("d", "next device or graph; the table of ranks", {"d": "device"}),
+    ),
+    "Share": (
+        Keys("y", "copy the row (OSC 52)", {"y": "copy"}),
+        Keys("w", "write this view to a .txt, .json, .csv or .md file", {"w": "write"}),
+        Keys("o", "open the source line in $EDITOR", {"o": "edit"}),
+        Keys("?", "this help, and the notes on this file", {"?": "help"}),
+        Keys("q  Ctrl+C", "quit", {"q": "quit"}),
+    ),
+}
+ACTIONS = {
+    key: action
+    for group in SECTIONS.values()
+    for keys in group
+    for key, action in keys.actions.items()
+}
+
+FILTER_HELP = (
+    "A filter is a regex, searched in names and paths; it ignores case unless it has a capital."
+    " A stack matches if any of its frames does. A leading ! hides matches. Terms before the regex"
+    " narrow further: type:Conv dtype:float16 category:activation time>1ms size>10MiB."
+)

@@ -1,0 +1,176 @@
+"""The state that all panes share, and how keys change it. Nothing here draws."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis import curve
+from memtui.analysis.selection import Focus, Selection, Window, opening_point, peak_in
+from memtui.analysis.steps import Step, step_at, steps
+from memtui.model.errors import Error
+from memtui.model.memory import Axis, Timeline
+from memtui.model.profile import Profile
+
+
+class Crumb(NamedTuple):
+    """One level of zoom: what to show for it, and how to come back from it."""
+
+    label: str
+    outer_focus: Focus | None
+    undo: Callable[[], None]
+
+
+class Navigator:
+    def __init__(self, profile: Profile, selection: Selection) -> None:
+        self.profile = profile
+        self.selection = selection
+        self.trail: list[Crumb] = []
+        self.view = self.whole
+        """The positions that the curve shows."""
+        self.columns = 1
+        self.anchor: int | None = None
+        """Where the window that is being drawn starts."""
+        self.position = 0
+        self.go_to_point(selection.cursor)
+
+    @property
+    def line(self) -> Timeline | None:
+        return self.profile.timeline(self.selection.device)
+
+    @property
+    def whole(self) -> Window:
+        return curve.full_range(self.profile, self.line)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return steps(self.profile, self.selection.device)
+
+    @property
+    def chosen_step(self) -> Step | None:
+        return next((s for s in self.steps if (s.start, s.end) == self.selection.window), None)
+
+    @property
+    def has_axis(self) -> bool:
+        line = self.line
+        return self.profile.time_range is not None if line is None else line.axis != Axis.INSTANT
+
+    def _require_axis(self) -> None:
+        if not self.has_axis:
+            raise Error("This file is one instant: there is no time to move through.")
+
+    def go_to_point(self, point: int) -> None:
+        if (line := self.line) is not None:
+            self.selection = replace(self.selection, cursor=point)
+            self._go_to_position(int(line.position[point]))
+
+    def _go_to_position(self, position: int) -> None:
+        self.position = position
+        low, high = self.view
+        if not low <= position <= high:
+            self._show(position, high - low)
+        if self.anchor is not None:
+            window = (min(self.anchor, position), max(self.anchor, position))
+            self.selection = replace(self.selection, window=window)
+
+    def _show(self, middle: int, span: int) -> None:
+        first, last = self.whole
+        low = max(first, min(middle - span // 2, last - span))
+        self.view = (low, min(last, low + span))
+
+    def go_to_column(self, column: int) -> None:
+        drawn = curve.sampled(self.profile, self.selection.device, self.view, self.columns)
+        column = max(0, min(column, len(drawn) - 1))
+        if self.line is None:
+            self._go_to_position(int(drawn.edges[column]))
+        else:
+            self.go_to_point(int(drawn.point[column]))
+
+    def move(self, direction: int) -> None:
+        """To the highest point of the next column that has one of its own."""
+        self._require_axis()
+        first, last = self.whole
+        if (line := self.line) is None:
+            stride = max(1, (self.view[1] - self.view[0]) // self.columns)
+            self._go_to_position(max(first, min(last, self.position + direction * stride)))
+            return
+        stops = curve.sampled(self.profile, line.device, self.view, self.columns).stops
+        cursor = self.selection.cursor
+        ahead = stops[stops > cursor] if direction > 0 else stops[stops < cursor][::-1]
+        if len(ahead):
+            self.go_to_point(int(ahead[0]))
+        else:  # off the edge of the view, or to the very first or last point
+            edge = line.point_at(self.view[direction > 0]) + direction
+            self.go_to_point(int(np.clip(edge, 0, len(line) - 1)))
+
+    def nudge(self, direction: int) -> None:
+        self._require_axis()
+        if (line := self.line) is None:
+            self.move(direction)
+        else:
+            self.go_to_point(max(0, min(len(line) - 1, self.selection.cursor + direction)))
+
+    def step(self, direction: int) -> None:
+        """Make a step the window, and go to its peak. The first press picks the cursor's own."""
+        known = self.steps
+        if not known:
+            raise Error("This file marks no steps; v draws a window instead.")
+        if chosen := self.chosen_step:
+            chosen = known[max(0, min(len(known) - 1, known.index(chosen) + direction))]
+        else:
+            nearest = min(known, key=lambda step: abs(step.start - self.position))
+            chosen = step_at(known, self.position) or nearest
+        self.anchor = None
+        self.selection = replace(self.selection, window=(chosen.start, chosen.end))
+        if (line := self.line) is None:
+            self._go_to_position(chosen.start)
+        else:
+            self.go_to_point(peak_in(line, self.selection.window))
+
+    def peak(self) -> None:
+        if (line := self.line) is None:
+            raise Error("This file holds no memory events, so it has no peak.")
+        peak = peak_in(line, None if self.anchor is not None else self.selection.window)
+        self.go_to_point(
+            opening_point(line) if self.selection.cursor == peak and line.ooms else peak
+        )
+
+    def zoom(self, direction: int) -> None:
+        self._require_axis()
+        span = self.view[1] - self.view[0]
+        self._show(self.position, max(8, span // 2) if direction > 0 else 2 * span + 1)
+
+    def toggle_window(self) -> None:
+        self._require_axis()
+        self.anchor = self.position if self.anchor is None else None
+        self._go_to_position(self.position)
+
+    def show_device(self, device: str) -> None:
+        before, line = self.line, self.profile.timeline(device)
+        if line is None or before is None or line is before:
+            return
+        while self.trail:
+            self.back()
+        window = self.selection.window if line.axis == before.axis == Axis.TIME else None
+        self.selection = replace(self.selection, device=device, window=window)
+        self.view, self.anchor = self.whole, None
+        self.go_to_point(opening_point(line, window))
+
+    def enter(self, label: str, focus: Focus | None, undo: Callable[[], None]) -> None:
+        """Go one level in. A focus narrows every pane."""
+        outer = self.selection.focus
+        self.trail.append(Crumb(label, outer, undo))
+        if focus is not None:
+            self.selection = replace(self.selection, focus=focus.within(outer))
+
+    def back(self) -> None:
+        """Undo the latest narrowing: a zoom, else the window, else the filter."""
+        if self.trail:
+            crumb = self.trail.pop()
+            self.selection = replace(self.selection, focus=crumb.outer_focus)
+            crumb.undo()
+        elif self.selection.window is not None:
+            self.selection, self.anchor = replace(self.selection, window=None), None
+        else:
+            self.selection = replace(self.selection, filter=None)

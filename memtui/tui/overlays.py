@@ -1,0 +1,111 @@
+"""Screens that open over another and close again: a page of text, and a menu."""
+
+from collections.abc import Callable, Sequence
+
+from textual.app import ComposeResult
+
+from memtui.report.lines import Line, wrapped
+from memtui.tui.keys import FILTER_HELP, SECTIONS
+from memtui.tui.page import Page
+from memtui.tui.rows import RowList
+
+
+class _Text(RowList):
+    """Scrolls as a whole, with no cursor."""
+
+    def __init__(self, content: Callable[[int], list[Line]]) -> None:
+        super().__init__(classes="boxed")
+        self._content = content
+        self._lines: tuple[int, list[Line]] = (0, [])
+
+    def row_count(self) -> int:
+        return max(1, len(self._lines[1]) - self.size.height + 1)
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        if self._lines[0] != width:
+            self._lines = width, self._content(width)
+        self.go_to(self.row)
+        return self._lines[1][self.row : self.row + height]
+
+
+class TextPage(Page):
+    def __init__(self, title: str, content: Callable[[int], list[Line]]) -> None:
+        super().__init__()
+        self.body = _Text(content)
+        self.body.border_title = title
+
+    def compose(self) -> ComposeResult:
+        yield self.body
+        yield self.footer
+
+    def current(self) -> RowList:
+        return self.body
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        return (("j k", "scroll"), ("Space", "page"), ("Esc", "back"))
+
+    def do_toggle(self) -> None:
+        self.body.do_page_down()
+
+    def do_back(self) -> None:
+        self.app.pop_screen()
+
+    do_quit = do_open = do_help = do_details = do_back
+
+
+class _Choices(RowList):
+    def __init__(self, choices: Sequence[str], chosen: int) -> None:
+        super().__init__(classes="boxed")
+        self.choices, self.row = choices, chosen
+
+    def row_count(self) -> int:
+        return len(self.choices)
+
+    def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
+        return [[(f" {choice}", "")] for choice in self.choices[start:stop]]
+
+
+class Menu(Page):
+    def __init__(
+        self, title: str, choices: Sequence[str], chosen: int, choose: Callable[[int], None]
+    ) -> None:
+        super().__init__()
+        self.body, self._choose = _Choices(choices, chosen), choose
+        self.body.border_title = title
+        self.body.styles.height = len(choices) + 2
+
+    def compose(self) -> ComposeResult:
+        yield self.body
+        yield self.footer
+
+    def current(self) -> RowList:
+        return self.body
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        return (("j k", "move"), ("Enter", "choose"), ("Esc", "cancel"))
+
+    def do_back(self) -> None:
+        self.app.pop_screen()
+
+    def do_open(self) -> None:
+        self.app.pop_screen()
+        self._choose(self.body.row)
+
+    do_quit = do_sort_menu = do_back
+
+
+def help_page(notes: Sequence[str]) -> TextPage:
+    def content(width: int) -> list[Line]:
+        lines: list[Line] = []
+        if notes:
+            lines.append([(" Notes on this file", "heading")])
+            for note in notes:
+                lines += wrapped(note, width - 1, indent="   ")
+            lines.append([])
+        for section, group in SECTIONS.items():
+            lines.append([(f" {section}", "heading")])
+            lines += [[(f"   {keys.shown:<12}", "key"), (keys.about, "")] for keys in group]
+            lines.append([])
+        return [*lines, [(" Filter", "heading")], *wrapped(FILTER_HELP, width - 1, indent="   ")]
+
+    return TextPage("Help", content)

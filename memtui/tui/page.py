@@ -1,0 +1,153 @@
+"""What every screen shares: keys become actions, questions get answers, and there is a footer."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from textual.message import Message
+from textual.screen import Screen
+
+from memtui.model.errors import Error
+from memtui.report.lines import Line, spread, width_of
+from memtui.tui.canvas import Bar, Canvas
+from memtui.tui.keys import ACTIONS
+from memtui.tui.prompt import Prompt
+from memtui.tui.queries import Answers, Asker, Queries
+from memtui.tui.rows import Clicked
+
+# These do not depend on the rows on screen, so they need not wait for an answer.
+_IMMEDIATE = frozenset(
+    ["quit", "cursor", "nudge", "step", "peak", "zoom", "pane", "filter", "help"]
+)
+
+
+class Answered(Message):
+    def __init__(self, answers: Answers) -> None:
+        super().__init__()
+        self.answers = answers
+
+
+class Page(Screen[None]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.queries = Queries(lambda answers: self.post_message(Answered(answers)))
+        self.prompt: Prompt | None = None
+        self.flash: Line = []
+        """Replaces the key hints until the next key."""
+        self.footer = Bar("footer", self._footer)
+        self.held: deque[str] = deque()
+        self._ready = False
+
+    def current(self) -> Any:
+        """The widget that gets the first chance at an action."""
+        raise NotImplementedError
+
+    def askers(self) -> list[Asker]:
+        return []
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        """Keys for the footer, most useful first."""
+        return ()
+
+    def failed(self, error: Error) -> None:
+        self.say(str(error), "alarm")
+
+    @property
+    def is_idle(self) -> bool:
+        return self._ready and not self.held and not self.queries.pending()
+
+    def say(self, text: str, style: str = "") -> None:
+        self.flash = [(f" {text}", style)]
+
+    def on_mount(self) -> None:
+        self._ready = True
+        self.update()
+
+    def update(self) -> None:
+        """Bring everything in line with the state: ask what is new, and draw what is known."""
+        if self._ready:
+            self.queries.ask(self.askers())
+            for canvas in self.query(Canvas):
+                canvas.redraw()
+
+    def press(self, key: str) -> None:
+        """A key acts on the rows that its user expects, so it waits for those that are due."""
+        if key == "q" and self.prompt is None and not self.held:
+            self.do_quit()
+            return
+        self.held.append(key)
+        self._take_keys()
+
+    def _take_keys(self) -> None:
+        while self.held and self.app.screen is self:
+            key = self.held[0]
+            action, *arguments = ACTIONS.get(key, "").split() or [""]
+            at_once = self.prompt is not None or action in _IMMEDIATE
+            if not at_once and self.queries.pending(self.current()):
+                break
+            self.held.popleft()
+            if self.prompt is not None:
+                self._edit(self.prompt, key)
+            else:
+                self.flash = []
+                self.act(action, *map(int, arguments))
+            self.queries.ask(self.askers())
+        self.update()
+        if self.held and isinstance(other := self.app.screen, Page) and other is not self:
+            keys, self.held = self.held, deque()
+            for key in keys:
+                other.press(key)
+
+    def act(self, action: str, *arguments: int) -> None:
+        name = f"do_{action}"
+        method: Callable[..., None] | None = getattr(self.current(), name, None)
+        method = method or getattr(self, name, None)
+        try:
+            if method is not None:
+                method(*arguments)
+        except Error as error:
+            self.say(str(error), "warning")
+
+    def _edit(self, prompt: Prompt, key: str) -> None:
+        try:
+            if key not in ("enter", "escape"):
+                prompt.edit(key)
+                return
+            self.prompt = None
+            (prompt.accepted if key == "enter" else prompt.cancelled)(prompt.text)
+        except Error as error:
+            self.say(str(error), "alarm")
+
+    def on_answered(self, message: Answered) -> None:
+        for asker, question, answer in message.answers:
+            if not self.queries.settle(asker, question):
+                continue
+            if isinstance(answer, Error):
+                self.failed(answer)
+            elif isinstance(answer, Exception):
+                raise answer
+            else:
+                asker.accept(answer)
+        self.queries.ask(self.askers())
+        self._take_keys()
+
+    def on_clicked(self, message: Clicked) -> None:
+        self.act(message.action)
+        self.update()
+
+    def _footer(self, width: int) -> list[Line]:
+        if self.prompt is not None:
+            return [spread(self.prompt.line(width), self.flash, width)]
+        if self.flash:
+            return [self.flash]
+        hints = list(self.hints())
+        while True:
+            line = [
+                span for key, word in hints for span in ((f" {key}", "key"), (f" {word} ", "dim"))
+            ]
+            if width_of(line) <= width + 1 or len(hints) <= 2:
+                return [[*line[:-1], (line[-1][0].rstrip(), "dim")] if line else []]
+            del hints[-3]  # the last two, help and quit, stay
+
+    def do_quit(self) -> None:
+        self.app.exit()

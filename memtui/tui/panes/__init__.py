@@ -1,0 +1,1 @@
+"""The panes below the curve, one to a module."""

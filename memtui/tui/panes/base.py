@@ -1,0 +1,169 @@
+"""What the explorer expects of a pane, and the part shared by those that show a table."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from memtui.analysis.table import Table
+from memtui.analysis.tree import Tree
+from memtui.model.errors import Error
+from memtui.model.frames import Frame
+from memtui.report.grid import Grid, shown_columns
+from memtui.report.lines import Line, wrapped
+from memtui.tui.overlays import Menu
+from memtui.tui.queries import Question
+from memtui.tui.rows import RowList
+
+if TYPE_CHECKING:
+    from memtui.tui.workbench import Workbench
+
+T = TypeVar("T")
+Sort = tuple[str, bool] | None
+
+
+def in_order(result: Any, sort: Sort) -> Any:
+    """A table or tree sorted as the user asked, or as it came."""
+    return result.sorted(*sort) if sort else result
+
+
+class Pane(RowList):
+    name_shown = ""
+    hints: Sequence[tuple[str, str]] = ()
+
+    def __init__(self) -> None:
+        super().__init__(classes="pane")
+        self.table: Table | None = None
+        """The rows on screen. None until the first answer."""
+        self.sort: Sort = None
+        self.columns_scrolled = 0
+        self._grid: tuple[object, Grid] | None = None
+
+    @property
+    def bench(self) -> "Workbench":
+        return cast("Workbench", self.screen)
+
+    def question(self) -> Question | None:
+        raise NotImplementedError
+
+    def accept(self, answer: Any) -> None:
+        self.table = answer
+
+    def caption(self) -> str:
+        """What the rows are, in a few words."""
+        return ""
+
+    def detail(self) -> Line:
+        """The highlighted row, in one line."""
+        return []
+
+    def frames(self) -> list[Frame]:
+        """The highlighted row's whole stack, outermost first."""
+        return []
+
+    def highlight(self) -> Question | None:
+        """A question whose answer is the `Focus` of the highlighted row."""
+        return None
+
+    def export(self) -> Table | Tree | None:
+        return self.table
+
+    def row_count(self) -> int:
+        return 0 if self.table is None else len(self.table)
+
+    def value(self, key: str) -> Any:
+        """A column's value in the highlighted row."""
+        assert self.table is not None
+        return self.table.values(key, self.row, self.row + 1)[0]
+
+    def make_grid(self, table: Table, width: int) -> Grid:
+        return Grid(table, width, self.columns_scrolled)
+
+    def grid(self, width: int) -> Grid:
+        assert self.table is not None
+        inputs = (self.table, width, self.columns_scrolled)
+        if self._grid is None or self._grid[0] != inputs:
+            self._grid = inputs, self.make_grid(self.table, width)
+        return self._grid[1]
+
+    def heading(self, width: int) -> list[Line]:
+        if self.table is None:
+            return [[(" …", "dim")]]
+        if not len(self.table):
+            notes = self.table.notes or (self.bench.why_empty(),)
+            return [[], *(line for note in notes for line in wrapped(note, width - 1, "", " "))]
+        return [self.grid(width).header()]
+
+    def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
+        return self.grid(width).rows(start, stop) if stop > start else []
+
+    def cycle(self, what: str, choices: Sequence[T], current: T) -> T:
+        """The next choice. The footer shows them all, so that one key is a whole menu."""
+        chosen = choices[(choices.index(current) + 1) % len(choices) if current in choices else 0]
+        self.bench.flash = [(f" {what}:", "dim")]
+        for choice in choices:
+            self.bench.flash += [(" ", ""), (f" {choice} ", "tab" if choice == chosen else "")]
+        return chosen
+
+    def _sortable(self) -> tuple[list[str], int]:
+        """The columns' keys, and which is sorted by."""
+        if self.table is None or not len(self.table):
+            raise Error("There is nothing to sort.")
+        keys = [column.key for column in shown_columns(self.table) if not column.running]
+        key = (self.sort or self.table.sorted_by or ("", True))[0]
+        return keys, keys.index(key) if key in keys else 0
+
+    def sort_by(self, key: str, descending: bool | None = None) -> None:
+        """Numbers start largest first, and text from A. The column scrolls into view."""
+        assert self.table is not None
+        is_number = self.table.column(key).unit.is_number
+        self.sort = key, is_number if descending is None else descending
+        self.row, width = 0, max(1, self.size.width)
+        if not self.grid(width).shows(key):
+            self.columns_scrolled = 0
+            while (
+                not (grid := self.grid(width)).shows(key) and grid.scroll == self.columns_scrolled
+            ):
+                self.columns_scrolled += 1
+
+    def do_sort_left(self) -> None:
+        keys, at = self._sortable()
+        self.sort_by(keys[at - 1])
+
+    def do_sort_right(self) -> None:
+        keys, at = self._sortable()
+        self.sort_by(keys[(at + 1) % len(keys)])
+
+    def do_reverse(self) -> None:
+        keys, at = self._sortable()
+        assert self.table is not None
+        self.sort_by(keys[at], not (self.sort or self.table.sorted_by or ("", False))[1])
+
+    def do_sort_menu(self) -> None:
+        keys, at = self._sortable()
+        assert self.table is not None
+        titles = [self.table.column(key).title for key in keys]
+
+        def choose(chosen: int) -> None:
+            self.sort_by(keys[chosen])
+            self.bench.update()
+
+        self.app.push_screen(Menu("Sort by", titles, at, choose))
+
+    def heading_clicked(self, x: int) -> None:
+        column = self.grid(self.size.width).column_at(x - 1) if self.row_count() else None
+        if column is not None and not column.running:
+            keys, at = self._sortable()
+            self.do_reverse() if column.key == keys[at] else self.sort_by(column.key)
+
+    def do_scroll_left(self) -> None:
+        self.columns_scrolled = max(0, self.columns_scrolled - 1)
+
+    def do_scroll_right(self) -> None:
+        if self.row_count():
+            self.columns_scrolled += 1
+            self.columns_scrolled = self.grid(max(1, self.size.width)).scroll
+
+    def do_left(self) -> None:
+        self.do_scroll_left()
+
+    def do_right(self) -> None:
+        self.do_scroll_right()

@@ -1,0 +1,145 @@
+"""The operator table. Enter drills from an operator to its shapes, its calls and its callers."""
+
+from dataclasses import replace
+from typing import get_args
+
+from memtui.analysis.call_totals import Aggregate
+from memtui.analysis.operators import Only, OpsBy, groupings, operators, row_stacks
+from memtui.analysis.selection import Focus, Selection, both
+from memtui.analysis.sites import site_of
+from memtui.analysis.table import Table, Unit
+from memtui.model import forest
+from memtui.model.errors import Error
+from memtui.model.frames import Frame
+from memtui.model.profile import Profile
+from memtui.report.cells import cell
+from memtui.report.lines import Line, joined
+from memtui.tui.navigator import Navigator
+from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.queries import Question
+
+
+def _table(
+    profile: Profile,
+    selection: Selection,
+    by: OpsBy,
+    aggregate: Aggregate,
+    only: Only | None,
+    sort: Sort,
+) -> Table:
+    table: Table = in_order(operators(profile, selection, by, aggregate, only), sort)
+    return table
+
+
+def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
+    """A row's operators, and everything inside them."""
+    stacks = row_stacks(profile, table, by, row)
+    if stacks is None:
+        return None
+    inside = stacks if by == "module" else forest.under(profile.stacks.parent, stacks)
+    return Focus(table.values("name", row, row + 1)[0], inside)
+
+
+class OperatorsPane(Pane):
+    name_shown = "Operators"
+    hints = (
+        ("Enter", "drill in"),
+        ("s", "sort"),
+        ("b", "group"),
+        ("/", "filter"),
+        ("H L", "columns"),
+    )
+
+    def __init__(self, navigator: Navigator) -> None:
+        super().__init__()
+        self.navigator = navigator
+        self.choices = groupings(navigator.profile)
+        self.by = self._shown_by = self.choices[0]
+        self.aggregate: Aggregate = "sum"
+        self.only: Only | None = None
+        self._return_to: int | None = None
+
+    def question(self) -> Question:
+        selection = replace(self.navigator.selection, cursor=0)
+        return (
+            _table,
+            self.navigator.profile,
+            selection,
+            self.by,
+            self.aggregate,
+            self.only,
+            self.sort,
+        )
+
+    def accept(self, answer: Table) -> None:
+        self.table, self._shown_by = answer, self.by
+        self.go_to(self.row if self._return_to is None else self._return_to)
+        self._return_to = None
+
+    def caption(self) -> str:
+        return f"by {self.by}" + ("" if self.aggregate == "sum" else f", {self.aggregate}")
+
+    def highlight(self) -> Question | None:
+        if not self.row_count():
+            return None
+        return (_focus, self.navigator.profile, self.table, self._shown_by, self.row)
+
+    def detail(self) -> Line:
+        assert self.table is not None
+        stack, site = self.table.link("stack", self.row), ""
+        if self._shown_by == "call" and stack >= 0:
+            site = site_of(self.navigator.profile, stack)
+        name, shapes = self.value("name"), cell(self.value("input_shapes"), Unit.SHAPES)
+        dtypes = ", ".join(dict.fromkeys(filter(None, self.value("input_dtypes") or ())))
+        return joined(
+            [(name, "title"), (shapes, ""), (site * (site != name), "python"), (dtypes, "dim")]
+        )
+
+    def frames(self) -> list[Frame]:
+        stack = -1 if self.table is None else self.table.link("stack", self.row)
+        return self.navigator.profile.stacks.unwind(stack) if stack >= 0 else []
+
+    def do_group(self) -> None:
+        self.by, self.row = self.cycle("group by", self.choices, self.by), 0
+
+    def do_aggregate(self) -> None:
+        self.aggregate = self.cycle("aggregation", get_args(Aggregate), self.aggregate)
+
+    def do_open(self) -> None:
+        if self.table is None or not self.row_count():
+            return
+        profile, by = self.navigator.profile, self.by
+        deeper: dict[OpsBy, tuple[OpsBy, ...]] = {
+            "type": ("name",),
+            "module": ("name",),
+            "name": ("shape", "call"),
+            "shape": ("call",),
+        }
+        following = next((each for each in deeper.get(by, ()) if each in self.choices), None)
+        stacks = row_stacks(profile, self.table, by, self.row)
+        if following is None or stacks is None:
+            self.do_invert()
+            return
+        only, row = self.only, self.row
+
+        def undo() -> None:
+            self.by, self.only, self._return_to = by, only, row
+
+        shapes = self.table.link("shapes", row) if by == "shape" else None
+        label = self.value("name")
+        if by == "shape":
+            label = cell(self.value("input_shapes"), Unit.SHAPES) or "no shapes"
+        self.navigator.enter(label, None, undo)
+        self.only = Only(both(stacks, only and only.stacks), shapes)
+        self.by, self.row = following, 0
+
+    def do_invert(self) -> None:
+        """Show the stacks that called this row."""
+        if self.table is None or not self.row_count():
+            return
+        focus = _focus(self.navigator.profile, self.table, self.by, self.row)
+        if focus is None:
+            raise Error(
+                "This row is what no operator accounts for; the Stacks pane shows where it is."
+            )
+        self.bench.show_callers(focus)

@@ -1,0 +1,119 @@
+"""A pane that shows a tree: opening branches, and walking the hot path."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from memtui.analysis.shapes import Shape
+from memtui.analysis.table import Table
+from memtui.analysis.tree import Tree
+from memtui.model import forest
+from memtui.model.columns import Mask
+from memtui.model.stacks import ROOT
+from memtui.report.grid import Grid
+from memtui.report.lines import Line, joined
+from memtui.report.outline import Outline, frame_style
+from memtui.tui.panes.base import Pane
+
+
+class OutlinePane(Pane):
+    hints = (("e", "hot path"), ("/", "filter"), ("m", "metric"), ("i", "invert"), ("b", "group"))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outline: Outline | None = None
+        self.zoomed: tuple[Shape, int] | None = None
+        self._unfolded: Mask = np.zeros(0, bool)
+        self._folded: Mask = np.zeros(0, bool)
+        """What the user has opened and closed. The hot path is open unless they closed it."""
+
+    @property
+    def node(self) -> int:
+        """The highlighted row's last node."""
+        return ROOT if self.outline is None or not self.row_count() else self.outline.tail(self.row)
+
+    def accept(self, answer: Tree) -> None:
+        node = self.node
+        if self.outline is None or self.outline.tree.shape is not answer.shape:
+            self._unfolded, self._folded = np.zeros((2, len(answer.shape)), bool)
+            node = ROOT
+        self.lay_out(answer, node if self.row else ROOT)
+
+    def lay_out(self, tree: Tree, cursor_on: int) -> None:
+        root = self.zoomed[1] if self.zoomed and self.zoomed[0] is tree.shape else ROOT
+        is_open = self._unfolded.copy()
+        is_open[tree.hot_path(root)] = True
+        self.outline = Outline(tree, is_open & ~self._folded, root)
+        table = replace(self.outline.table(), sorted_by=self.sort or ("value", True))
+        nothing = not len(tree.present) and not tree.value[ROOT]
+        self.table = replace(table, order=table.order[:0]) if nothing else table
+        self.row = self.outline.row_of(cursor_on)
+
+    def make_grid(self, table: Table, width: int) -> Grid:
+        return Grid(table, width, self.columns_scrolled, name_width=max(60, width - 50))
+
+    def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
+        if self.outline is None or stop <= start:
+            return []
+        return self.grid(width).rows(start, stop, self.outline.name)
+
+    def export(self) -> Tree | None:
+        return None if self.outline is None else self.outline.tree
+
+    def detail(self) -> Line:
+        assert self.outline is not None
+        shape = self.outline.tree.shape
+        frames = [shape.nodes.frame_of(node) for node in self.outline.chain(self.row)]
+        placed = next((n for n in reversed(self.outline.chain(self.row)) if shape.paths(n)), None)
+        paths = "" if placed is None else ", ".join(shape.paths(placed))
+        others = list(dict.fromkeys(frame.label for frame in shape.frames(self.node)))[1:]
+        name = (frames[-1].label, frame_style(frames[-1]))
+        return joined(
+            [name, (paths, "dim"), (f"also {', '.join(others)}" if others else "", "dim")]
+        )
+
+    def _set_open(self, nodes: list[int], is_open: bool, cursor_on: int) -> None:
+        assert self.outline is not None
+        self._unfolded[nodes], self._folded[nodes] = is_open, not is_open
+        self.lay_out(self.outline.tree, cursor_on)
+
+    def do_toggle(self) -> None:
+        if self.outline is not None and self.row_count():
+            is_open = self.outline.is_open(self.row)
+            self._set_open(self.outline.chain(self.row), not is_open, self.node)
+
+    def do_right(self) -> None:
+        if self.outline is not None and self.row_count() and self.outline.has_children(self.row):
+            self.do_down() if self.outline.is_open(self.row) else self.do_toggle()
+
+    def do_left(self) -> None:
+        if self.outline is None or not self.row_count():
+            return
+        if self.outline.is_open(self.row):
+            self.do_toggle()
+        elif self.row:
+            parent = self.outline.tree.shape.nodes.parent[self.outline.heads[self.row]]
+            self.row = self.outline.row_of(int(parent))
+
+    def _reveal(self, node: int) -> None:
+        assert self.outline is not None
+        path = forest.path_to(self.outline.tree.shape.nodes.parent, node)
+        self._set_open([ROOT, *path[:-1]], True, node)
+
+    def do_hot_path(self) -> None:
+        if self.outline is not None and self.row_count():
+            self._reveal(self.outline.tree.hot_path(self.node)[-1])
+
+    def _go_to_leaf(self, direction: int) -> None:
+        if self.outline is None or not len(leaves := self.outline.tree.heaviest_leaves()):
+            return
+        here = np.flatnonzero(leaves == self.node)
+        at = (int(here[0]) + direction) % len(leaves) if len(here) else 0
+        self._reveal(int(leaves[at]))
+        self.bench.say(f"leaf {at + 1:,} of {len(leaves):,}, heaviest first", "dim")
+
+    def do_next_leaf(self) -> None:
+        self._go_to_leaf(1)
+
+    def do_previous_leaf(self) -> None:
+        self._go_to_leaf(-1)

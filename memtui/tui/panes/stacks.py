@@ -1,0 +1,101 @@
+"""The stack tree."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from memtui.analysis.selection import Selection
+from memtui.analysis.shapes import Grouping, Shape, TreeBy
+from memtui.analysis.tree import Metric, Tree, default_metric, metrics, tree
+from memtui.model.frames import Frame, Kind
+from memtui.model.profile import Profile
+from memtui.model.stacks import ROOT
+from memtui.report.summary import cursor_words
+from memtui.tui.navigator import Navigator
+from memtui.tui.panes.base import Sort, in_order
+from memtui.tui.panes.outline import OutlinePane
+from memtui.tui.queries import Question
+
+_CAPTIONS = {"allocated": "bytes allocated", "host": "host time", "device": "device time"}
+
+
+def _tree(
+    profile: Profile, selection: Selection, grouping: Grouping, metric: Metric, sort: Sort
+) -> Tree:
+    result: Tree = in_order(tree(profile, selection, grouping, metric), sort)
+    return result
+
+
+class StacksPane(OutlinePane):
+    name_shown = "Stacks"
+
+    def __init__(self, navigator: Navigator) -> None:
+        super().__init__()
+        self.navigator = navigator
+        self.grouping = Grouping()
+        self.metric = default_metric(navigator.profile, navigator.selection.device)
+
+    def question(self) -> Question:
+        profile, selection = self.navigator.profile, self.navigator.selection
+        if self.metric == "live":
+            selection = replace(selection, window=None)
+        else:
+            selection = replace(selection, cursor=0)
+        return (_tree, profile, selection, self.grouping, self.metric, self.sort)
+
+    def caption(self) -> str:
+        nav, line = self.navigator, self.navigator.line
+        words = [_CAPTIONS.get(self.metric, "live")]
+        if self.metric == "live" and line is not None:
+            words[0] += f" {cursor_words(nav.profile, line, nav.selection.cursor)}"
+        words += [f"by {self.grouping.by}"] * (self.grouping.by != "path")
+        words += ["inverted"] * self.grouping.invert + ["all frames"] * self.grouping.all_frames
+        return ", ".join(words)
+
+    def highlight(self) -> Question | None:
+        if self.outline is None or self.node == ROOT:
+            return None
+        return (Shape.focus, self.outline.tree.shape, int(self.outline.heads[self.row]))
+
+    def frames(self) -> list[Frame]:
+        if self.outline is None or self.node == ROOT:
+            return []
+        stacks = self.outline.tree.shape.focus(self.node).stacks
+        assert stacks is not None
+        return self.navigator.profile.stacks.unwind(int(np.argmax(stacks)))
+
+    def do_open(self) -> None:
+        outline, node, before = self.outline, self.node, self.zoomed
+        if outline is None or node == outline.root:
+            return
+        shape = outline.tree.shape
+
+        def undo() -> None:
+            self.zoomed = before
+            if self.outline is not None and self.outline.tree.shape is shape:
+                self.lay_out(outline.tree, node)
+
+        focus = shape.focus(node)
+        self.navigator.enter(focus.label, focus, undo)
+        self.zoomed = shape, node
+        self._set_open([node], True, node)
+
+    def do_metric(self) -> None:
+        choices = metrics(self.navigator.profile, self.navigator.selection.device)
+        self.metric = self.cycle("metric", choices or [self.metric], self.metric)
+        if self.metric != "live" and self.grouping.by == "category":
+            self.grouping = self.grouping._replace(by="path")
+
+    def do_group(self) -> None:
+        choices: list[TreeBy] = ["path", "name"]
+        if any(frame.kind == Kind.MODULE for frame in self.navigator.profile.stacks.frames):
+            choices.append("module")
+        if self.metric == "live":
+            choices.append("category")
+        self.grouping = self.grouping._replace(by=self.cycle("group by", choices, self.grouping.by))
+
+    def do_invert(self) -> None:
+        self.grouping = self.grouping._replace(invert=not self.grouping.invert)
+
+    def do_frames(self) -> None:
+        self.grouping = self.grouping._replace(all_frames=not self.grouping.all_frames)

@@ -1,0 +1,94 @@
+"""The blocks that are live at the cursor."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from memtui.analysis.live import tensors
+from memtui.analysis.selection import Focus, Selection
+from memtui.analysis.summary import moment
+from memtui.analysis.table import Table, Unit
+from memtui.model import units
+from memtui.model.frames import Frame
+from memtui.model.memory import Axis
+from memtui.model.profile import Profile
+from memtui.report.cells import cell
+from memtui.report.lines import Line, joined
+from memtui.report.summary import cursor_words
+from memtui.tui.navigator import Navigator
+from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.queries import Question
+
+
+def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
+    table: Table = in_order(tensors(profile, selection), sort)
+    return table
+
+
+def block_focus(profile: Profile, device: str, block: int, stack: int, label: str) -> Focus:
+    """One block, or for -1 the memory with no block that stands at a stack."""
+    line, stacks = profile.timeline(device), np.arange(len(profile.stacks)) == stack
+    if line is None or line.blocks is None or block < 0:
+        return Focus(label, stacks)
+    blocks = np.zeros(len(line.blocks), bool)
+    blocks[block] = True
+    return Focus(label, stacks, blocks)
+
+
+class TensorsPane(Pane):
+    name_shown = "Tensors"
+    hints = (("Enter", "its stack"), ("s", "sort"), ("/", "filter"), ("t", "details"))
+
+    def __init__(self, navigator: Navigator) -> None:
+        super().__init__()
+        self.navigator = navigator
+        self._device: str | None = None
+        """The device that the rows on screen belong to."""
+
+    def question(self) -> Question:
+        return (
+            _table,
+            self.navigator.profile,
+            replace(self.navigator.selection, window=None),
+            self.sort,
+        )
+
+    def accept(self, answer: Table) -> None:
+        self.table, self._device = answer, self.navigator.selection.device
+        self.go_to(self.row)
+
+    def caption(self) -> str:
+        nav, line = self.navigator, self.navigator.line
+        where = "" if line is None else cursor_words(nav.profile, line, nav.selection.cursor)
+        return where and f"{self.row_count():,} live {where}"
+
+    def highlight(self) -> Question | None:
+        if (
+            self.table is None
+            or not len(self.table)
+            or self._device != self.navigator.selection.device
+        ):
+            return None
+        block, stack = self.table.link("block", self.row), self.table.link("stack", self.row)
+        label = f"{units.size(self.value('bytes'))} from {self.value('site')}"
+        return (block_focus, self.navigator.profile, self._device, block, stack, label)
+
+    def detail(self) -> Line:
+        profile = self.navigator.profile
+        line, freed, life = profile.timeline(self._device), self.value("freed"), ""
+        if line is not None and line.axis != Axis.INSTANT and self.value("born") is not None:
+            life = "never freed"
+            if freed is not None:
+                life = f"freed in {moment(profile, line, freed) or f'point {freed:,}'}"
+        what = (self.value("name"), cell(self.value("shape"), Unit.SHAPES), self.value("dtype"))
+        site = self.value("site")
+        name = " ".join(filter(None, what))
+        return joined([(name * (name != site), "title"), (site, "python"), (life, "")])
+
+    def frames(self) -> list[Frame]:
+        assert self.table is not None
+        return self.navigator.profile.stacks.unwind(self.table.link("stack", self.row))
+
+    def do_open(self) -> None:
+        if question := self.highlight():
+            self.bench.show_blocks(block_focus(*question[1:]))

@@ -1,0 +1,59 @@
+"""A one-line editor in the footer. It takes keys at once, so none of a fast typist's is lost."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from memtui.report.lines import Line, cells
+
+
+def _nothing(text: str) -> None:
+    """The default for a callback."""
+
+
+@dataclass
+class Prompt:
+    label: str
+    text: str = ""
+    changed: Callable[[str], None] = _nothing
+    accepted: Callable[[str], None] = _nothing
+    cancelled: Callable[[str], None] = _nothing
+    at: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.at = len(self.text)
+
+    def edit(self, key: str) -> None:
+        left, right = self.text[: self.at], self.text[self.at :]
+        match key:
+            case "backspace":
+                left = left[:-1]
+            case "delete":
+                right = right[1:]
+            case "ctrl+u":
+                left = ""
+            case "ctrl+w":
+                left = re.sub(r"\S*\s*$", "", left, count=1)
+            case "left":
+                left, right = left[:-1], left[-1:] + right
+            case "right":
+                left, right = left + right[:1], right[1:]
+            case "home" | "ctrl+a":
+                left, right = "", self.text
+            case "end" | "ctrl+e":
+                left, right = self.text, ""
+            case _ if len(key) == 1:
+                left += key
+        before, self.text, self.at = self.text, left + right, len(left)
+        if self.text != before:
+            self.changed(self.text)
+
+    def line(self, width: int) -> Line:
+        left = self.text[: self.at][-max(1, width - cells(self.label) - 2) :]
+        under = self.text[self.at : self.at + 1] or " "
+        return [
+            (self.label, "key"),
+            (left, ""),
+            (under, "selected"),
+            (self.text[self.at + 1 :], ""),
+        ]

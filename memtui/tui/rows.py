@@ -1,0 +1,98 @@
+"""A scrolling list with a cursor. It asks only for the rows in view, however many there are."""
+
+from textual import events
+from textual.message import Message
+
+from memtui.report.lines import Line, pad
+from memtui.tui.canvas import Canvas
+
+
+class Clicked(Message):
+    """The mouse changed something in a widget; `action` is what a key would have done next."""
+
+    def __init__(self, widget: Canvas, action: str = "") -> None:
+        super().__init__()
+        self.widget, self.action = widget, action
+
+
+class RowList(Canvas):
+    def __init__(self, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id, classes)
+        self.row = 0
+        self.first_row = 0
+        self.has_keys = True
+        """Keys go here. A list beside the current one shows its cursor faintly."""
+
+    def row_count(self) -> int:
+        raise NotImplementedError
+
+    def heading(self, width: int) -> list[Line]:
+        """Lines that stay above the rows."""
+        return []
+
+    def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
+        raise NotImplementedError
+
+    def heading_clicked(self, x: int) -> None:
+        """A click on the last line of the heading."""
+
+    @property
+    def page_rows(self) -> int:
+        return max(1, self.size.height - len(self.heading(max(1, self.size.width))))
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        heading, count = self.heading(width), self.row_count()
+        room = max(1, height - len(heading))
+        self.row = max(0, min(self.row, count - 1))
+        self.first_row = max(0, self.row - room + 1, min(self.first_row, self.row, count - room))
+        rows = self.row_lines(self.first_row, min(count, self.first_row + room), width)
+        if 0 <= (at := self.row - self.first_row) < len(rows):
+            rows[at] = self.highlighted(pad(rows[at], width))
+        return [*heading, *rows]
+
+    def highlighted(self, line: Line) -> Line:
+        if not self.has_keys:
+            return [(text, f"{style} idle-selected") for text, style in line]
+        return [(text, "selected") for text, _ in line]
+
+    def go_to(self, row: int) -> None:
+        self.row = max(0, min(row, self.row_count() - 1))
+
+    def do_down(self) -> None:
+        self.go_to(self.row + 1)
+
+    def do_up(self) -> None:
+        self.go_to(self.row - 1)
+
+    def do_page_down(self) -> None:
+        self.first_row += self.page_rows
+        self.go_to(self.row + self.page_rows)
+
+    def do_page_up(self) -> None:
+        self.first_row -= self.page_rows
+        self.go_to(self.row - self.page_rows)
+
+    def do_first(self) -> None:
+        self.go_to(0)
+
+    def do_last(self) -> None:
+        self.go_to(self.row_count() - 1)
+
+    def on_click(self, event: events.Click) -> None:
+        where = event.get_content_offset(self)
+        if where is None:
+            return
+        y = where.y - (self.size.height - self.page_rows)
+        if y == -1:
+            self.heading_clicked(where.x)
+        elif y >= 0:
+            self.go_to(self.first_row + y)
+        self.post_message(Clicked(self, "open" if event.chain == 2 and y >= 0 else ""))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.go_to(self.row + 3)
+        self.post_message(Clicked(self))
+
+    def on_mouse_scroll_up(self) -> None:
+        self.go_to(self.row - 3)
+        self.post_message(Clicked(self))

@@ -1,0 +1,89 @@
+"""Style names to colours.
+
+Only the terminal's own sixteen colours and its own background are used. So the explorer
+follows the user's theme, light or dark, and a repaint is a few hundred bytes over SSH.
+"""
+
+import os
+from functools import cache
+
+from rich.style import Style
+
+_COLOURS = {
+    "heading": "bold",
+    "sorted": "bold cyan",
+    "key": "cyan",
+    "title": "bold",
+    "tab": "bold reverse cyan",
+    "selected": "reverse",
+    "idle-selected": "bold",
+    "alarm": "bold red",
+    "warning": "bold yellow",
+    "fine": "green",
+    "grew": "red",
+    "shrank": "green",
+    "hot": "red",
+    "warm": "yellow",
+    "cool": "green",
+    # frames
+    "python": "bright_cyan",
+    "library": "cyan",
+    "native": "dim",
+    "module": "magenta",
+    "annotation": "yellow",
+    "scope": "yellow",
+    "runtime": "dim",
+    "kernel": "green",
+    "group": "italic",
+    # the curve
+    "curve": "blue",
+    "share": "bright_cyan",
+    "rest": "bright_black",
+    "reserved": "dim",
+    "cursor": "bold yellow",
+    "cursor-line": "yellow",
+    "window": "bold cyan",
+    "tick": "dim",
+    # categories
+    "unknown": "white",
+    "before_recording": "bright_black",
+    "static": "bright_black",
+    "parameter": "green",
+    "optimizer_state": "yellow",
+    "input": "cyan",
+    "gradient": "magenta",
+    "activation": "blue",
+    "autograd_detail": "bright_magenta",
+    "temporary": "red",
+}
+_WITHOUT_COLOUR = {"rest": "dim", "share": "bold", "before_recording": "dim", "static": "dim"}
+_ATTRIBUTES = frozenset(["bold", "dim", "italic", "reverse"])
+
+
+def is_colourless() -> bool:
+    return bool(os.environ.get("NO_COLOR"))
+
+
+def without_colour(text: str, names: str) -> str:
+    """Cells of the curve that colour alone would tell apart, as shapes that need none."""
+    if names.endswith("on:rest"):
+        return text
+    return (
+        "█" * len(text) if " on:" in names else text.replace("█", "░") if names == "rest" else text
+    )
+
+
+@cache
+def style(names: str) -> Style:
+    """`names` holds style names; `on:NAME` takes that style's colour as the background."""
+    colourless = is_colourless()
+    words = []
+    for name in names.split():
+        if not name.startswith("on:"):
+            default = name if name in _ATTRIBUTES else ""
+            words += (
+                (colourless and _WITHOUT_COLOUR.get(name)) or _COLOURS.get(name, default)
+            ).split()
+        elif not colourless:
+            words += ["on", _COLOURS[name.removeprefix("on:")]]
+    return Style.parse(" ".join(w for w in words if not colourless or w in _ATTRIBUTES))

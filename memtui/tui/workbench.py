@@ -1,0 +1,266 @@
+"""A screen of panes: tabs, the filter, the detail line, and sharing what is on screen."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from textual import events
+from textual.app import ComposeResult, SuspendNotSupported
+from textual.containers import Horizontal
+from textual.widget import Widget
+
+from memtui.analysis.filters import Filter, FilterError
+from memtui.analysis.selection import Focus
+from memtui.model.errors import Error
+from memtui.report import writers
+from memtui.report.cells import cell
+from memtui.report.grid import shown_columns
+from memtui.report.lines import Line, Terminal, spread, width_of
+from memtui.tui import details
+from memtui.tui.canvas import Bar
+from memtui.tui.overlays import TextPage, help_page
+from memtui.tui.page import Page
+from memtui.tui.panes.base import Pane
+from memtui.tui.prompt import Prompt
+from memtui.tui.queries import Asker
+from memtui.tui.rows import Clicked
+
+_SIDE_BY_SIDE_FROM = (120, 30)
+_FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
+
+
+class Workbench(Page):
+    format_name: str | None = None
+
+    def __init__(self, panes: Sequence[Pane], inputs: Sequence[Path]) -> None:
+        super().__init__()
+        self.panes, self.inputs = panes, inputs
+        self.pane = panes[0]
+        self._partner = panes[min(1, len(panes) - 1)]
+        """The pane beside the first, when there is room for two."""
+        self._wide = False
+        self._good_filter: Filter | None = None
+
+    def top(self) -> Sequence[Widget]:
+        """The widgets above the tabs."""
+        raise NotImplementedError
+
+    def notes(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def get_filter(self) -> Filter | None:
+        raise NotImplementedError
+
+    def set_filter(self, wanted: Filter | None) -> None:
+        raise NotImplementedError
+
+    def show_callers(self, focus: Focus) -> None:
+        """Lead from an operator to the stacks that called it."""
+
+    def show_blocks(self, focus: Focus) -> None:
+        """Lead from some blocks to their stacks."""
+
+    def why_empty(self) -> str:
+        wanted = self.get_filter()
+        return (
+            f"Nothing matches the filter {wanted.text!r}. Esc clears it."
+            if wanted
+            else "Nothing here."
+        )
+
+    def compose(self) -> ComposeResult:
+        self._fit(*self.app.size)
+        yield from self.top()
+        yield Bar("tabs", self._tabs)
+        yield Horizontal(*self.panes, id="panes")
+        yield Bar("detail", self._detail)
+        yield self.footer
+
+    def current(self) -> Pane:
+        return self.pane
+
+    def askers(self) -> list[Asker]:
+        return [self.pane, *(pane for pane in self.panes if pane.display and pane is not self.pane)]
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        return (*self.pane.hints, ("?", "help"), ("q", "quit"))
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._fit(*event.size)
+        self.update()
+
+    def _fit(self, width: int, height: int) -> None:
+        self._wide = width >= _SIDE_BY_SIDE_FROM[0] and height >= _SIDE_BY_SIDE_FROM[1]
+        self.set_class(height >= _SIDE_BY_SIDE_FROM[1], "tall")
+        self.set_class(height < 18, "short")
+        self.show_pane(self.pane)
+
+    def show_pane(self, chosen: Pane) -> None:
+        self.pane = chosen
+        if chosen is not self.panes[0]:
+            self._partner = chosen
+        for pane in self.panes:
+            pane.display = pane is chosen or (self._wide and pane in (self.panes[0], self._partner))
+            pane.has_keys = pane is chosen
+            pane.set_class(pane.has_keys, "current")
+
+    def update(self) -> None:
+        for pane in self.panes:
+            # These words are ours, never the file's: a border's title is read as markup.
+            title = (
+                f"{pane.name_shown}: {caption}" if (caption := pane.caption()) else pane.name_shown
+            )
+            if pane.display and self.has_class("tall") and pane.border_title != title:
+                pane.border_title = title
+        super().update()
+
+    def _tabs(self, width: int) -> list[Line]:
+        caption = "" if self.has_class("tall") else self.pane.caption()
+        for brief in (False, True):  # other panes' names give way to the caption
+            line: Line = []
+            for number, pane in enumerate(self.panes, 1):
+                if pane is self.pane:
+                    line.append((f" {number} {pane.name_shown} ", "tab"))
+                else:
+                    line += [
+                        (f" {number} ", "key"),
+                        (pane.name_shown[: 3 if brief else None] + " ", "dim"),
+                    ]
+            if width_of(line) + len(caption) + 3 <= width:
+                break
+        return [spread(line, [(f"{caption} ", "")], width)]
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is not None and event.widget.id == "tabs":
+            before = "".join(text for text, _ in self._tabs(self.size.width)[0])[: event.x + 2]
+            self.do_pane(max((n for n in range(1, 6) if f" {n}" in before), default=1))
+            self.update()
+
+    def _detail(self, width: int) -> list[Line]:
+        return [[(" ", ""), *self.pane.detail()]] if self.pane.row_count() else []
+
+    def on_clicked(self, message: Clicked) -> None:
+        if isinstance(message.widget, Pane):
+            self.show_pane(message.widget)
+
+    def do_pane(self, number: int) -> None:
+        if number <= len(self.panes):
+            self.show_pane(self.panes[number - 1])
+
+    def do_next_pane(self) -> None:
+        self.show_pane(self.panes[(self.panes.index(self.pane) + 1) % len(self.panes)])
+
+    def do_previous_pane(self) -> None:
+        self.show_pane(self.panes[self.panes.index(self.pane) - 1])
+
+    def do_help(self) -> None:
+        self.app.push_screen(help_page(self.notes()))
+
+    def do_filter(self) -> None:
+        before = self._good_filter = self.get_filter()
+
+        def changed(text: str) -> None:
+            if not self.queries.pending():
+                self._good_filter = self.get_filter()
+            self.flash = []
+            self.set_filter(Filter.parse(text))
+
+        def cancelled(text: str) -> None:
+            self.flash = []
+            self.set_filter(before)
+
+        self.prompt = Prompt(" /", before.text if before else "", changed, cancelled=cancelled)
+
+    def failed(self, error: Error) -> None:
+        """A pattern that is half typed or too slow keeps the last good view."""
+        super().failed(error)
+        if isinstance(error, FilterError):
+            is_same = self.get_filter() == self._good_filter
+            self.set_filter(None if is_same else self._good_filter)
+
+    def _require_row(self) -> None:
+        if not self.pane.row_count():
+            raise Error("There is no row here.")
+
+    def do_details(self) -> None:
+        self._require_row()
+        table, row, frames, beside = (
+            self.pane.table,
+            self.pane.row,
+            self.pane.frames(),
+            self.inputs[0].parent,
+        )
+        assert table is not None
+        self.app.push_screen(
+            TextPage(
+                "Details", lambda width: details.detail_lines(table, row, frames, beside, width)
+            )
+        )
+
+    def do_copy(self) -> None:
+        self._require_row()
+        assert self.pane.table is not None
+        columns = shown_columns(self.pane.table)
+        numbers = [cell(self.pane.value(c.key), c.unit) for c in columns if c.unit.is_number]
+        text = "  ".join([*numbers[:2], "".join(part for part, _ in self.pane.detail())])
+        self.app.copy_to_clipboard(text)
+        self.say(f"Copied: {text}")  # whether the terminal took it cannot be known
+
+    def do_write(self) -> None:
+        result = self.pane.export()
+        if result is None:
+            raise Error("There is nothing to write yet.")
+
+        def write(target: Path) -> None:
+            style = _FORMAT_OF_SUFFIX.get(target.suffix.lower(), "text")
+            fields = writers.envelope(self.format_name, (*self.notes(), *result.notes))
+            with writers.replacing(target, self.inputs) as file:
+                file.writelines(map(str.encode, writers.write(result, style, fields, Terminal())))
+            self.say(f"Wrote {target}", "fine")
+
+        def named(name: str) -> None:
+            target = Path(os.path.expanduser(name.strip()))
+            if not os.path.lexists(target):
+                write(target)
+                return
+
+            def answered(text: str) -> None:
+                self.prompt = None
+                write(target) if text.lower() == "y" else self.say("Nothing was written.")
+
+            self.prompt = Prompt(
+                f" {target} exists. Overwrite it? (y/n) ", changed=answered, accepted=answered
+            )
+
+        self.prompt = Prompt(
+            " Write to: ", f"memtui-{self.pane.name_shown.lower()}.txt", accepted=named
+        )
+
+    def do_edit(self) -> None:
+        self._require_row()
+        found = details.best_source(self.pane.frames(), self.inputs[0].parent)
+        if found is None:
+            raise Error("None of this row's source files is on this machine.")
+        frame, path = found
+        try:
+            editor = shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "") or [
+                "vi"
+            ]
+            with self.app.suspend():
+                failure = _run(
+                    [*editor, f"+{frame.line}", str(path)]
+                )  # absolute, so never an option
+        except (ValueError, SuspendNotSupported) as error:
+            failure = str(error)
+        if failure:
+            raise Error(f"The editor did not start: {failure}")
+
+
+def _run(command: list[str]) -> str | None:
+    try:
+        subprocess.run(command, check=False)
+    except OSError as error:
+        return f"{command[0]}: {error.strerror}"
+    return None

@@ -1,0 +1,83 @@
+"""Redraws the pictures in this folder by driving the explorer. Needs `rsvg-convert`.
+
+Usage: python screenshots/take.py [NAME ...]
+"""
+
+import subprocess
+import sys
+from html import escape
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+
+from corpus import DATA  # noqa: E402
+from screens import Session  # noqa: E402
+
+NARROW, WIDE = (80, 24), (160, 45)
+TRANSFORMER = DATA / "transformer_adamw.json.gz"
+SHOTS = {
+    "explorer": (["--demo"], WIDE, ["n"]),
+    "first-screen": (["--demo"], NARROW, []),
+    "transformer": ([TRANSFORMER], WIDE, []),
+    "operators": ([TRANSFORMER], NARROW, ["2}"]),
+    "filter": ([TRANSFORMER], NARROW, ["/gelu|softmax"]),
+}
+
+CELL, LINE, MARGIN = 10, 20, 12
+BACKGROUND, FOREGROUND = "#16161e", "#c8ccd8"
+PALETTE = (
+    "#16161e #f7768e #9ece6a #e0af68 #5f8ff0 #bb9af7 #4fc1d0 #9aa0b4"
+    " #464b64 #ff8fa3 #b9f27c #ffc777 #7aa2f7 #d7b4ff #86e1fc #ffffff"
+).split()
+
+
+def colour(given, default):
+    if given is None or given.is_default:
+        return default
+    return given.get_truecolor().hex if given.number is None else PALETTE[given.number]
+
+
+def glyph(character, x, y, paint):
+    """Blocks are drawn as rectangles, as terminals do: a font leaves seams between them."""
+    if character in "▁▂▃▄▅▆▇█":
+        height = round(LINE * ("▁▂▃▄▅▆▇█".index(character) + 1) / 8)
+        return f'<rect x="{x}" y="{y + LINE - height}" width="{CELL}" height="{height}" {paint}/>'
+    return f'<text x="{x}" y="{y + 15}" {paint}>{escape(character)}</text>'
+
+
+def svg(strips, size):
+    width, height = size[0] * CELL + 2 * MARGIN, size[1] * LINE + 2 * MARGIN
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+        ' font-family="DejaVu Sans Mono, monospace" font-size="16.6">',
+        f'<rect width="{width}" height="{height}" rx="8" fill="{BACKGROUND}"/>',
+    ]
+    for row, strip in enumerate(strips):
+        x, y = MARGIN, MARGIN + row * LINE
+        for text, style, _ in strip:
+            front, back = colour(style.color, FOREGROUND), colour(style.bgcolor, BACKGROUND)
+            front, back = (back, front) if style.reverse else (front, back)
+            parts.append(
+                f'<rect x="{x}" y="{y}" width="{CELL * len(text)}" height="{LINE}" fill="{back}"/>'
+            )
+            paint = f'fill="{front}"' + ' font-weight="bold"' * bool(style.bold)
+            paint += ' opacity="0.6"' * bool(style.dim) + ' font-style="italic"' * bool(
+                style.italic
+            )
+            for character in text:
+                parts += [glyph(character, x, y, paint)] * (character != " ")
+                x += CELL
+    return "\n".join([*parts, "</svg>"])
+
+
+def take(target, argv, size, keys):
+    with Session(*argv, size=size) as ui:
+        picture = svg(ui.press(*keys).strips, size)
+    subprocess.run(["rsvg-convert", "-o", target], input=picture.encode(), check=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or SHOTS:
+        take(HERE / f"{name}.png", *SHOTS[name])
+        print(f"screenshots/{name}.png")

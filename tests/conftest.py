@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from memtui.cli import main
+
+
+@pytest.fixture(autouse=True)
+def private_environment(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MEMTUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    for name in ("NO_COLOR", "LC_ALL", "MEMTUI_WORKERS", "VISUAL", "EDITOR"):
+        monkeypatch.delenv(name, raising=False)
+
+
+class Command:
+    """Runs the command line in this process."""
+
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *argv, status=0):
+        code = main([str(word) for word in argv])
+        self.out, self.err = self.capsys.readouterr()
+        assert code == status, self.err
+        return self.out
+
+    def json(self, *argv, status=0):
+        return json.loads(self(*argv, "--format", "json", status=status))
+
+    def rows(self, *argv, status=0):
+        return self.json(*argv, status=status)["rows"]
+
+    def error(self, *argv):
+        """The one line of a refusal."""
+        assert self(*argv, status=2) == ""
+        (line,) = self.err.splitlines()
+        return line
+
+
+@pytest.fixture
+def cli(capsys):
+    return Command(capsys)

@@ -1,0 +1,43 @@
+"""The sample corpus. It holds public files, so it lives beside the checkout, not in it."""
+
+import gzip
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from memtui.readers.loading import Input, load
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data"
+CORPUS = Path(os.environ.get("MEMTUI_CORPUS") or ROOT.parent / "shared" / "corpus")
+if os.environ.get("MEMTUI_REQUIRE_CORPUS") and not CORPUS.is_dir():
+    raise RuntimeError(f"the corpus is required, and is not at {CORPUS}")
+
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="no sample corpus")
+
+
+def samples(*patterns):
+    """Parametrize a test over the inputs that match, as `path`."""
+    found = [p for pattern in patterns for p in sorted(CORPUS.glob(pattern))]
+    found = [path for path in found if ".expected." not in path.name]
+    assert found or not CORPUS.is_dir(), f"nothing in the corpus matches {patterns}"
+    return pytest.mark.parametrize("path", found, ids=lambda path: str(path.relative_to(CORPUS)))
+
+
+def content(path):
+    data = Path(path).read_bytes()
+    return gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data
+
+
+def expected(path):
+    stem = path.name.removesuffix(".gz").rpartition(".")[0]
+    (found,) = path.parent.glob(f"{stem}.expected.json*")
+    return json.loads(content(found))
+
+
+@cache
+def profile_of(path):
+    return load(Input(Path(path)), use_cache=False)
