@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, get_args
 
+from memtui.analysis.allocator import pools
 from memtui.analysis.call_totals import Aggregate
 from memtui.analysis.curve import curve
 from memtui.analysis.live import tensors
@@ -81,6 +82,9 @@ class Profile:
 
     def curve(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
         return _rows(curve(self._profile, select(self._profile, **where)).arranged(sort, top))
+
+    def allocator(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
+        return _rows(pools(self._profile, select(self._profile, **where)).arranged(sort, top))
 
 
 def load(path: str | os.PathLike[str], *, cache: bool = True) -> Profile:

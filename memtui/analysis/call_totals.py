@@ -8,7 +8,6 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.selection import Selection, Window, time_window, window_points
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, known, sum_by, take
-from memtui.model.memory import Timeline
 from memtui.model.profile import Profile
 
 Aggregate = Literal["sum", "mean", "max", "min"]
@@ -66,18 +65,35 @@ def uniform(group: Ints, values: Ints, groups: int) -> Ints:
     return shared
 
 
-def _charge(
-    calls: Calls, line: Timeline, window: Window | None, group: Ints, groups: int
-) -> dict[str, Ints]:
-    """Sum each memory event into the group of its own call, and of every call around that."""
-    assert line.call is not None
+class _Events(NamedTuple):
+    """Memory events: the call that owns each or -1, its stack, and its `MEMORY` values."""
+
+    call: Ints
+    stack: Ints
+    amounts: tuple[Ints, ...]
+
+
+def _memory_events(profile: Profile, device: str | None, window: Window | None) -> _Events | None:
+    line = profile.timeline(device)
+    if line is not None and (blocks := line.blocks) is not None and blocks.call is not None:
+        count = np.ones_like(blocks.size) if blocks.count is None else blocks.count
+        return _Events(blocks.call, blocks.stack, (blocks.size, blocks.size, count))
+    if line is None or line.call is None:
+        return None
     points = window_points(line, window)
-    owner, amounts = line.call[points], (line.change[points], *line.requests(points))
+    return _Events(
+        line.call[points], line.stack[points], (line.change[points], *line.requests(points))
+    )
+
+
+def _charge(calls: Calls, events: _Events, group: Ints, groups: int) -> dict[str, Ints]:
+    """Sum each memory event into the group of its own call, and of every call around that."""
+    owner, amounts = events.call, events.amounts
     sums: dict[str, Ints] = {}
     while True:
         owned = np.flatnonzero(owner >= 0)
-        owner, amounts = owner[owned], tuple(amount[owned] for amount in amounts)  # type: ignore[assignment]
-        slot = group[owner]
+        owner, amounts = owner[owned], tuple(amount[owned] for amount in amounts)
+        slot = group[owner].astype(np.intp)
         for key, amount in zip(MEMORY, amounts):
             added = sum_by(slot, amount, groups)
             sums.setdefault(f"self_{key}", added)
@@ -87,23 +103,18 @@ def _charge(
         owner = calls.parent[owner]
 
 
-def _in_window(profile: Profile, selection: Selection) -> Ints | slice:
-    calls, line = profile.calls, profile.timeline(selection.device)
+def _in_window(profile: Profile, selection: Selection, events: _Events | None) -> Ints | slice:
+    calls, window = profile.calls, time_window(profile, selection)
     assert calls is not None
-    window = time_window(profile, selection)
-    if calls.start is None or calls.end is None:
-        placeless = np.ones(len(calls), bool)
-        chosen = ~placeless
-    else:
-        placeless = calls.start == UNKNOWN
-        chosen = (
-            ~placeless if window is None else (calls.start <= window[1]) & (calls.end >= window[0])
-        )
-    if line is None or line.call is None:
+    placeless = np.ones(len(calls), bool) if calls.start is None else calls.start == UNKNOWN
+    chosen = ~placeless
+    if window is not None and calls.start is not None and calls.end is not None:
+        chosen &= (calls.start <= window[1]) & (calls.end >= window[0])
+    if events is None:
         chosen |= placeless
     elif placeless.any():
-        owner = line.call[window_points(line, selection.window)]
-        while len(owner := np.unique(owner[owner >= 0])):
+        owner = events.call
+        while len(owner := np.flatnonzero(np.bincount(owner + 1, minlength=1)[1:])):
             chosen[owner] = True
             owner = owner[:0] if calls.parent is None else calls.parent[owner]
     return slice(None) if chosen.all() else np.flatnonzero(chosen)
@@ -132,29 +143,33 @@ def _own_values(profile: Profile, rows: Ints | slice) -> Totals:
 @remembered
 def per_stack(profile: Profile, device: str | None, window: Window | None) -> Totals:
     """Small enough to filter and regroup on every key press, however long the trace."""
-    calls, line, count = profile.calls, profile.timeline(device), len(profile.stacks)
+    calls, events, count = (
+        profile.calls,
+        _memory_events(profile, device, window),
+        len(profile.stacks),
+    )
     assert calls is not None
-    own = _own_values(profile, _in_window(profile, Selection(device, window=window)))
+    own = _own_values(profile, _in_window(profile, Selection(device, window=window), events))
     stack = own.stack.astype(np.intp)
     values = {key: reduce(stack, column, count) for key, column in own.values.items()}
-    if line is not None and line.call is not None:
-        values |= _charge(calls, line, window, calls.stack, count)
+    if events is not None:
+        values |= _charge(calls, events, calls.stack, count)
     every = Totals(np.arange(count), uniform(stack, own.signature, count), values)
     return every.where(np.flatnonzero(np.bincount(stack, minlength=count)))
 
 
 def per_call(profile: Profile, selection: Selection, stacks: Mask | None) -> Totals:
     """The calls in the window, on these stacks only if some are given."""
-    calls, line = profile.calls, profile.timeline(selection.device)
+    calls, events = profile.calls, _memory_events(profile, selection.device, selection.window)
     assert calls is not None
-    index = np.arange(len(calls))[_in_window(profile, selection)]
+    index = np.arange(len(calls))[_in_window(profile, selection, events)]
     if stacks is not None:
         index = index[stacks[calls.stack[index]]]
     own = _own_values(profile, index)
-    if line is not None and line.call is not None:
+    if events is not None:
         group = np.full(len(calls), len(index), np.int32)  # a spare group takes all the others
         group[index] = np.arange(len(index))
-        charged = _charge(calls, line, selection.window, group, len(index) + 1)
+        charged = _charge(calls, events, group, len(index) + 1)
         own.values.update({key: column[:-1] for key, column in charged.items()})
     return own._replace(call=index)
 
@@ -162,13 +177,12 @@ def per_call(profile: Profile, selection: Selection, stacks: Mask | None) -> Tot
 @remembered
 def unowned(profile: Profile, device: str | None, window: Window | None) -> Totals:
     """Memory events and device work outside every operator, summed per stack."""
-    line, kernels, count = profile.timeline(device), profile.kernels, len(profile.stacks)
+    kernels, count = profile.kernels, len(profile.stacks)
     values: dict[str, Ints] = {}
-    if line is not None and line.call is not None:
-        points = window_points(line, window)
-        loose = np.flatnonzero(line.call[points] < 0) + points.start
-        for key, amount in zip(MEMORY, (line.change[loose], *line.requests(loose))):
-            values[key] = values[f"self_{key}"] = sum_by(line.stack[loose], amount, count)
+    if (events := _memory_events(profile, device, window)) is not None:
+        loose = np.flatnonzero(events.call < 0)
+        for key, amount in zip(MEMORY, events.amounts):
+            values[key] = values[f"self_{key}"] = sum_by(events.stack[loose], amount[loose], count)
     if kernels is not None:
         loose = np.flatnonzero(kernels.call < 0)
         if timed := time_window(profile, Selection(device, window=window)):

@@ -9,7 +9,7 @@ from memtui.analysis.matching import keep_blocks, keeps_rest
 from memtui.analysis.selection import Selection
 from memtui.analysis.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.table import Column, Labels, Table, Unit
-from memtui.model.columns import UNKNOWN, Ints, ints, take
+from memtui.model.columns import UNKNOWN, Ints, ints, sum_by, take
 from memtui.model.memory import Axis, Blocks, Category, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, STATIC, UNATTRIBUTED
@@ -132,3 +132,14 @@ def tensors(profile: Profile, selection: Selection) -> Table:
     links = {"block": held.block, "stack": held.stack}
     table = Table(columns, np.arange(len(held.size)), why_no_blocks(profile, line), links=links)
     return table.sorted("bytes")
+
+
+def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:
+    """The bytes of each category at the cursor, largest first. They add up to the curve."""
+    line = profile.timeline(selection.device)
+    if line is None:
+        return {}
+    held = holdings(profile, selection)
+    totals = sum_by(held.categories(profile, line), held.size, len(Category))
+    order = np.argsort(-totals, kind="stable")
+    return {Category(at).label: int(totals[at]) for at in order.tolist() if totals[at]}

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
+from memtui.analysis import oom
 from memtui.analysis.finding import Finding
-from memtui.analysis.live import holdings
+from memtui.analysis.live import categories_at, holdings
 from memtui.analysis.memo import remembered
 from memtui.analysis.operators import groupings, main_measure, operators
 from memtui.analysis.selection import Selection
@@ -13,25 +12,20 @@ from memtui.analysis.sites import frame_labels, site_frames
 from memtui.analysis.steps import marks_of, step_at, steps
 from memtui.model import units
 from memtui.model.columns import sum_by
-from memtui.model.memory import Axis, Category, Timeline
+from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import UNATTRIBUTED
 
 
 @remembered
 def findings(profile: Profile) -> tuple[Finding, ...]:
+    """The gravest first."""
+    return tuple(finding for line in profile.timelines for finding in oom.verdicts(profile, line))
+
+
+def unanswered(profile: Profile, device: str | None) -> tuple[str, ...]:
+    """What could not be looked into, and why."""
     return ()
-
-
-def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:
-    """The bytes of each category at the cursor, largest first. They add up to the curve."""
-    line = profile.timeline(selection.device)
-    if line is None:
-        return {}
-    held = holdings(profile, selection)
-    totals = sum_by(held.categories(profile, line), held.size, len(Category))
-    order = np.argsort(-totals, kind="stable")
-    return {Category(at).label: int(totals[at]) for at in order.tolist() if totals[at]}
 
 
 def moment(profile: Profile, line: Timeline, point: int) -> str:
@@ -89,10 +83,9 @@ def summary(profile: Profile, selection: Selection) -> dict[str, Any]:
 
 
 def _device(profile: Profile, line: Timeline) -> dict[str, Any]:
-    one_moment = line.axis == Axis.INSTANT
     return {
         "name": line.device,
-        "start_bytes": None if line.relative or one_moment else int(line.allocated[0]),
+        "start_bytes": None if line.relative else int(line.allocated[0]),
         "peak_bytes": line.peak_bytes,
         "end_bytes": int(line.allocated[-1]),
         "peak_index": line.peak,
@@ -125,4 +118,4 @@ def _marks(profile: Profile, line: Timeline | None) -> list[dict[str, Any]]:
         for mark in marks_of(profile, line.device if line else None)
         if mark.step is None
     ]
-    return marks + [{"name": "oom", "index": oom.point} for oom in (line.ooms if line else ())]
+    return marks + [{"name": "oom", "index": each.point} for each in (line.ooms if line else ())]

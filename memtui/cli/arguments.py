@@ -89,6 +89,10 @@ _COMMANDS: dict[str, tuple[str, tuple[Callable[[Parser], None], ...]]] = {
     "ops": ("the operator table", (*_VIEW, _ops, _rows)),
     "tree": ("the stack tree", (*_VIEW, _cursor, _tree, _rows)),
     "tensors": ("the blocks live at one point", (*_VIEW, _cursor, _rows)),
+    "allocator": (
+        "pools, fragmentation and block sizes at one point",
+        (_input, _device, _window, _cursor, _rows),
+    ),
     "curve": ("the memory curve", (*_VIEW, _rows)),
 }
 EXPLORE = "explore"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from memtui.analysis import allocator
 from memtui.analysis.curve import curve
 from memtui.analysis.live import tensors, why_no_blocks
 from memtui.analysis.operators import operators
@@ -17,6 +18,7 @@ from memtui.cli import console
 from memtui.cli.arguments import EXPLORE
 from memtui.cli.inputs import inputs, open_one, selection_of
 from memtui.model.errors import Error
+from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
 
@@ -69,6 +71,23 @@ def _curve(options: Namespace) -> None:
     console.show(options, table, profile.format, profile.notes)
 
 
+def _allocator(options: Namespace) -> None:
+    profile, selection = open_one(options)
+    pools, line = allocator.pools(profile, selection), profile.timeline(selection.device)
+    if line is None or options.format in ("json", "csv"):
+        console.show(options, pools, profile.format, profile.notes)
+        return
+    pools = pools.arranged(options.sort, options.top or 0)
+    figures, terminal = allocator.device_figures(line, selection.cursor), console.terminal(options)
+    title = f"{line.device} {summary_report.cursor_words(profile, line, selection.cursor)}"
+    if options.format == "markdown":
+        console.emit(options, allocator_report.markdown(title, figures, pools))
+    else:
+        lines = allocator_report.report_lines(figures, pools, terminal.width)
+        console.emit(options, text.render([[(title, "")], *lines], terminal))
+    console.tell([*profile.notes, *pools.notes])
+
+
 def can_draw() -> bool:
     """Whether there is a terminal to draw on, and a keyboard."""
     if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
@@ -104,4 +123,5 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "tree": _tree,
     "tensors": _tensors,
     "curve": _curve,
+    "allocator": _allocator,
 }

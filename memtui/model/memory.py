@@ -70,6 +70,8 @@ class Blocks:
     """The file's own label; `Category.UNKNOWN` leaves a block to be classified."""
     count: Ints | None = None
     """Where a row is the total of several allocations, how many."""
+    call: Ints | None = None
+    """Set if the file has no allocation events: the blocks then fill the operator table."""
 
     def __len__(self) -> int:
         return len(self.size)
@@ -107,12 +109,12 @@ class PoolStats(NamedTuple):
     """A pool at one point. The buckets count blocks by size, between `BUCKET_EDGES`."""
 
     name: str
-    total_bytes: int
-    used_bytes: int
+    total_bytes: int | None
+    used_bytes: int | None
     free_bytes: int
-    used_blocks: int
+    used_blocks: int | None
     free_blocks: int
-    largest_used_bytes: int
+    largest_used_bytes: int | None
     largest_free_bytes: int
     used_buckets: tuple[int, ...] | None
     free_buckets: tuple[int, ...] | None
@@ -164,8 +166,6 @@ class Allocator:
     """For a file that has statistics in place of a layout."""
     figures: tuple[Figure, ...] = ()
     """These add to the figures worked out from the timeline, or replace those of the same key."""
-    expandable: bool | None = None
-    """Whether segments could already grow in place."""
 
 
 class Oom(NamedTuple):

@@ -25,12 +25,16 @@ class Mark(NamedTuple):
 
 
 class Advice(NamedTuple):
-    """How to record each part, in the producer's own terms. Shown where that part is missing."""
+    """In the producer's own terms: how to record a part that is missing, and what to try."""
 
     memory: str = ""
     stacks: str = ""
     operators: str = ""
     allocator: str = ""
+    fragmentation: str = ""
+    """A setting that helps, and that the file does not show to be on already."""
+    limit: str = ""
+    """Where a cap on the process's memory is set."""
 
 
 @dataclass(frozen=True, eq=False)

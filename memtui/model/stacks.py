@@ -8,7 +8,7 @@ import numpy as np
 
 from memtui.model import forest
 from memtui.model.columns import Interner, Ints, Mask
-from memtui.model.frames import Frame, Kind
+from memtui.model.frames import Frame, Kind, Origin, Phase
 from memtui.model.text import clean
 
 # Every profile starts with these nodes. They hold what the file does not attribute.
@@ -33,6 +33,26 @@ class Stacks:
     def kind(self) -> Ints:
         """The kind of each node's own frame."""
         return self.per_node(lambda frame: frame.kind)
+
+    @cached_property
+    def site(self) -> Ints:
+        """For each stack, the node that names it.
+
+        That is its innermost frame of the user's code, else its innermost Python frame, else
+        the backward function or the outermost operator, else its last frame.
+        """
+        python, operator = self.kind == Kind.PYTHON, self.kind == Kind.OPERATOR
+        backward = self.where(lambda f: f.phase == Phase.BACKWARD and ": " not in f.name)
+        site = np.arange(len(self))
+        site[ROOT] = NO_STACK
+        for better in (
+            forest.outermost(self.parent, operator),
+            forest.outermost(self.parent, operator & backward),
+            forest.nearest(self.parent, python),
+            forest.nearest(self.parent, python & self.where(lambda f: f.origin == Origin.USER)),
+        ):
+            site = np.where(better >= 0, better, site)
+        return site
 
     def per_node(self, value_of: Callable[[Frame], int]) -> Ints:
         """A value for each node's own frame, worked out once per distinct frame."""

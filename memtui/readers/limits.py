@@ -14,3 +14,9 @@ MAX_NESTING = 200
 """Lists and objects inside one another, in a value that memtui keeps."""
 MAX_POINTS = 50_000_000
 """An index that a file may give as a position in a graph."""
+PICKLE_MEMORY_BYTES = 384 << 20
+PICKLE_MEMORY_RATIO = 40
+"""A pickle may use the amount above, and this many times what has been read of it."""
+PICKLE_SECONDS = 3
+PICKLE_BYTES_PER_SECOND = 1 << 20
+"""And this much CPU time, with a second more for every such amount read."""

@@ -91,12 +91,17 @@ def _abandon(pool: Any) -> None:
 def _start_worker(work: Callable[[Any], Any], parent: int) -> None:
     global _work
     _work = work
+    become_worker()
+    threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
+
+
+def become_worker() -> None:
+    """Shed what a forked child must not share with its parent."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl+C does
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     sys.stdout = sys.stderr = None  # the explorer's redirections lead to its own event loop
-    threading.Thread(target=_follow_parent, args=(parent,), daemon=True).start()
 
 
 def _follow_parent(parent: int) -> None:

@@ -11,6 +11,8 @@ from memtui.readers.source import Source
 _MODULES = (
     "pytorch.trace",
     "chrome",
+    "pytorch.snapshot",
+    "pytorch.memory_timeline",
 )
 
 

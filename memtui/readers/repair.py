@@ -8,9 +8,11 @@ import orjson
 
 from memtui.model.errors import Unreadable
 from memtui.readers import limits
+from memtui.readers.source import Source
 
 _LENIENT = json.JSONDecoder(strict=False)
 _TOKEN = re.compile(r'\s*(?:([{}\[\],:"])|([^{}\[\],"\r\n]+))')
+_STRUCTURE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)|[][{}]', re.DOTALL)
 _LITERAL = re.compile(r"true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _NOT_A_VALUE = re.compile(r"[-+]?(?:inf(?:inity)?|nan|n/a)", re.IGNORECASE)
 _KEY = re.compile(r'((?:[^"\\\n]|\\.){0,200})"\s*:')
@@ -82,21 +84,40 @@ def _quoted(content: str) -> str:
     return f'"{content}"' if found and found[1] == len(content) + 2 else json.dumps(content)
 
 
-def load_document(content: bytes, notes: list[str]) -> Any:
-    """A whole JSON file, for the formats that are not streamed."""
+def load_document(source: Source, rows_at_depth: int | None = None) -> Any:
+    """A whole JSON file, for the formats that are not streamed.
+
+    If it is cut off, the values that closed at `rows_at_depth` or above are kept.
+    """
+    content = source.read()
     try:
         return orjson.loads(content)
     except orjson.JSONDecodeError as error:
-        text = content.decode(errors="replace").strip()
-        found = value_at(text) or mended(text)
-        if found is None:
-            raise Unreadable(
-                f"the JSON is cut off or damaged at line {error.lineno}: {error.msg}"
-            ) from None
-        notes.append(f"The file is not valid JSON (line {error.lineno}), and was repaired.")
+        where = f"line {error.lineno}"
+    text = content.decode(errors="replace").strip()
+    if found := value_at(text) or mended(text):
+        source.note(f"The file is not valid JSON ({where}), and was repaired.")
         if found[1] < len(text):
-            notes.append("Text after the end of the JSON was left out.")
-        return found[0]
+            source.note("Text after the end of the JSON was left out.")
+    elif rows_at_depth is not None and (found := value_at(_closed(text, rows_at_depth))):
+        source.note("The file is cut off; the whole entries before the cut were kept.")
+    else:
+        raise Unreadable(f"the JSON is cut off or damaged at {where}; copy or write it again")
+    return found[0]
+
+
+def _closed(text: str, depth: int) -> str:
+    """Cut-off JSON up to its last whole entry, with the brackets that were still open closed."""
+    closers: list[str] = []
+    end, ending = 0, ""
+    for token in _STRUCTURE.finditer(text):
+        if token[0] in ("[", "{"):
+            closers.append("]" if token[0] == "[" else "}")
+        elif token[0] in ("]", "}") and closers:
+            closers.pop()
+            if len(closers) <= depth:
+                end, ending = token.end(), "".join(reversed(closers))
+    return text[:end] + ending
 
 
 def frozen(value: Any, depth: int = 0) -> Any:

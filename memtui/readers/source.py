@@ -42,6 +42,7 @@ class Source:
         """The user named the folder, so the files beside this one belong to the same profile."""
         self.notes: list[str] = []
         self.looked_beside = False
+        self.streamed_bytes = 0
         self._magic = self.read_at(0, 4)
 
     def note(self, text: str) -> None:
@@ -68,7 +69,9 @@ class Source:
         return head[:HEAD_BYTES]
 
     def chunks(self) -> Iterator[bytes]:
-        return self._decoded(self.progress)
+        for chunk in self._decoded(self.progress):
+            self.streamed_bytes += len(chunk)
+            yield chunk
 
     def stream(self) -> io.BufferedReader:
         return io.BufferedReader(_ChunkStream(self.chunks()), _CHUNK_BYTES)

@@ -80,7 +80,7 @@ class Chart:
         return [*rows, [("0┴".rjust(MARGIN), "dim"), *_merged(self._axis())]]
 
     def _column(self, tops: list[int], height: int) -> list[Span]:
-        """A column's cells, from the bottom. A cell can show two bands: one in front, one behind."""
+        """A column's cells, from the bottom. A share may be thin, so it can have part of a cell."""
         column = []
         for floor in range(0, 8 * height, 8):
             filled = min(8, max(0, tops[-1] - floor))
@@ -92,12 +92,10 @@ class Chart:
             largest = sorted(range(len(fills)), key=lambda band: -fills[band])
             if not filled:
                 column.append((" ", ""))
-            elif filled < 8 or fills[largest[0]] == 8:
+            elif filled < 8 or fills[largest[0]] == 8 or self.bands[-1][0] != "rest":
                 column.append((_BLOCKS[filled], self.bands[largest[0]][0]))
             else:
-                lower, upper = sorted(largest[:2])
-                style = f"{self.bands[lower][0]} on:{self.bands[upper][0]}"
-                column.append((_BLOCKS[sum(fills[: lower + 1])], style))
+                column.append((_BLOCKS[fills[0]], f"{self.bands[0][0]} on:rest"))
         return column
 
     def _axis(self) -> list[Span]:

@@ -102,8 +102,9 @@ class Grid:
                 return slot.column
         return None
 
-    def header(self) -> Line:
-        line: Line = [("‹" if self.scroll else " ", "key")]
+    def header(self, arrows: bool = True) -> Line:
+        """`arrows` marks the sides on which more columns can be scrolled into view."""
+        line: Line = [("‹" if arrows and self.scroll else " ", "key")]
         key, descending = self.table.sorted_by or ("", True)
         numbers = sum(slot.column.unit.is_number for slot in self.slots)
         for at, slot in enumerate(self.slots, 1):
@@ -112,7 +113,7 @@ class Grid:
             title = title.rjust(slot.width) if slot.column.unit.is_number else title
             title += ("▼" if descending else "▲") if is_sorted else ""
             line += pad([(title, "sorted" if is_sorted else "heading")], slot.room - 1)
-            line.append(("›" if self.left_out and at == numbers else " ", "key"))
+            line.append(("›" if arrows and self.left_out and at == numbers else " ", "key"))
         return line
 
     def rows(self, start: int, stop: int, name_of: NameOf | None = None) -> list[Line]:
@@ -167,7 +168,14 @@ def _style(value: float | None, column: Column) -> str:
 def _text_style(text: str, column: Column) -> str:
     if text.startswith("(") and text.endswith(")"):
         return "group"
-    styles = {"site": "python", "category": text, "error": "alarm", "name": "", "file": ""}
+    styles = {
+        "site": "python",
+        "category": text,
+        "error": "alarm",
+        "name": "",
+        "file": "",
+        "pool": "",
+    }
     return styles.get(column.key, "dim")
 
 

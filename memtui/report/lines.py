@@ -7,7 +7,7 @@ Span = tuple[str, str]
 """Text, and its styles separated by spaces."""
 Line = list[Span]
 
-_ASCII = str.maketrans("▁▂▃▄▅▆▇█░▒■│┤┴─━╸╌▲▼▸▾›‹·…×←→↑↓", "__..oo##:+#|++-=--^v>v><-~x<>^v")
+_ASCII = str.maketrans("▁▂▃▄▅▆▇█░▒▓■│┤┴─━╸╌▲▼▸▾›‹·…×←→↑↓", "__..oo##:+@#|++-=--^v>v><-~x<>^v")
 
 
 class Terminal(NamedTuple):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from memtui.analysis import curve
+from memtui.analysis.live import categories_at
 from memtui.analysis.operators import groupings, operators
 from memtui.analysis.selection import Selection
 from memtui.analysis.shapes import Grouping
-from memtui.analysis.summary import categories_at, findings, moment, peak_sentence
+from memtui.analysis.summary import findings, moment, peak_sentence
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree import Tree, default_metric, tree
 from memtui.model import units

@@ -17,17 +17,26 @@ def render(lines: Iterable[Line], terminal: Terminal) -> Iterator[str]:
         yield (to_ascii(plain(line)) if terminal.ascii else plain(line)) + "\n"
 
 
-def table_lines(table: Table, width: int | None, hint: bool = True) -> Iterator[Line]:
-    if not len(table):
-        return
-    grid = Grid(table, width)
-    yield grid.header()
-    for start in range(0, len(table), _BATCH):
-        yield from grid.rows(start, start + _BATCH)
-    if grid.left_out and hint:
-        yield [
-            (f" ({grid.left_out} more columns fit a wider terminal, a pipe or --format csv)", "")
-        ]
+def table_lines(
+    table: Table, width: int | None, hint: bool = True, wrap: bool = False
+) -> Iterator[Line]:
+    """With `wrap`, columns that do not fit follow as another table."""
+    scroll = 0
+    while len(table):
+        grid = Grid(table, width, scroll)
+        yield grid.header(arrows=False)
+        for start in range(0, len(table), _BATCH):
+            yield from grid.rows(start, start + _BATCH)
+        if grid.left_out and hint and not wrap:
+            yield [
+                (
+                    f" ({grid.left_out} more columns fit a wider terminal, a pipe or --format csv)",
+                    "",
+                )
+            ]
+        if not (grid.left_out and wrap):
+            return
+        scroll += sum(slot.column.unit.is_number for slot in grid.slots)
 
 
 def tree_lines(tree: Tree, width: int | None) -> Iterator[Line]:
@@ -35,6 +44,6 @@ def tree_lines(tree: Tree, width: int | None) -> Iterator[Line]:
         return
     outline = Outline(tree)
     grid = Grid(outline.table(), width, name_width=_TREE_NAME_WIDTH)
-    yield grid.header()
+    yield grid.header(arrows=False)
     for start in range(0, len(outline), _BATCH):
         yield from grid.rows(start, start + _BATCH, outline.name)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from textual import events
 
 from memtui.analysis import curve
+from memtui.analysis.live import categories_at
 from memtui.analysis.selection import Focus, Selection, Window
-from memtui.analysis.summary import categories_at, moment
+from memtui.analysis.summary import moment
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile

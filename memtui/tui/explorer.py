@@ -7,6 +7,7 @@ from pathlib import Path
 from textual.widget import Widget
 
 from memtui.analysis.filters import Filter
+from memtui.analysis.finding import Finding
 from memtui.analysis.operators import main_measure
 from memtui.analysis.selection import Focus, Selection
 from memtui.analysis.shapes import Grouping
@@ -18,6 +19,8 @@ from memtui.tui.canvas import Bar
 from memtui.tui.curve import CurveView
 from memtui.tui.header import Header
 from memtui.tui.navigator import Navigator
+from memtui.tui.panes.allocator import AllocatorPane
+from memtui.tui.panes.findings import FindingsPane
 from memtui.tui.panes.operators import OperatorsPane
 from memtui.tui.panes.stacks import StacksPane
 from memtui.tui.panes.tensors import TensorsPane
@@ -36,7 +39,13 @@ class Explorer(Workbench):
         """`leave` goes back to the table of ranks, if that is where this was opened from."""
         self.navigator = nav = Navigator(profile, selection)
         self.stacks = StacksPane(nav)
-        panes = [self.stacks, OperatorsPane(nav), TensorsPane(nav)]
+        panes = [
+            self.stacks,
+            OperatorsPane(nav),
+            TensorsPane(nav),
+            AllocatorPane(nav),
+            FindingsPane(nav, self.show_finding),
+        ]
         super().__init__(panes, [path])
         self.format_name, self._leave = profile.format, leave
         self.header = Header(nav)
@@ -112,6 +121,13 @@ class Explorer(Workbench):
 
     def show_blocks(self, focus: Focus) -> None:
         self._lead_to_stacks(focus, Grouping(all_frames=self.stacks.grouping.all_frames), "live")
+
+    def show_finding(self, finding: Finding) -> None:
+        self.navigator.show_device(finding.device)
+        self.navigator.go_to_point(finding.point)
+        self.show_blocks(
+            finding.focus or Focus(f"live at the {'failure' if finding.kind == 'oom' else 'end'}")
+        )
 
     def do_back(self) -> None:
         selection = self.navigator.selection

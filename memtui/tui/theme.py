@@ -44,6 +44,10 @@ _COLOURS = {
     "cursor-line": "yellow",
     "window": "bold cyan",
     "tick": "dim",
+    # the allocator's map
+    "block": "blue",
+    "other-block": "cyan",
+    "pending": "yellow",
     # categories
     "unknown": "white",
     "before_recording": "bright_black",
@@ -65,12 +69,8 @@ def is_colourless() -> bool:
 
 
 def without_colour(text: str, names: str) -> str:
-    """Cells of the curve that colour alone would tell apart, as shapes that need none."""
-    if names.endswith("on:rest"):
-        return text
-    return (
-        "█" * len(text) if " on:" in names else text.replace("█", "░") if names == "rest" else text
-    )
+    """The part of the curve outside a row's share, in a shape that needs no colour."""
+    return text.replace("█", "░") if names == "rest" else text
 
 
 @cache

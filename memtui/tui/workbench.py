@@ -28,6 +28,7 @@ from memtui.tui.queries import Asker
 from memtui.tui.rows import Clicked
 
 _SIDE_BY_SIDE_FROM = (120, 30)
+_BRIEF_NAMES = {"Operators": "Ops", "Allocator": "Alloc"}
 _FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
 
 
@@ -121,12 +122,13 @@ class Workbench(Page):
         for brief in (False, True):  # other panes' names give way to the caption
             line: Line = []
             for number, pane in enumerate(self.panes, 1):
+                name = pane.name_shown
                 if pane is self.pane:
-                    line.append((f" {number} {pane.name_shown} ", "tab"))
+                    line.append((f" {number} {name} ", "tab"))
                 else:
                     line += [
                         (f" {number} ", "key"),
-                        (pane.name_shown[: 3 if brief else None] + " ", "dim"),
+                        ((_BRIEF_NAMES.get(name, name) if brief else name) + " ", "dim"),
                     ]
             if width_of(line) + len(caption) + 3 <= width:
                 break

@@ -28,7 +28,7 @@ def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
 def block_focus(profile: Profile, device: str, block: int, stack: int, label: str) -> Focus:
     """One block, or for -1 the memory with no block that stands at a stack."""
     line, stacks = profile.timeline(device), np.arange(len(profile.stacks)) == stack
-    if line is None or line.blocks is None or block < 0:
+    if line is None or line.blocks is None or not 0 <= block < len(line.blocks):
         return Focus(label, stacks)
     blocks = np.zeros(len(line.blocks), bool)
     blocks[block] = True

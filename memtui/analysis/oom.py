@@ -1,0 +1,203 @@
+"""Why a request was refused, from the allocator's state at that moment."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.analysis.allocator import State, Use, layout_of, state_at
+from memtui.analysis.finding import Finding
+from memtui.analysis.live import categories_at, holdings
+from memtui.analysis.selection import Focus, Selection
+from memtui.analysis.sites import frame_labels, site_frames, site_of
+from memtui.model.columns import Ints, sum_by
+from memtui.model.memory import Oom, Timeline
+from memtui.model.profile import Profile
+from memtui.model.text import plural
+from memtui.model.units import size
+
+_MOST_VERDICTS = 20
+_NAMED_SITES = 3
+
+
+class _Cause(NamedTuple):
+    name: str
+    brief: str
+    evidence: tuple[str, ...]
+    blocks: Ints | None = None
+    """The blocks to blame."""
+    pinned_by: tuple[tuple[str, int], ...] = ()
+
+
+def verdicts(profile: Profile, line: Timeline) -> list[Finding]:
+    """The latest first: the run survived the earlier ones."""
+    return [_verdict(profile, line, oom) for oom in line.ooms[::-1][:_MOST_VERDICTS]]
+
+
+def _verdict(profile: Profile, line: Timeline, oom: Oom) -> Finding:
+    layout, site = layout_of(line), site_of(profile, oom.stack)
+    active = None if line.relative else int(line.allocated[oom.point])
+    reserved = None if line.reserved is None else int(line.reserved[oom.point])
+    fields: dict[str, Any] = {
+        "index": oom.point,
+        "requested_bytes": oom.requested_bytes,
+        "active_bytes": active,
+        "reserved_bytes": reserved,
+        "largest_free_bytes": None,
+        "device_free_bytes": oom.device_free_bytes,
+    }
+    if layout is None:
+        cause, facts = (
+            _unknown(profile, line, oom),
+            f"{site} asked {line.device} for {size(oom.requested_bytes)}",
+        )
+        facts += "." if active is None else f", with {size(active)} allocated."
+    else:
+        state = state_at(layout, oom.point)
+        fields["largest_free_bytes"] = state.largest_run(state.block < 0)
+        cause, facts = _cause(profile, line, oom, state), _split(line, oom, state)
+    evidence = [facts, *cause.evidence]
+    if len(line.ooms) > 1:
+        evidence.append(
+            f"This is refusal {line.ooms.index(oom) + 1} of {len(line.ooms)} on {line.device}."
+        )
+    focus = None
+    if cause.blocks is not None and line.blocks is not None:
+        blamed = np.zeros(len(line.blocks), bool)
+        blamed[cause.blocks[cause.blocks < len(blamed)]] = True
+        focus = Focus("blocks behind the failure", blocks=blamed)
+    fields["pinned_by"] = [{"site": name, "free_bytes": free} for name, free in cause.pinned_by]
+    headline = f"Out of memory, {cause.brief}: {size(oom.requested_bytes)} for {site}"
+    fields = {"cause": cause.name, **fields}
+    return Finding(
+        "oom", line.device, site, headline, tuple(filter(None, evidence)), fields, oom.point, focus
+    )
+
+
+def _unknown(profile: Profile, line: Timeline, oom: Oom) -> _Cause:
+    evidence = ["This file has no allocator state, so it cannot show why."]
+    if line.capacity_bytes and oom.requested_bytes > line.capacity_bytes:
+        evidence.insert(0, f"That is more than the whole device, {size(line.capacity_bytes)}.")
+    advice = profile.advice.allocator if line.device != "cpu" else ""
+    return _Cause("unknown", "cause unknown", (*evidence, *_holders(profile, line, oom), advice))
+
+
+def _pools(state: State, oom: Oom) -> tuple[Ints, Ints]:
+    """The pieces in the request's own pool, and those in another stream or private pool."""
+    wanted, pools = oom.pool, state.layout.pools
+    foreign = np.array(
+        [bool(wanted and (p.stream, p.private) != (wanted.stream, wanted.private)) for p in pools],
+        bool,
+    )
+    own = ~foreign & np.array([wanted is None or p.small == wanted.small for p in pools], bool)
+    return own[state.pool], foreign[state.pool]
+
+
+def _split(line: Timeline, oom: Oom, state: State) -> str:
+    own, free = _pools(state, oom)[0], state.use == Use.FREE
+    parts = {
+        "live": state.use == Use.LIVE,
+        "awaiting free": state.use == Use.PENDING,
+        "in holes that this request could use": free & own,
+        "in holes of other pools": free & ~own,
+    }
+    words = [
+        f"{size(int(state.size[part].sum()))} {name}" for name, part in parts.items() if part.any()
+    ]
+    text = f"Of {size(int(state.size.sum()))} reserved on {line.device}: {', '.join(words) or 'nothing'}."
+    if oom.device_free_bytes is not None:
+        text += f" The device had {size(oom.device_free_bytes)} more."
+    return text
+
+
+def _cause(profile: Profile, line: Timeline, oom: Oom, state: State) -> _Cause:
+    """The first that fits wins."""
+    request, device_free = oom.requested_bytes, oom.device_free_bytes or 0
+    (own, foreign), free, pending = (
+        _pools(state, oom),
+        state.use == Use.FREE,
+        state.use == Use.PENDING,
+    )
+    if device_free >= (oom.driver_bytes or request):
+        evidence = "The device itself had room, so a cap on this process is likely."
+        return _Cause("limit", "process limit", (evidence, profile.advice.limit))
+
+    if len(stranded := np.flatnonzero(free & foreign & (state.size >= request))):
+        hole = stranded[state.size[stranded].argmax()]
+        pool = state.layout.pools[state.pool[hole]]
+        where = f"private pool {pool.private}" if pool.private else f"stream {pool.stream:#x}"
+        evidence = (
+            f"A hole of {size(int(state.size[hole]))} would do, but it is stranded in {where}."
+        )
+        return _Cause(
+            "stranded",
+            "memory stranded",
+            (evidence,),
+            _blocks(state, state.segment == state.segment[hole]),
+        )
+
+    largest = state.largest_run(own & free)
+    if largest < request <= state.largest_run(own & (free | pending)):
+        waiting = state.block[own & pending]
+        sites = _listed(
+            _by_site(profile, state.layout.blocks.stack[waiting], state.size[own & pending])
+        )
+        evidence = f"Blocks awaiting free on another stream would have made room: those of {sites}."
+        return _Cause("pending", "frees pending", (evidence,), waiting)
+
+    cached = int(state.size[free].sum())
+    if request > cached + device_free:
+        evidence = (
+            f"All the free memory together is {size(cached + device_free)}, less than the request."
+        )
+        return _Cause("full", "device full", (evidence, *_holders(profile, line, oom)))
+    return _fragmented(profile, state, cached + device_free, largest)
+
+
+def _fragmented(profile: Profile, state: State, available: int, largest: int) -> _Cause:
+    """A segment goes back to the driver only when it is empty, so its blocks share the blame."""
+    is_hole = state.block < 0
+    share = state.per_segment(is_hole, state.size) // np.maximum(1, state.per_segment(~is_hole, 1))
+    blocks, pinned = state.block[~is_hole], share[state.segment[~is_hole]]
+    stack = state.layout.blocks.stack[blocks]
+    ranked = _by_site(profile, stack, pinned)
+    evidence = [
+        f"{size(available)} was free in all, but the largest usable hole was {size(largest)}."
+    ]
+    blamed = None
+    if ranked:
+        labels = frame_labels(profile)
+        first = site_frames(profile)[stack] == labels.index(ranked[0][0])
+        blamed = blocks[first & (pinned > 0)]
+        held = size(int(state.layout.blocks.size[blamed].sum()))
+        evidence.append(
+            f"{ranked[0][0]} pins {size(ranked[0][1])} of it with {plural(len(blamed), 'live block')}"
+            f" ({held})" + (f"; then {_listed(ranked[1:])}." if ranked[1:] else ".")
+        )
+    evidence.append(profile.advice.fragmentation)
+    return _Cause("fragmented", "fragmented", tuple(evidence), blamed, tuple(ranked))
+
+
+def _blocks(state: State, chosen: Ints) -> Ints:
+    return state.block[chosen & (state.block >= 0)]
+
+
+def _by_site(profile: Profile, stack: Ints, amount: Ints) -> list[tuple[str, int]]:
+    labels = frame_labels(profile)
+    totals = sum_by(site_frames(profile)[stack], amount, len(labels))
+    largest = np.argsort(-totals, kind="stable")[:_NAMED_SITES].tolist()
+    return [(labels[site], int(totals[site])) for site in largest if totals[site] > 0]
+
+
+def _listed(amounts: list[tuple[str, int]]) -> str:
+    return ", ".join(f"{name} ({size(amount)})" for name, amount in amounts)
+
+
+def _holders(profile: Profile, line: Timeline, oom: Oom) -> list[str]:
+    selection = Selection(line.device, oom.point)
+    held, sentences = holdings(profile, selection), []
+    if line.blocks is not None and (sites := _by_site(profile, held.stack, held.size)):
+        sentences.append(f"The largest holders: {_listed(sites)}.")
+    categories = categories_at(profile, selection)
+    if categories.keys() - {"unknown", "before_recording"}:
+        sentences.append(f"By category: {_listed(list(categories.items()))}.")
+    return sentences

@@ -1,0 +1,195 @@
+"""The allocator at the cursor: its pools, and a map of its segments to walk block by block."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis import allocator
+from memtui.analysis.allocator import State, Use
+from memtui.analysis.selection import Selection
+from memtui.analysis.sites import site_of
+from memtui.analysis.table import Table
+from memtui.model import units
+from memtui.model.errors import Error
+from memtui.model.frames import Frame
+from memtui.model.memory import Figure
+from memtui.model.profile import Profile
+from memtui.report import text
+from memtui.report.allocator import MAP_LEGEND, figure_lines, report_lines, segment_map
+from memtui.report.grid import Grid
+from memtui.report.lines import Line, crop, joined, wrapped
+from memtui.report.summary import cursor_words
+from memtui.tui.navigator import Navigator
+from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.tensors import block_focus
+from memtui.tui.queries import Question
+
+
+class _Answer(NamedTuple):
+    device: str | None
+    figures: list[Figure]
+    pools: Table
+    state: State | None
+    segments: Table | None
+
+
+def _answer(profile: Profile, device: str | None, cursor: int, sort: Sort) -> _Answer:
+    line, pools = profile.timeline(device), allocator.pools(profile, Selection(device, cursor))
+    figures = [] if line is None else allocator.device_figures(line, cursor)
+    if (layout := allocator.layout_of(line)) is None:
+        return _Answer(device, figures, pools, None, None)
+    state = allocator.state_at(layout, cursor)
+    return _Answer(device, figures, pools, state, in_order(allocator.segments(state), sort))
+
+
+class AllocatorPane(Pane):
+    name_shown = "Allocator"
+    hints = (("h l", "block"), ("Enter", "its stack"), ("b", "map or tables"), ("s", "sort"))
+
+    def __init__(self, navigator: Navigator) -> None:
+        super().__init__()
+        self.navigator = navigator
+        self.answer: _Answer | None = None
+        self.view = "map"
+        self._place = (0, 0)
+        """The row that h and l were last used on, and how far along it they went."""
+        self._tables_scrolled = 0
+
+    def question(self) -> Question:
+        selection = self.navigator.selection
+        return (_answer, self.navigator.profile, selection.device, selection.cursor, self.sort)
+
+    def accept(self, answer: _Answer) -> None:
+        self.answer = answer
+        self.table = answer.segments if self.view == "map" else None
+        self.go_to(self.row)
+
+    def caption(self) -> str:
+        nav, line = self.navigator, self.navigator.line
+        return "" if line is None else cursor_words(nav.profile, line, nav.selection.cursor)
+
+    def export(self) -> Table | None:
+        return None if self.answer is None else self.answer.pools
+
+    def heading(self, width: int) -> list[Line]:
+        if self.answer is None:
+            return []
+        _, figures, pools, _, _ = self.answer
+        everything, height = report_lines(figures, pools, width), self.size.height
+        everything += [
+            line for note in pools.notes for line in ([], *wrapped(note, width - 1, "", " "))
+        ]
+        if not self.row_count():
+            self._tables_scrolled = max(0, min(self._tables_scrolled, len(everything) - height))
+            return everything[self._tables_scrolled :]
+        if len(everything) + min(self.row_count(), 6) + 2 > height:  # leave room for the map
+            listed = list(text.table_lines(pools.sorted("free_bytes"), width, hint=False))
+            everything = [*figure_lines(figures, width), *listed[: max(2, height // 3)]]
+        else:
+            everything.append([])
+        header = self.grid(width).header()
+        return [
+            *everything[: max(0, height - 3)],
+            crop([*header[:-3], *MAP_LEGEND], width),
+        ]
+
+    def make_grid(self, table: Table, width: int) -> Grid:
+        return Grid(table, width, self.columns_scrolled, name_width=width)
+
+    def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
+        table, state = self.table, self.answer.state if self.answer else None
+        if table is None or state is None or stop <= start:
+            return []
+
+        def draw(row: int, room: int) -> Line:
+            chosen = self._piece() if row == self.row else None
+            return segment_map(state, table.link("segment", row), room, chosen)
+
+        return self.grid(width).rows(start, stop, draw)
+
+    def highlighted(self, line: Line) -> Line:
+        """Only the numbers are reversed, so that the map keeps its meaning."""
+        numbers = 2 * len(self.grid(self.size.width).slots) - 1
+        return [*super().highlighted(line[:numbers]), *line[numbers:]]
+
+    def _pieces(self) -> tuple[State, int, int]:
+        """The state, and the highlighted segment's first piece and the one after its last."""
+        assert self.answer is not None and self.answer.state is not None and self.table is not None
+        state, segment = self.answer.state, self.table.link("segment", self.row)
+        first, last = np.searchsorted(state.segment, [segment, segment + 1]).tolist()
+        return state, first, last
+
+    def _piece(self) -> int:
+        state, first, last = self._pieces()
+        if self._place[0] == self.row + 1:
+            return min(first + self._place[1], last - 1)
+        return first + int(np.argmax(state.block[first:last] >= 0))
+
+    def _block(self) -> tuple[int, int]:
+        """The chosen block and its stack; both -1 for a hole."""
+        state = self._pieces()[0]
+        block = int(state.block[self._piece()])
+        return block, -1 if block < 0 else int(state.layout.blocks.stack[block])
+
+    def detail(self) -> Line:
+        state, piece, stack = self._pieces()[0], self._piece(), self._block()[1]
+        what = {Use.FREE: "free", Use.LIVE: "live", Use.PENDING: "awaiting free"}[
+            Use(state.use[piece])
+        ]
+        return joined(
+            [
+                (f"{units.size(int(state.size[piece]))} {what}", "title"),
+                ("" if stack < 0 else site_of(self.navigator.profile, stack), "python"),
+                (self.value("name"), ""),
+                (f"{int(state.address[piece]) % 2**64:#x}", "dim"),
+            ]
+        )
+
+    def frames(self) -> list[Frame]:
+        stack = self._block()[1]
+        return [] if stack < 0 else self.navigator.profile.stacks.unwind(stack)
+
+    def highlight(self) -> Question | None:
+        nav = self.navigator
+        if (
+            not self.row_count()
+            or self.answer is None
+            or self.answer.device != nav.selection.device
+        ):
+            return None
+        block, stack = self._block()
+        if block < 0:
+            return None
+        return (
+            block_focus,
+            nav.profile,
+            nav.selection.device,
+            block,
+            stack,
+            site_of(nav.profile, stack),
+        )
+
+    def _walk(self, direction: int) -> None:
+        if self.row_count():
+            _, first, last = self._pieces()
+            self._place = self.row + 1, max(0, min(self._piece() + direction, last - 1) - first)
+
+    def do_left(self) -> None:
+        self._walk(-1)
+
+    def do_right(self) -> None:
+        self._walk(1)
+
+    def go_to(self, row: int) -> None:
+        self._tables_scrolled += 0 if self.row_count() else row - self.row
+        super().go_to(row)
+
+    def do_group(self) -> None:
+        if self.answer is not None:
+            self.view = self.cycle("show", ("map", "tables"), self.view)
+            self.accept(self.answer)
+
+    def do_open(self) -> None:
+        if not (question := self.highlight()):
+            raise Error("Choose a block in the map with h and l.")
+        self.bench.show_blocks(block_focus(*question[1:]))

@@ -1,0 +1,79 @@
+"""The findings, each with its evidence, and then the notes on the file."""
+
+from collections.abc import Callable
+
+from memtui.analysis.finding import Finding
+from memtui.analysis.summary import findings, unanswered
+from memtui.analysis.table import Table, Unit
+from memtui.model.errors import Error
+from memtui.model.profile import Profile
+from memtui.report.lines import Line, pad, wrapped
+from memtui.tui.navigator import Navigator
+from memtui.tui.panes.base import Pane
+from memtui.tui.queries import Question
+
+_COLUMNS = [(key, key.title(), Unit.TEXT) for key in ("kind", "device", "site", "text")]
+
+
+def _answer(profile: Profile, device: str | None) -> tuple[tuple[Finding, ...], tuple[str, ...]]:
+    return findings(profile), unanswered(profile, device)
+
+
+class FindingsPane(Pane):
+    name_shown = "Findings"
+    hints = (("Enter", "show its blocks"), ("t", "details"), ("y", "copy"))
+
+    def __init__(self, navigator: Navigator, jump: Callable[[Finding], None]) -> None:
+        super().__init__()
+        self.navigator, self._jump = navigator, jump
+        self.found: tuple[Finding, ...] = ()
+        self._remarks: tuple[str, ...] = ()
+
+    def question(self) -> Question:
+        return (_answer, self.navigator.profile, self.navigator.selection.device)
+
+    def accept(self, answer: tuple[tuple[Finding, ...], tuple[str, ...]]) -> None:
+        self.found, self._remarks = answer
+        self.table = Table.of_rows(
+            _COLUMNS, [(f.kind, f.device, f.site, f.text) for f in self.found]
+        )
+
+    def heading(self, width: int) -> list[Line]:
+        return []
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        """Every headline, with the evidence of the highlighted one below it."""
+        if self.table is None:
+            return []
+        lines: list[Line] = []
+        for row, finding in enumerate(self.found):
+            style = "alarm" if finding.kind == "oom" else "warning"
+            headline = wrapped(f"! {finding.headline}", width - 1, style, " ")
+            if row != self.row:
+                lines += headline
+                continue
+            self.first_row = len(lines)
+            lines += [self.highlighted(pad(line, width)) for line in headline]
+            for sentence in finding.evidence:
+                lines += wrapped(sentence, width - 1, indent="   ")
+            self.first_row = max(0, min(self.first_row, len(lines) - height))
+        if not self.found:
+            lines += [[], [(" Nothing was found wrong.", "fine")]]
+        for note in (*self._remarks, *self.navigator.profile.notes):
+            lines += [[], *wrapped(note, width - 1, "dim", " ")]
+        return lines[self.first_row :]
+
+    def detail(self) -> Line:
+        return [(self.found[self.row].text, "dim")]
+
+    def highlight(self) -> Question | None:
+        if not self.found or self.found[self.row].device != self.navigator.selection.device:
+            return None
+        return (getattr, self.found[self.row], "focus")
+
+    def _sortable(self) -> tuple[list[str], int]:
+        raise Error("Findings are listed gravest first.")
+
+    def do_open(self) -> None:
+        if self.found:
+            self._jump(self.found[self.row])
