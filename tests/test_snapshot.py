@@ -62,7 +62,7 @@ def test_matches_the_reference(path):
 
         disagrees = any("disagree" in note for note in profile.notes)
         assert disagrees == (not wanted["backward_replay_consistent"])
-        if not (disagrees or converted):
+        if "state_at_peak" in wanted and not converted:
             assert device["peak_reserved_bytes"] == wanted["peak_reserved_bytes"]
             assert_state(profile, {"device": name, "at": "peak"}, wanted["state_at_peak"])
         verdicts = [f for f in summary["findings"] if (f["kind"], f["device"]) == ("oom", name)]
@@ -159,9 +159,8 @@ def test_a_pickle_with_a_global_is_refused_and_nothing_runs(tmp_path, cli, proto
 
     run = Recording()
     run.alloc(run.segment(GIB), MIB)
-    assert (
-        cli.json("summary", path := run.dump(tmp_path, protocol))["devices"][0]["peak_bytes"] == MIB
-    )
+    path = run.dump(tmp_path, protocol)
+    assert cli.json("summary", path)["devices"][0]["peak_bytes"] == MIB
     for payload in (Payload(), {"segments": [Payload()]}):
         path.write_bytes(pickle.dumps(payload, protocol))
         assert "mkdir, and memtui runs no code" in cli.error("summary", path)

@@ -57,9 +57,7 @@ def _verdict(profile: Profile, line: Timeline, oom: Oom) -> Finding:
         cause, facts = _cause(profile, line, oom, state), _split(line, oom, state)
     evidence = [facts, *cause.evidence]
     if len(line.ooms) > 1:
-        evidence.append(
-            f"This is refusal {line.ooms.index(oom) + 1} of {len(line.ooms)} on {line.device}."
-        )
+        evidence.append(f"This is refusal {line.ooms.index(oom) + 1} of {len(line.ooms)}.")
     focus = None
     if cause.blocks is not None and line.blocks is not None:
         blamed = np.zeros(len(line.blocks), bool)
