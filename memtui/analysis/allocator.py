@@ -137,8 +137,10 @@ def _pool_stats(state: State) -> list[PoolStats]:
 def device_figures(line: Timeline, point: int) -> list[Figure]:
     has_history = line.axis != Axis.INSTANT
     figures = (
-        Figure("allocated_bytes", "allocated", int(line.allocated[point])),
-        Figure("peak_allocated_bytes", "peak", line.peak_bytes if has_history else None),
+        Figure(
+            "allocated_bytes", "allocated", None if line.stand_in else int(line.allocated[point])
+        ),
+        Figure("peak_allocated_bytes", "peak", line.highest_bytes if has_history else None),
         Figure(
             "reserved_bytes",
             "reserved",

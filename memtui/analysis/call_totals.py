@@ -76,8 +76,21 @@ class _Events(NamedTuple):
 def _memory_events(profile: Profile, device: str | None, window: Window | None) -> _Events | None:
     line = profile.timeline(device)
     if line is not None and (blocks := line.blocks) is not None and blocks.call is not None:
-        count = np.ones_like(blocks.size) if blocks.count is None else blocks.count
-        return _Events(blocks.call, blocks.stack, (blocks.size, blocks.size, count))
+        points = window_points(line, window)
+        if (
+            window is None and not blocks.born.any()
+        ):  # with no history, what is held is all there is
+            points = slice(0, points.stop)
+        born = np.flatnonzero((blocks.born >= points.start) & (blocks.born < points.stop))
+        freed = np.flatnonzero((blocks.freed >= points.start) & (blocks.freed < points.stop))
+        rows, is_birth = np.append(born, freed), np.arange(len(born) + len(freed)) < len(born)
+        size, count = blocks.size[rows], 1 if blocks.count is None else blocks.count[rows]
+        amounts = (
+            np.where(is_birth, size, -size),
+            size * is_birth,
+            count * is_birth.astype(np.int64),
+        )
+        return _Events(blocks.call[rows], blocks.stack[rows], amounts)
     if line is None or line.call is None:
         return None
     points = window_points(line, window)
@@ -172,6 +185,19 @@ def per_call(profile: Profile, selection: Selection, stacks: Mask | None) -> Tot
         charged = _charge(calls, events, group, len(index) + 1)
         own.values.update({key: column[:-1] for key, column in charged.items()})
     return own._replace(call=index)
+
+
+def extremes(calls: Calls, rows: Totals, how: Aggregate) -> Totals:
+    """For rows that are already sums, the values of their longest or shortest call."""
+    time = calls.longest_ns if how == "max" else calls.shortest_ns
+    if time is None or rows.call is None:
+        return rows
+    values = {key: time[rows.call] for key in rows.values if key.endswith("_ns")}
+    if "traffic_bytes" in rows.values:
+        traffic = rows.values["traffic_bytes"]
+        each = traffic // np.maximum(rows.values["calls"], 1)
+        values["traffic_bytes"] = np.where(traffic == UNKNOWN, UNKNOWN, each)
+    return rows._replace(values=rows.values | values)
 
 
 @remembered

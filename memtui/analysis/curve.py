@@ -42,7 +42,9 @@ def curve(profile: Profile, selection: Selection) -> Table:
     columns = (
         Column("index", "Point", Unit.INDEX, index),
         Column("time_ns", "Time", Unit.NS, line.position if line.axis == Axis.TIME else None),
-        Column("allocated_bytes", "Allocated", Unit.BYTES, line.allocated),
+        Column(
+            "allocated_bytes", "Allocated", Unit.BYTES, None if line.stand_in else line.allocated
+        ),
         Column("reserved_bytes", "Reserved", Unit.BYTES, line.reserved),
         Column("change_bytes", "Change", Unit.SIGNED_BYTES, line.change),
         Column("size_bytes", "Size", Unit.BYTES, requested, line.requested is not None),

@@ -15,6 +15,7 @@ from memtui.model.errors import Error
 from memtui.model.memory import Category
 
 DEADLINE_S = 2.0
+EXACT_CASE = "(?-i)"
 _MAX_REPEATS = 10_000
 _TERM = re.compile(r"\s*(?:(type|dtype|category):(?!:)|(time|size)([<>]=?))(\S*)\s*")
 _REPEAT = re.compile(r"\{(\d*),?(\d*)\}")
@@ -117,6 +118,8 @@ def search(pattern: str, texts: Iterable[Iterable[str | None]]) -> Mask:
 @lru_cache(32)
 def _matcher(pattern: str) -> Callable[[str], object]:
     exact_case = re.sub(r"\\.", "", pattern) != re.sub(r"\\.", "", pattern).lower()
+    exact_case |= pattern.startswith(EXACT_CASE)
+    pattern = pattern.removeprefix(EXACT_CASE)
     if not _SPECIAL.search(pattern):
         return (
             (lambda text: pattern in text) if exact_case else lambda text: pattern in text.lower()

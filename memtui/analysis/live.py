@@ -64,7 +64,7 @@ def rest_at(line: Timeline, point: int, in_blocks: int) -> list[Rest]:
 
 def holdings(profile: Profile, selection: Selection) -> Holdings:
     line = profile.timeline(selection.device)
-    if line is None:
+    if line is None or line.stand_in:
         return Holdings(ints(), ints(), ints())
     blocks = line.blocks or _NO_BLOCKS
     live = blocks.live_at(selection.cursor)
@@ -83,6 +83,8 @@ def why_no_blocks(profile: Profile, line: Timeline | None) -> tuple[str, ...]:
     """A note for a view of live memory, if the file cannot fill it."""
     if line is None:
         return (f"This file holds no memory events. {profile.advice.memory}".strip(),)
+    if line.stand_in:
+        return (f"The file gives only the {line.stand_in} memory of {line.device}.",)
     if line.blocks is None and not line.layers:
         return (
             "This file has no addresses or lifetimes, so its memory cannot be traced to blocks.",

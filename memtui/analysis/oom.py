@@ -101,7 +101,8 @@ def _split(line: Timeline, oom: Oom, state: State) -> str:
     words = [
         f"{size(int(state.size[part].sum()))} {name}" for name, part in parts.items() if part.any()
     ]
-    text = f"Of {size(int(state.size.sum()))} reserved on {line.device}: {', '.join(words) or 'nothing'}."
+    listed = ", ".join(words)
+    text = f"Of {size(int(state.size.sum()))} reserved on {line.device}: {listed or 'nothing'}."
     if oom.device_free_bytes is not None:
         text += f" The device had {size(oom.device_free_bytes)} more."
     return text

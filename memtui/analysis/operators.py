@@ -115,8 +115,8 @@ def operators(
     if by == "module":
         values, names, links = _with_submodules(profile, values, names, aggregate)
     if aggregate == "mean":
-        count = np.bincount(group, weights=np.maximum(rows.values.get("calls", 1), 1))
-        count = np.append(count, np.full(len(names.index) - groups, np.nan))
+        count = np.where(values["calls"] == UNKNOWN, np.bincount(group), values["calls"])
+        count = np.where(count > 0, count, np.nan)
         values |= {key: _floats(column) / count for key, column in values.items() if key != "calls"}
 
     def shared(keys: _Keys, of_row: Ints) -> Labels:
@@ -155,6 +155,8 @@ def _rows(
             every = np.arange(len(profile.stacks))
             wanted = both(wanted, keep_work(profile, selection, every, as_operators=True))
         rows = call_totals.per_call(profile, selection, wanted)
+    if aggregate in ("max", "min") and rows.call is not None:
+        rows = call_totals.extremes(profile.calls, rows, aggregate)
     if only is not None and only.shapes is not None:
         rows = rows.where(
             _signature_keys(profile, "input_shapes").number[rows.signature] == only.shapes
@@ -317,6 +319,13 @@ def _table(
         column, twin = data.get(key), data.get(f"self_{key}")
         if column is None or not np.nan_to_num(_floats(column)).any():
             return key == measure
+        if (
+            key != measure
+            and not nested
+            and key.endswith("_ns")
+            and np.array_equal(column, values.get(measure, ints()))
+        ):
+            return False
         return twin is None or by == "module" or (by != "kernel" and nested)
 
     nested = profile.calls is not None and profile.calls.parent is not None

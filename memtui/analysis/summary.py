@@ -1,5 +1,6 @@
 """The facts of `memtui summary`, and the explorer's first two lines."""
 
+from collections import defaultdict
 from typing import Any
 
 from memtui.analysis import oom
@@ -10,6 +11,7 @@ from memtui.analysis.operators import groupings, main_measure, operators
 from memtui.analysis.selection import Selection
 from memtui.analysis.sites import frame_labels, site_frames
 from memtui.analysis.steps import marks_of, step_at, steps
+from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.columns import sum_by
 from memtui.model.memory import Axis, Timeline
@@ -36,7 +38,9 @@ def moment(profile: Profile, line: Timeline, point: int) -> str:
 
 def peak_sentence(profile: Profile, line: Timeline) -> str:
     text = f"{'holds' if line.axis == Axis.INSTANT else 'peak'} {units.size(line.peak_bytes)}"
-    if line.relative:
+    if line.stand_in:
+        text += f" {line.stand_in}"
+    elif line.relative:
         text += " above the start"
     elif line.capacity_bytes:
         text += f" of {units.size(line.capacity_bytes)}"
@@ -72,7 +76,7 @@ def summary(profile: Profile, selection: Selection) -> dict[str, Any]:
         "origin_ns": None if profile.origin_ns is None else str(profile.origin_ns),
         "duration_ns": profile.time_range and profile.time_range[1],
         "device": selection.device,
-        "devices": [_device(profile, each) for each in profile.timelines],
+        "devices": [device_facts(profile, each) for each in profile.timelines],
         "steps": [
             {"number": step.number, **_extent(line, step.start, step.end)}
             for step in steps(profile, selection.device)
@@ -82,18 +86,19 @@ def summary(profile: Profile, selection: Selection) -> dict[str, Any]:
     }
 
 
-def _device(profile: Profile, line: Timeline) -> dict[str, Any]:
+def device_facts(profile: Profile, line: Timeline) -> dict[str, Any]:
+    categories = categories_at(profile, Selection(line.device, line.peak))
     return {
         "name": line.device,
-        "start_bytes": None if line.relative else int(line.allocated[0]),
-        "peak_bytes": line.peak_bytes,
-        "end_bytes": int(line.allocated[-1]),
+        "start_bytes": None if line.relative or line.stand_in else int(line.allocated[0]),
+        "peak_bytes": line.highest_bytes,
+        "end_bytes": None if line.stand_in else int(line.allocated[-1]),
         "peak_index": line.peak,
         "peak_reserved_bytes": line.peak_reserved_bytes,
         "static_bytes": line.static_bytes,
         "capacity_bytes": line.capacity_bytes,
         "relative": line.relative,
-        "categories": categories_at(profile, Selection(line.device, line.peak)),
+        "categories": categories if line.highest_bytes == line.peak_bytes else {},
     }
 
 
@@ -113,9 +118,35 @@ def _extent(line: Timeline | None, start: int, end: int) -> dict[str, int | None
 
 
 def _marks(profile: Profile, line: Timeline | None) -> list[dict[str, Any]]:
+    in_time = line is None or line.axis == Axis.TIME
     marks = [
-        {"name": mark.name, "index": line.point_at(mark.start) if line else None}
+        {
+            "name": mark.name,
+            "index": line.point_at(mark.start) if line else None,
+            "duration_ns": mark.end - mark.start if in_time else None,
+        }
         for mark in marks_of(profile, line.device if line else None)
         if mark.step is None
     ]
-    return marks + [{"name": "oom", "index": each.point} for each in (line.ooms if line else ())]
+    return marks + [
+        {"name": "oom", "index": each.point, "duration_ns": None}
+        for each in (line.ooms if line else ())
+    ]
+
+
+def marked_time(profile: Profile, device: str | None) -> Table:
+    """The time in steps, and in each phase or label that the file marks."""
+    spent: defaultdict[str, list[int]] = defaultdict(list)
+    line = profile.timeline(device)
+    for mark in marks_of(profile, device) if line is None or line.axis == Axis.TIME else ():
+        spent["step" if mark.step is not None else mark.name].append(mark.end - mark.start)
+    spec = [
+        ("calls", "Count", Unit.COUNT),
+        ("ns", "Total", Unit.NS),
+        ("mean", "Mean", Unit.NS),
+        ("name", "Range", Unit.TEXT),
+    ]
+    rows = [
+        (len(times), sum(times), sum(times) // len(times), name) for name, times in spent.items()
+    ]
+    return Table.of_rows(spec, rows).sorted("ns")

@@ -154,7 +154,7 @@ def metrics(profile: Profile, device: str | None) -> list[Metric]:
     """The metrics that this profile can fill, the most telling first."""
     line, calls = profile.timeline(device), profile.calls
     has: dict[Metric, bool] = {
-        "live": line is not None and not (line.relative and line.blocks is None),
+        "live": line is not None and not (line.stand_in or (line.relative and line.blocks is None)),
         "allocated": line is not None
         and len(line) > 1
         and (line.blocks is not None or line.call is not None),
@@ -184,7 +184,7 @@ def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Met
         count = np.where(held.block < 0, UNKNOWN, 1)
         if line is not None and line.blocks is not None and line.blocks.count is not None:
             count = take(line.blocks.count, held.block, UNKNOWN)
-        whole = 0 if line is None else int(line.allocated[selection.cursor])
+        whole = 0 if line is None or line.stand_in else int(line.allocated[selection.cursor])
         result = weigh(form, leaf, held.size, count, TITLES[metric], Unit.BYTES, whole)
         notes = why_no_blocks(profile, line)
     else:

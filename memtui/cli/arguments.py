@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import NoReturn
 
 from memtui.model.errors import Error
@@ -83,6 +84,33 @@ def _tree(parser: Parser) -> None:
     parser.add_argument("--depth", type=_count, metavar="N", help="levels below the root")
 
 
+def _seconds(text: str) -> Decimal:
+    try:
+        return Decimal(repr(max(-1e9, min(1e9, float(text)))))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds") from None
+
+
+def _megengine(parser: Parser) -> None:
+    parser.allow_abbrev = True  # as in `profile_analyze`
+    add = parser.add_argument
+    add("-t", "--top", type=int, default=3, help="rows; 0 is all, and -N drops the last N")
+    add("--type", action="append", help="only this operator type; may be repeated")
+    add("--opr-name", metavar="REGEX", help="only operators whose name starts with a match")
+    add("--input-dtype", metavar="DTYPE", help="only operators with an input of this dtype")
+    add("--aggregate-by", choices=("type",), help="a row per type; needs --aggregate")
+    add("--aggregate", choices=("sum", "mean", "max", "min"))
+    add("--top-end-key", choices=("end", "kern"), default="end", help="kern is waiting time only")
+    add("--order-by", default="time", metavar="COLUMN", help="descending; +COLUMN is ascending")
+    add("--copy-time", action="store_true", help="add the time of Copy operators to the summary")
+    add("--min-time", type=_seconds, metavar="SECONDS")
+    add("--max-time", type=_seconds, metavar="SECONDS")
+    add("--show-host", action="store_true", help="add the host table")
+    add("--dump-only-opr", action="store_true", help="print only name, type and id")
+    add("--confluence", "--wiki", action="store_true", help="print pipe tables")
+    add("--print-only", choices=("summary", "device", "host"))
+
+
 _VIEW = (_input, _device, _filter, _window)
 _COMMANDS: dict[str, tuple[str, tuple[Callable[[Parser], None], ...]]] = {
     "summary": ("peaks, curve, findings, top stacks and operators", (*_VIEW, _cursor, _top)),
@@ -94,6 +122,7 @@ _COMMANDS: dict[str, tuple[str, tuple[Callable[[Parser], None], ...]]] = {
         (_input, _device, _window, _cursor, _rows),
     ),
     "curve": ("the memory curve", (*_VIEW, _rows)),
+    "megengine": ("a MegEngine graph profile, as profile_analyze does", (_input, _megengine)),
 }
 EXPLORE = "explore"
 

@@ -17,6 +17,7 @@ from memtui.analysis.tree import default_metric, tree
 from memtui.cli import console
 from memtui.cli.arguments import EXPLORE
 from memtui.cli.inputs import inputs, open_one, selection_of
+from memtui.cli.megengine import megengine
 from memtui.model.errors import Error
 from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
@@ -124,4 +125,5 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "tensors": _tensors,
     "curve": _curve,
     "allocator": _allocator,
+    "megengine": megengine,
 }

@@ -41,6 +41,9 @@ class Calls:
     wait_ns: Ints | None = None
     """The part of `device_ns` spent waiting for inputs."""
     host_wait_ns: Ints | None = None
+    shortest_ns: Ints | None = None
+    longest_ns: Ints | None = None
+    """Where a row stands for several calls, the extremes of their times."""
     flop: Ints | None = None
     traffic_bytes: Ints | None = None
     signature: Ints | None = None

@@ -7,6 +7,7 @@ and labels exist only under some recording options, and must not change an opera
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +69,7 @@ class CallTree:
     merge_repeats: bool = False
     """Count an operator whose only child is an operator of the same name as one call."""
     links: BackwardLinks | None = None
+    slack_ns: int = 0
     overlapping: int = field(init=False)
     """How many operators start inside another and end after it."""
 
@@ -77,13 +79,15 @@ class CallTree:
         self._order = order = nesting_order(host.thread, host.start, host.end, kinds[host.frame])
         self._frame = host.frame[order]
         self._kind = kinds[self._frame]
-        self._all = Nest.of(host.thread[order], host.start[order], host.end[order])
+        self._all = Nest.of(host.thread[order], host.start[order], host.end[order], self.slack_ns)
 
         # A "node" is an index into the operator tree; a "row" is one into all sorted spans.
         self._row = rows = np.flatnonzero(
             (self._kind >= Kind.MODULE) & (self._kind <= Kind.OPERATOR)
         )
-        self._tree = Nest.of(self._all.thread[rows], self._all.start[rows], self._all.end[rows])
+        self._tree = Nest.of(
+            self._all.thread[rows], self._all.start[rows], self._all.end[rows], self.slack_ns
+        )
         self._is_operator = self._kind[rows] == Kind.OPERATOR
         self.overlapping = len(self._tree.overlaps(np.flatnonzero(self._is_operator))[0])
         self._number_calls()
@@ -164,6 +168,24 @@ class CallTree:
         stack = take(self._stack, self._all.innermost(thread, time), NO_STACK)
         return stack, take(self._call, self._tree.innermost(thread, time))
 
+    def owners_of_spans(self, span: Ints) -> tuple[Ints, Ints]:
+        """Like `owners`, for events that the file places directly inside these spans, or -1."""
+        row = take(self._row_of, span)
+        node = np.full(len(self._order), -1)
+        node[self._row] = np.arange(len(self._row))
+        holder = take(forest.nearest(self._all.parent, node >= 0), row)
+        return take(self._stack, row, NO_STACK), take(self._call, take(node, holder))
+
+    def node_at(self, thread: Ints, time: Ints) -> Ints:
+        """The innermost operator, module or scope at each moment, as a span, or -1."""
+        return take(self._order, take(self._row, self._tree.innermost(thread, time)))
+
+    @cached_property
+    def _row_of(self) -> Ints:
+        row_of = np.empty(len(self._order), np.int32)
+        row_of[self._order] = np.arange(len(row_of))
+        return row_of
+
     def spans(self) -> Spans | None:
         """All spans, with labels trimmed so that no time is counted twice.
 
@@ -201,13 +223,11 @@ class CallTree:
         self_device = device = None if work is None else np.zeros(count, np.int64)
         kernels = None
         if len(runtime) or launched:
-            row_of = np.empty(len(self._order), np.int32)
-            row_of[self._order] = np.arange(len(row_of))
-            owner = self._owner_of_rows(runtime, row_of, runtime_owners)
+            owner = self._owner_of_rows(runtime, runtime_owners)
             spent = self._all.end[runtime] - self._all.start[runtime]
             inside += sum_by(owner[runtime] + 1, spent, count + 1)[1:]
             if work is not None and launched:
-                launch = take(row_of, work.launch)
+                launch = take(self._row_of, work.launch)
                 node = take(owner, launch)
                 kernels = self._kernels(work, launch, node)
                 self_device = sum_by(node + 1, kernels.duration_ns, count + 1)[1:]
@@ -233,8 +253,9 @@ class CallTree:
         )
         return calls, kernels
 
-    def _owner_of_rows(self, runtime: Ints, row_of: Ints, stated: RuntimeOwners | None) -> Ints:
+    def _owner_of_rows(self, runtime: Ints, stated: RuntimeOwners | None) -> Ints:
         """The node that each row's time and launches are charged to, or -1."""
+        row_of = self._row_of
         owner = np.full(len(row_of), -1, np.int32)
         owner[self._row] = np.arange(len(self._row))
         if stated is None:

@@ -71,7 +71,7 @@ class Blocks:
     count: Ints | None = None
     """Where a row is the total of several allocations, how many."""
     call: Ints | None = None
-    """Set if the file has no allocation events: the blocks then fill the operator table."""
+    """The call that each block's birth and free are charged to, in place of `Timeline.call`."""
 
     def __len__(self) -> int:
         return len(self.size)
@@ -157,6 +157,8 @@ class Layout:
     """Each block's size after the allocator's rounding."""
     released: Ints
     """The point from which a block only awaits its free; `freed` if it never does."""
+    follows_cursor: bool = True
+    """False for one moment that is no point of the timeline, and has blocks of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,6 +211,8 @@ class Timeline:
     """Point 0 is the state before the first event. In a graph plan it is the first node."""
     relative: bool = False
     """The true starting level is unknown, so levels count from the start of the recording."""
+    stand_in: str = ""
+    """If the file gives no allocated level, what `allocated` holds instead: "reserved", say."""
     auxiliary: bool = False
     """A second allocator or a view of the whole process. It is not opened by default."""
     blocks: Blocks | None = None
@@ -230,9 +234,19 @@ class Timeline:
     def peak_bytes(self) -> int:
         return int(self.allocated[self.peak])
 
+    @property
+    def highest_bytes(self) -> int | None:
+        """The peak of the run. A file of one moment may state one above its own level."""
+        return None if self.stand_in else self._stated("peak_allocated_bytes") or self.peak_bytes
+
     @cached_property
     def peak_reserved_bytes(self) -> int | None:
-        return None if self.reserved is None else int(self.reserved.max())
+        seen = None if self.reserved is None else int(self.reserved.max())
+        return self._stated("peak_reserved_bytes") or seen
+
+    def _stated(self, key: str) -> int | None:
+        figures = self.allocator.figures if self.allocator and len(self) == 1 else ()
+        return next((int(f.value) for f in figures if f.key == key and f.value), None)
 
     @cached_property
     def starting_block_bytes(self) -> int:

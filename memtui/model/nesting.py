@@ -39,13 +39,14 @@ class Nest:
     parent: Ints
 
     @classmethod
-    def of(cls, thread: Ints, start: Ints, end: Ints) -> "Nest":
+    def of(cls, thread: Ints, start: Ints, end: Ints, slack: int = 0) -> "Nest":
+        """`slack` lets a span end that much after its parent, for a producer that rounds."""
         parent = np.arange(-1, len(start) - 1)
         parent[1:][thread[1:] != thread[:-1]] = -1
         for first in range(0, len(start), _BATCH):
             rows = np.arange(first, min(first + _BATCH, len(start)))
             # A span that starts just as another ends is not inside it, even with no length.
-            reach = np.maximum(end[rows], start[rows] + 1)
+            reach = np.maximum(end[rows] - slack, start[rows] + 1)
             above = parent[rows]
             while len(rows):
                 outside = np.flatnonzero((end[above] < reach) & (above >= 0))

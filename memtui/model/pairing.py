@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.model.columns import Ints
+from memtui.model.columns import UNKNOWN, Ints
 from memtui.model.memory import Axis, Blocks, Timeline
 from memtui.model.stacks import BEFORE_RECORDING
 from memtui.model.text import plural
@@ -103,4 +103,31 @@ def instant_timeline(device: str, blocks: Blocks, allocated_bytes: int | None = 
     zero = np.zeros(1, np.int64)
     return Timeline(
         device, Axis.INSTANT, zero, np.array([level]), zero, zero, has_start=False, blocks=blocks
+    )
+
+
+def filled_levels(stated: Ints, change: Ints) -> Ints | None:
+    """The stated levels, with any that are missing carried over from a neighbour."""
+    is_stated = stated != UNKNOWN
+    if is_stated.all() or not is_stated.any():
+        return stated if is_stated.any() else None
+    anchor = np.maximum.accumulate(
+        np.where(is_stated, np.arange(len(stated)), np.argmax(is_stated))
+    )
+    running = np.cumsum(change)
+    levels: Ints = stated[anchor] + running - running[anchor]
+    return levels
+
+
+def plan_timeline(device: str, allocated: Ints, stack: Ints, static_bytes: int | None) -> Timeline:
+    """A timeline whose points are the nodes of a graph, in execution order."""
+    return Timeline(
+        device,
+        Axis.ORDER,
+        position=np.arange(len(allocated)),
+        allocated=allocated,
+        change=np.diff(allocated, prepend=static_bytes or 0),
+        stack=stack,
+        has_start=False,
+        static_bytes=static_bytes,
     )

@@ -12,7 +12,7 @@ MAX_EVENT_BYTES = 64 << 20
 """One event of a trace, or the text before its first event."""
 MAX_NESTING = 200
 """Lists and objects inside one another, in a value that memtui keeps."""
-MAX_POINTS = 50_000_000
+MAX_POINTS = 5_000_000
 """An index that a file may give as a position in a graph."""
 PICKLE_MEMORY_BYTES = 384 << 20
 PICKLE_MEMORY_RATIO = 40

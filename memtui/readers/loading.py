@@ -20,6 +20,9 @@ from memtui.readers.source import Progress, Source
 
 STDIN = Path("-")
 
+_WRONG_SHAPE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+"""What walking a parsed document raises when a field is absent or of another type."""
+
 
 class Input(NamedTuple):
     """One profile on disk."""
@@ -51,7 +54,7 @@ def load(
     except Unrecognised as error:
         raise Unrecognised(f"{chosen.name}: {error}") from None
     except Error as error:
-        raise Error(f"{chosen.name}: {error}") from None
+        raise Error(f"{chosen.name}: {error}") from error.__cause__
     except FileNotFoundError:
         raise Error(f"{chosen.name}: no such file or folder; check the path") from None
     except OSError as error:
@@ -71,7 +74,11 @@ def _read(source: Source) -> Profile:
             "not a profile that memtui reads, or cut off at its very start;"
             " see `memtui --help` for the formats"
         )
-    profile = reader.read(source)
+    try:
+        profile = reader.read(source)
+    except _WRONG_SHAPE as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:100]
+        raise Unreadable(f"its content does not fit the format it starts as ({cause})") from error
     return replace(
         profile,
         calls=profile.calls and replace(profile.calls, signatures=_safe(profile.calls.signatures)),

@@ -60,6 +60,15 @@ def python_frame(file: str, line: int | str, function: str) -> Frame:
     return Frame(function, Kind.PYTHON, path, "", origin_of(file), _phase_of(file, function))
 
 
-def module_frames(names: list[str]) -> list[Frame]:
-    """The frames of a scope path, such as the parts of `backbone.layer1.conv`."""
-    return [Frame(name, Kind.MODULE) for name in names if name]
+def scoped_operator(name: str, type_name: str, separator: str) -> list[Frame]:
+    """The stack of an operator with a name like `backbone.layer1.Conv` or `net/conv/Conv2D-op3`."""
+    scopes = re.split("[(<]", name, maxsplit=1)[0].split(separator)[:-1]
+    modules = [Frame(scope, Kind.MODULE, phase=_phase_of_scope(scope)) for scope in scopes if scope]
+    return [*modules, Frame(name, Kind.OPERATOR, type=type_name)]
+
+
+def _phase_of_scope(scope: str) -> Phase:
+    """The scopes that MindSpore and TensorFlow themselves put around these phases."""
+    if scope in ("Gradients", "gradient_tape", "gradients"):
+        return Phase.BACKWARD
+    return Phase.OPTIMIZER if scope.startswith("optimizer-") else Phase.NONE

@@ -10,9 +10,13 @@ from memtui.readers.source import Source
 # The first to recognise a file reads it. Each is imported only when its turn comes.
 _MODULES = (
     "pytorch.trace",
-    "chrome",
     "pytorch.snapshot",
     "pytorch.memory_timeline",
+    "megengine.graph",
+    "megengine.timeline",
+    "jittor.dump",
+    "jittor.report",
+    "chrome",
 )
 
 

@@ -25,6 +25,8 @@ _FIXED_WIDTH = {
 }
 _SAMPLE_ROWS = 120
 _LONGEST_TEXT = 110
+_ENOUGH_FOR_TEXT = 72
+_ENOUGH_FOR_A_NAME = 24
 _GAP = 2
 
 
@@ -71,7 +73,10 @@ class Grid:
         self, table: Table, width: int | None, scroll: int = 0, name_width: int | None = None
     ) -> None:
         self.table = table
-        every = [_natural(column, table, (width or 0) >= 110) for column in shown_columns(table)]
+        columns = shown_columns(table)
+        every = [
+            _natural(column, table, (width or 0) >= 110 and len(columns) < 8) for column in columns
+        ]
         numbers = [slot for slot in every if slot.column.unit.is_number]
         texts = every[len(numbers) :]
         if name_width is not None:
@@ -82,7 +87,8 @@ class Grid:
             self.slots = every[scroll : len(numbers)] + texts
             return
         wanted = sum(slot.room for slot in texts)
-        room = width - min(wanted, int(width * (0.58 if len(texts) > 1 or name_width else 0.36)))
+        share = 0.58 if len(texts) > 1 or name_width else 0.36
+        room = width - min(wanted, int(width * share), name_width or _ENOUGH_FOR_TEXT)
         self.slots = []
         for slot in numbers[scroll:]:
             if slot.room > room and self.slots:
@@ -141,14 +147,20 @@ class Grid:
 
 def _share_out(texts: list[Slot], room: int) -> list[Slot]:
     """Short columns keep their width, and long ones split the rest. The last takes any spare."""
-    while len(texts) > 1 and room < 12 * len(texts):
+
+    def least(slot: Slot) -> int:
+        return min(slot.width, _ENOUGH_FOR_A_NAME if slot.column.key == "name" else 14)
+
+    while len(texts) > 1 and room < sum(least(slot) + _GAP for slot in texts):
         spare = [slot for slot in texts if slot.column.key != "name"]
-        least = next((slot for slot in spare if slot.column.key not in _TELLING), spare[-1])
-        texts = [slot for slot in texts if slot is not least]
-    widths: dict[str, int] = {}
-    for at, slot in enumerate(sorted(texts, key=lambda slot: slot.width)):
-        widths[slot.column.key] = max(1, min(slot.width, room // (len(texts) - at) - _GAP))
-        room -= widths[slot.column.key] + _GAP
+        dropped = next((slot for slot in spare if slot.column.key not in _TELLING), spare[-1])
+        texts = [slot for slot in texts if slot is not dropped]
+    widths = {slot.column.key: least(slot) for slot in texts}
+    room -= sum(widths.values()) + _GAP * len(texts)
+    for at, slot in enumerate(sorted(texts, key=lambda slot: slot.width - least(slot))):
+        more = min(slot.width - least(slot), room // (len(texts) - at))
+        widths[slot.column.key] = max(1, widths[slot.column.key] + more)
+        room -= more
     if texts:
         widths[texts[-1].column.key] += max(0, room)
     return [slot._replace(width=widths[slot.column.key]) for slot in texts]

@@ -91,13 +91,24 @@ class Outline:
         columns = (c._replace(data=own) if c.key == "self_value" else c for c in table.columns)
         return replace(table, columns=tuple(columns))
 
+    def _frame(self, node: int) -> Frame:
+        """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in."""
+        nodes = self.tree.shape.nodes
+        frame, above = nodes.frame_of(node), nodes.frame_of(max(0, int(nodes.parent[node])))
+        if frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE and above.name:
+            for separator in "/.":
+                _, found, own = frame.name.rpartition(above.name + separator)
+                if found and separator not in own:
+                    return frame._replace(name=own)
+        return frame
+
     def name(self, row: int, width: int) -> Line:
         indent = int(self.indents[row]) * (2 if width >= 70 else 1)
         margin = " " * indent
         if indent > width // 3:  # too deep to indent: say how deep
             margin = f"{self.indents[row]} ".rjust(width // 3)
         marker = "▾ " if self.is_open(row) else "▸ " if self.has_children(row) else "  "
-        frames = [self.tree.shape.nodes.frame_of(node) for node in self.chain(row)]
+        frames = [self._frame(node) for node in self.chain(row)]
         return [(margin, "dim"), (marker, "dim"), *_chain(frames, width - len(margin) - 2)]
 
 

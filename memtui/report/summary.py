@@ -7,7 +7,7 @@ from memtui.analysis.live import categories_at
 from memtui.analysis.operators import groupings, operators
 from memtui.analysis.selection import Selection
 from memtui.analysis.shapes import Grouping
-from memtui.analysis.summary import findings, moment, peak_sentence
+from memtui.analysis.summary import device_facts, findings, marked_time, moment, peak_sentence
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree import Tree, default_metric, tree
 from memtui.model import units
@@ -69,24 +69,23 @@ def _sections(
     table = operators(profile, selection, groupings(profile)[0])
     if len(table):
         yield "Top operators", table.top(top)
+    if len(marked := marked_time(profile, selection.device)):
+        yield "Steps and phases", marked.top(top)
 
 
 def _devices(profile: Profile) -> Table:
-    titles = ("Start", "Peak", "End", "Reserved", "Static", "Capacity")
-    spec = [*((title, title, Unit.BYTES) for title in titles), ("name", "Device", Unit.TEXT)]
-    rows = [
-        (
-            None if line.relative or len(line) == 1 else int(line.allocated[0]),
-            line.peak_bytes,
-            None if len(line) == 1 else int(line.allocated[-1]),
-            line.peak_reserved_bytes,
-            line.static_bytes,
-            line.capacity_bytes,
-            line.device,
-        )
-        for line in profile.timelines
-    ]
-    return Table.of_rows(spec, rows)
+    titles = {
+        "start": "Start",
+        "peak": "Peak",
+        "end": "End",
+        "peak_reserved": "Reserved",
+        "static": "Static",
+        "capacity": "Capacity",
+    }
+    spec = [(f"{key}_bytes", title, Unit.BYTES) for key, title in titles.items()]
+    spec.append(("name", "Device", Unit.TEXT))
+    facts = (device_facts(profile, line) for line in profile.timelines)
+    return Table.of_rows(spec, [[each[key] for key, _, _ in spec] for each in facts])
 
 
 def chart_lines(profile: Profile, selection: Selection, width: int | None) -> list[Line]:

@@ -71,7 +71,9 @@ _DIALECT = Dialect(
 
 
 def recognises(source: Source) -> bool:
-    return cutting.holds_events(source.head) and bool(_SIGNS.search(source.head))
+    if not cutting.holds_events(source.head) or cutting.has_quoted_times(source.head):
+        return False
+    return bool(_SIGNS.search(source.head))
 
 
 def read(source: Source) -> Profile:

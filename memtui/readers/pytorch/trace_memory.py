@@ -8,7 +8,7 @@ import numpy as np
 from memtui.model.calltree import CallTree
 from memtui.model.columns import UNKNOWN, Ints
 from memtui.model.memory import Axis, Oom, Timeline
-from memtui.model.pairing import event_timeline, with_blocks
+from memtui.model.pairing import event_timeline, filled_levels, with_blocks
 from memtui.model.text import plural
 from memtui.readers.trace.columns import Number
 from memtui.readers.trace.events import Events
@@ -68,7 +68,7 @@ def _timeline(
 ) -> Timeline:
     note = events.source.note
     change, reserved, address = column["Bytes"], column["Total Reserved"], column["Addr"]
-    allocated = _levels(column["Total Allocated"], change)
+    allocated = filled_levels(column["Total Allocated"], change)
     if allocated is not None and (gaps := np.count_nonzero(column["Total Allocated"] == UNKNOWN)):
         note(f"{device}: the level after {plural(gaps, 'event')} is missing, and was added up.")
     line = event_timeline(
@@ -78,7 +78,7 @@ def _timeline(
         call=call,
         time_ns=time,
         allocated=allocated,
-        reserved=_levels(reserved, np.zeros_like(change)) if reserved.max() > 0 else None,
+        reserved=filled_levels(reserved, np.zeros_like(change)) if reserved.max() > 0 else None,
     )
     if line.relative:
         note("This trace gives no memory levels, so the curve counts from the start of recording.")
@@ -89,19 +89,6 @@ def _timeline(
         )
         return line
     return with_blocks(line, address, note)
-
-
-def _levels(stated: Ints, change: Ints) -> Ints | None:
-    """The stated levels, with any that are missing carried over from a neighbour."""
-    is_stated = stated != UNKNOWN
-    if is_stated.all() or not is_stated.any():
-        return stated if is_stated.any() else None
-    anchor = np.maximum.accumulate(
-        np.where(is_stated, np.arange(len(stated)), np.argmax(is_stated))
-    )
-    running = np.cumsum(change)
-    levels: Ints = stated[anchor] + running - running[anchor]
-    return levels
 
 
 def _only_a_level(device: str, allocated: int) -> Timeline:

@@ -23,6 +23,12 @@ def holds_events(head: bytes) -> bool:
     return bool(re.match(rb"\s*\[\s*\{", head) and _PHASE.search(head))
 
 
+def has_quoted_times(head: bytes) -> bool:
+    """A bare array whose first `ts` is a string: Ascend's profilers write these."""
+    found = re.search(rb'"ts"\s*:\s*(.)', head)
+    return found is not None and found[1] == b'"' and head.lstrip().startswith(b"[")
+
+
 def find_array(source: Source) -> bytes:
     """The text up to and including the bracket that opens the events."""
     if found := _ARRAY.search(source.head):

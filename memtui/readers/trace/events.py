@@ -74,14 +74,14 @@ class Events:
         spread[self.table(table)] = column
         return spread[rows]
 
-    def set_origin(self, counted: Mask) -> int:
-        """Count times from the first of these events, and return its timestamp."""
+    def set_origin(self, counted: Mask, latest: int = 2**63 - 1) -> int:
+        """Count times from the first of these events, or from `latest` if earlier, and return that."""
         timed = self.ts != UNKNOWN
         if lost := np.count_nonzero(counted & ~timed):
             self.source.note(f"{plural(lost, 'event')} with no readable time left out.")
         if not (counted & timed).any():
             raise Unreadable("the trace holds no timed events; was the profiler ever active?")
-        origin = int(self.ts.min(where=counted & timed, initial=2**63 - 1))
+        origin = int(self.ts.min(where=counted & timed, initial=latest))
         np.subtract(self.ts, origin, out=self.ts, where=timed)
         return origin
 

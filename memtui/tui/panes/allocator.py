@@ -158,7 +158,7 @@ class AllocatorPane(Pane):
         ):
             return None
         block, stack = self._block()
-        if block < 0:
+        if block < 0 or not self._pieces()[0].layout.follows_cursor:
             return None
         return (
             block_focus,
@@ -191,5 +191,5 @@ class AllocatorPane(Pane):
 
     def do_open(self) -> None:
         if not (question := self.highlight()):
-            raise Error("Choose a block in the map with h and l.")
+            raise Error("There is no stack here: h and l choose a block in the map.")
         self.bench.show_blocks(block_focus(*question[1:]))

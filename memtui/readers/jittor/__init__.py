@@ -1,0 +1,1 @@
+"""Jittor: the peak-memory dump and the operator report."""

@@ -1,0 +1,1 @@
+"""MindSpore and Ascend: graph memory plans, profiler output and the memory tracker."""

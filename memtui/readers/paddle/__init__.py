@@ -1,0 +1,1 @@
+"""PaddlePaddle: allocation records, allocator state and profiler traces."""

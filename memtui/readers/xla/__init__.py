@@ -1,0 +1,1 @@
+"""JAX and TensorFlow: device memory profiles and XPlane traces."""
