@@ -79,9 +79,11 @@ class Blocks:
     def live_at(self, point: int) -> Ints:
         return np.flatnonzero((self.born <= point) & (self.freed > point))
 
-    def level(self, points: int, chosen: Mask | Ints | slice = slice(None)) -> Ints:
-        """The bytes that the chosen blocks hold at every point."""
-        size = self.size[chosen]
+    def level(
+        self, points: int, chosen: Mask | Ints | slice = slice(None), size: Ints | None = None
+    ) -> Ints:
+        """The bytes that the chosen blocks hold at every point, at their own size or another."""
+        size = self.size[chosen] if size is None else size
         change = sum_by(self.born[chosen], size, points + 1)
         change -= sum_by(self.freed[chosen], size, points + 1)
         return np.cumsum(change[:-1])
@@ -211,6 +213,8 @@ class Timeline:
     """Point 0 is the state before the first event. In a graph plan it is the first node."""
     relative: bool = False
     """The true starting level is unknown, so levels count from the start of the recording."""
+    may_miss_peak: bool = False
+    """The file holds only some moments, and the peak need not be among them."""
     stand_in: str = ""
     """If the file gives no allocated level, what `allocated` holds instead: "reserved", say."""
     auxiliary: bool = False

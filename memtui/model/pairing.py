@@ -97,12 +97,23 @@ def with_blocks(line: Timeline, address: Ints, note: Callable[[str], None]) -> T
     return replace(line, blocks=paired.blocks)
 
 
-def instant_timeline(device: str, blocks: Blocks, allocated_bytes: int | None = None) -> Timeline:
+def instant_timeline(
+    device: str, blocks: Blocks | None, allocated_bytes: int | None = None
+) -> Timeline:
     """A timeline for one moment. Its blocks have `born` 0 and `freed` 1."""
-    level = int(blocks.size.sum()) if allocated_bytes is None else allocated_bytes
+    level = allocated_bytes
+    if level is None:
+        level = 0 if blocks is None else int(blocks.size.sum())
     zero = np.zeros(1, np.int64)
     return Timeline(
-        device, Axis.INSTANT, zero, np.array([level]), zero, zero, has_start=False, blocks=blocks
+        device,
+        Axis.INSTANT,
+        zero,
+        np.array([level], np.int64),
+        zero,
+        zero,
+        has_start=False,
+        blocks=blocks,
     )
 
 

@@ -55,6 +55,8 @@ class Profile:
     origin_ns: int | None = None
     """The file's own timestamp at position 0."""
     rank: int | None = None
+    is_partial: bool = False
+    """The file is cut off. The loader sets it."""
     name: str = ""
     """The file as the user named it. The loader sets it."""
 

@@ -1,0 +1,111 @@
+"""Parses the three tables that `memory_summary()` prints, on their own or inside a log."""
+
+import io
+import re
+from dataclasses import replace
+from decimal import Decimal
+
+from memtui.model.columns import ints
+from memtui.model.errors import Unreadable
+from memtui.model.memory import BUCKET_EDGES, Allocator, Figure, PoolStats, Timeline
+from memtui.model.pairing import instant_timeline
+from memtui.readers.source import Source
+
+FIRST_TITLE = "Global Memory Snapshot"
+_SIZE = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) *([KMGT]?)i?B", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LONGEST_SUMMARY_LINES = 5000
+
+
+def _size(text: str) -> int | None:
+    found = _SIZE.fullmatch(text.strip())
+    return (
+        round(Decimal(found[1]) * 1024 ** " KMGT".index(found[2].upper() or " ")) if found else None
+    )
+
+
+def _last_summary(source: Source) -> list[list[str]]:
+    """The cells of the table rows after the last title. A log may put a prefix before each."""
+    summaries: list[list[list[str]]] = []
+    count = since = 0
+    text = io.TextIOWrapper(source.stream(), "utf-8", "replace")
+    while line := text.readline(1 << 16):
+        since += 1
+        if FIRST_TITLE in line:
+            summaries, count, since = [*summaries[-1:], []], count + 1, 0
+        elif summaries and since < _LONGEST_SUMMARY_LINES and "|" in line:
+            summaries[-1].append([cell.strip() for cell in _COLOUR.sub("", line).split("|")[:-1]])
+    if count > 1:
+        source.note(f"The log holds {count} summaries; this is the last.")
+    return summaries[-1]
+
+
+def _ending(rows: list[list[str]], width: int, starts: str) -> list[list[str]]:
+    return [row[-width:] for row in rows if len(row) >= width and re.fullmatch(starts, row[-width])]
+
+
+def timeline(source: Source, device: str) -> Timeline:
+    rows = _last_summary(source)
+    snapshot = next(
+        (row for row in _ending(rows, 7, r"\d{1,9}") if _size(row[1]) is not None), None
+    )
+    if snapshot is None:
+        raise Unreadable("Paddle's memory summary is cut off before its first row")
+    allocated, peak, reserved, peak_reserved = map(_size, snapshot[1:5])
+    rate = re.fullmatch(r"(-?\d{1,12}(?:\.\d+)?) *%", snapshot[5])
+    in_use, _, capacity = snapshot[6].partition("/")
+
+    buckets = {
+        (name, use.split()[0]): tuple(map(int, counts))
+        for name, use, *counts in _ending(rows, len(BUCKET_EDGES) + 3, r"Allocator_\d+")
+    }
+    pools = []
+    for name, _, used, free, *sizes in _ending(rows, 9, r"Allocator_\d+"):
+        total, used_bytes, free_bytes, largest_used, largest_free = map(_size, sizes)
+        by_size = buckets.get((name, "Used")), buckets.get((name, "Free"))
+        pools.append(
+            PoolStats(
+                name,
+                total,
+                used_bytes,
+                free_bytes or 0,
+                int(used),
+                int(free),
+                largest_used,
+                largest_free or 0,
+                *by_size,
+            )
+        )
+    if len(pools) < int(snapshot[0]) or len(buckets) < 2 * len(pools):
+        source.note_cut("The summary is cut off: some pools or block sizes are missing.")
+    elif not pools:
+        source.note("Paddle lists no pools unless FLAGS_use_virtual_memory_auto_growth=1.")
+    figures = (
+        Figure("allocated_bytes", "allocated", allocated),
+        Figure("peak_allocated_bytes", "peak", peak),
+        Figure("reserved_bytes", "reserved", reserved),
+        Figure("peak_reserved_bytes", "peak reserved", peak_reserved),
+        Figure("capacity_bytes", "capacity", _size(capacity)),
+        Figure("physical_used_bytes", "in use on the GPU", _size(in_use)),
+        Figure("pools", "pools", int(snapshot[0])),
+        Figure(
+            "largest_free_bytes",
+            "largest free",
+            max((p.largest_free_bytes for p in pools), default=None),
+        ),
+        Figure(
+            "paddle_fragmentation",
+            "Paddle's fragmentation rate",
+            float(Decimal(rate[1]) / 100) if rate else None,
+        ),
+    )
+    source.note(
+        "Paddle prints sizes to two decimals, so they are approximate. Its fragmentation rate is"
+        " (reserved - peak allocated) / reserved, which ignores the blocks and can be negative."
+    )
+    return replace(
+        instant_timeline(device, None, allocated),
+        reserved=None if reserved is None else ints([reserved]),
+        capacity_bytes=_size(capacity),
+        allocator=Allocator(None, tuple(pools), figures),
+    )

@@ -1,0 +1,118 @@
+"""The curve as a picture: request sizes above, allocated and reserved below."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memtui.analysis.selection import Selection, peak_in, window_points
+from memtui.analysis.steps import steps
+from memtui.model import units
+from memtui.model.columns import Ints
+from memtui.model.errors import Error
+from memtui.model.memory import Axis
+from memtui.model.profile import Profile
+from memtui.report.summary import title
+from memtui.report.writers import replacing
+
+_MOST_POINTS = 20_000
+_BLUE, _GREY, _RED = "#3b6fd4", "#8a8f9c", "#d43b4f"
+
+
+def check_target(target: Path) -> None:
+    """Fail before a long load, not after it."""
+    if target.suffix.lower() not in (".png", ".svg"):
+        raise Error(f"{target}: --plot writes a .png or an .svg file")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError:
+        raise Error(
+            "--plot needs the plot extra: `pip install '.[plot]'` in memtui's checkout,"
+            " or `pip install matplotlib`"
+        ) from None
+
+
+def _extremes(values: Ints) -> Ints:
+    """The indexes worth drawing: all of a few, else the highest and lowest of each stretch."""
+    if len(values) <= _MOST_POINTS:
+        return np.arange(len(values))
+    stride = 2 * len(values) // _MOST_POINTS + 1
+    rows = np.pad(values, (0, -len(values) % stride), "edge").reshape(-1, stride)
+    starts = np.arange(len(rows)) * stride
+    return np.unique(
+        np.minimum([starts + rows.argmax(1), starts + rows.argmin(1)], len(values) - 1)
+    )
+
+
+def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[Path]) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+    line = profile.timeline(selection.device)
+    if line is None:
+        raise Error(f"{profile.name}: it holds no memory to plot. {profile.advice.memory}".strip())
+    points = (
+        slice(0, len(line)) if selection.window is None else window_points(line, selection.window)
+    )
+    if points.start == points.stop:
+        raise Error(f"{profile.name}: there is no memory event in that window")
+    per_unit = 1e6 if line.axis == Axis.TIME else 1
+    x, level, requested = (
+        line.position[points] / per_unit,
+        line.allocated[points],
+        line.requests(points)[0],
+    )
+
+    figure = Figure(figsize=(13, 7), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(2, 3))
+    figure.suptitle(title(profile, selection), parse_math=False, fontsize=11)
+    asked = np.flatnonzero(requested > 0)
+    if line.axis == Axis.INSTANT and line.blocks is not None and len(line.blocks):
+        sizes = np.sort(line.blocks.size[line.blocks.size > 0])[::-1]
+        above.scatter(np.linspace(-0.5, 0.5, len(sizes)), sizes, s=9, color=_BLUE, linewidths=0)
+    else:
+        asked = asked[_extremes(requested[asked])]
+        above.scatter(x[asked], requested[asked], s=9, color=_BLUE, alpha=0.55, linewidths=0)
+    if len(asked) or line.axis == Axis.INSTANT:
+        above.set_yscale("log", base=2)
+    above.set_ylabel("block size" if line.axis == Axis.INSTANT else "request size")
+
+    def draw(values: Ints, **style: Any) -> tuple[Ints, Ints]:
+        kept = _extremes(values)
+        where, values = (
+            (x[kept], values[kept])
+            if len(x) > 1
+            else (x[0] + np.array([-0.5, 0.5]), values.repeat(2))
+        )
+        below.step(where, values, where="post", **style)
+        return where, values
+
+    if line.reserved is not None and not line.stand_in:
+        draw(line.reserved[points], color=_GREY, linestyle="--", label="reserved")
+    filled = draw(level, color=_BLUE, linewidth=1, label=line.stand_in or "allocated")
+    below.fill_between(*filled, step="post", color=_BLUE, alpha=0.2, linewidth=0)
+    peak = peak_in(line, selection.window)
+    place = (line.position[peak] / per_unit, line.allocated[peak])
+    below.plot(*place, "v", color=_RED, label=f"peak {units.size(int(place[1]))}", clip_on=False)
+    for oom in line.ooms[-1:]:
+        below.axvline(line.position[oom.point] / per_unit, color=_RED, label="out of memory")
+    for step in steps(profile, line.device)[:60]:
+        if x[0] <= step.start / per_unit <= x[-1]:
+            below.axvline(step.start / per_unit, color=_GREY, linewidth=0.5, alpha=0.6)
+
+    below.set_ylim(0, 1.15 * below.get_ylim()[1])
+    unit = 1024 ** max(0, (int(below.get_ylim()[1]).bit_length() - 2) // 10)
+    below.set_yticks(
+        [t * unit for t in MaxNLocator(6).tick_values(0, below.get_ylim()[1] / unit)][:-1]
+    )
+    below.set_xlabel(
+        {Axis.TIME: "time (ms)", Axis.ORDER: "execution order"}.get(line.axis, "one instant")
+    )
+    below.legend(loc="upper left", ncols=4, frameon=False)
+    for axes in (above, below):
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: units.size(value)))
+        axes.grid(axis="y", alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    with replacing(target, inputs) as file:
+        figure.savefig(file, format=target.suffix.lower()[1:], dpi=120)
