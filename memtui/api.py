@@ -7,17 +7,20 @@ from typing import Any, get_args
 from memtui.analysis.allocator import pools
 from memtui.analysis.call_totals import Aggregate
 from memtui.analysis.curve import curve
+from memtui.analysis.diff import Comparison, Side, changes
 from memtui.analysis.live import tensors
 from memtui.analysis.operators import OpsBy, operators
 from memtui.analysis.selection import select
 from memtui.analysis.shapes import Grouping, TreeBy
-from memtui.analysis.summary import summary
+from memtui.analysis.summary import summary, summary_notes
 from memtui.analysis.table import Table
 from memtui.analysis.tree import Metric, default_metric, tree
+from memtui.analysis.whatif import what_if
 from memtui.model import profile as model
 from memtui.model.errors import Error
-from memtui.readers import loading
+from memtui.readers.folders import discover
 from memtui.report.writers import envelope
+from memtui.survey import pick
 
 __all__ = ["Error", "Profile", "load"]
 
@@ -43,8 +46,9 @@ class Profile:
         return list(self._profile.notes)
 
     def summary(self, **where: Any) -> dict[str, Any]:
-        fields = summary(self._profile, select(self._profile, **where))
-        return {**envelope(self._profile.format, self.notes), **fields}
+        selection = select(self._profile, **where)
+        notes = summary_notes(self._profile, selection.device)
+        return {**envelope(self._profile.format, notes), **summary(self._profile, selection)}
 
     def ops(
         self,
@@ -86,10 +90,23 @@ class Profile:
     def allocator(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
         return _rows(pools(self._profile, select(self._profile, **where)).arranged(sort, top))
 
+    def whatif(self, drop: str, *, scale: float = 0.0, **where: Any) -> Rows:
+        """`drop` is a filter."""
+        selection = select(self._profile, **{**where, "filter": drop})
+        return _rows(what_if(self._profile, selection, scale).table())
 
-def load(path: str | os.PathLike[str], *, cache: bool = True) -> Profile:
-    """Read a profile in any supported format. Raises `Error` if it cannot be read."""
-    return Profile(loading.load(loading.Input(Path(path).expanduser()), use_cache=cache))
+    def diff(self, after: "Profile", *, steps: tuple[int, int] | None = None, **where: Any) -> Rows:
+        """The changes from this profile to `after`, which may be itself if `steps` is given."""
+        sides = (
+            Side.at_peak(each._profile, select(each._profile, **{"step": step, **where}))
+            for each, step in zip((self, after), steps or (None, None))
+        )
+        return _rows(changes(Comparison(*sides)))
+
+
+def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
+    """Read a file or a folder in any supported format. Raises `Error` if it cannot be read."""
+    return Profile(pick(discover([Path(path).expanduser()]), rank, None, cache))
 
 
 def _check(**options: tuple[str, Any]) -> None:

@@ -41,3 +41,27 @@ def expected(path):
 @cache
 def profile_of(path):
     return load(Input(Path(path)), use_cache=False)
+
+
+ONE_OF_EACH = {
+    "pytorch-trace": "mlp_oom.json",
+    "pytorch-snapshot": "synthetic-oom-fragmented.pickle",
+    "pytorch-memory-timeline": "memory_timeline.raw.json.gz",
+    "chrome-trace": "onnxruntime-cnn.json",
+    "megengine-graph": "megengine_graph.json",
+    "megengine-timeline": "megengine_timeline.json.gz",
+    "jittor-memory": "jittor_peak.txt",
+    "jittor-report": "jittor_report.json",
+    "mindspore-plan": "mindspore_plan/memory_usage_0.pb",
+    "mindspore-plan-details": "mindspore_plan/memory_usage_details_0.json",
+    "mindspore-plan-summary": "mindspore_plan/memory_usage_summary_0.json",
+    "mindspore-tracker": "memory_block.csv.gz",
+    "ascend": "ascend/operator_memory.csv.gz",
+    "paddle-trace": "paddle_trace.json.gz",
+    "paddle-records": "memory_analysis_id1.txt.gz",
+    "paddle-blocks": "paddle_allocator/all_block_info.json",
+    "paddle-summary": "paddle_allocator/memory_summary.txt",
+    "jax-memory": "mlp-leak.prof",
+    "xplane": "tf-mlp-memory.xplane.pb",
+}
+"""A sample in `tests/data` for every format."""

@@ -16,6 +16,9 @@ from memtui.readers.trace import workers
 def assert_reconciles(profile, seed):
     for device in profile.summary()["devices"]:
         name = device["name"]
+        if device["peak_bytes"] is None:  # only its reserved level is known
+            assert profile.tensors(device=name) == []
+            continue
         assert sum(device["categories"].values()) == device["peak_bytes"]
         points = profile.curve(device=name)
         for point in [points[0], points[-1], *random.Random(seed).choices(points, k=4)]:

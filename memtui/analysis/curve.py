@@ -1,5 +1,6 @@
 """The memory curve: every point as a table, or reduced to the columns of a screen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,6 +74,12 @@ class Sampled:
     point: Ints
     """The point that each column shows. It can be the one before it, whose level still holds."""
     reserved: Ints | None
+    parts: Sequence[slice] = ()
+    """The points of each column."""
+
+    def highest(self, level: Ints) -> Ints:
+        """Another curve over the same points, in the same columns."""
+        return ints(level[part].max() for part in self.parts)
 
     def __len__(self) -> int:
         return len(self.point)
@@ -104,7 +111,7 @@ def sampled(profile: Profile, device: str | None, view: Window, columns: int) ->
     parts = [slice(a, max(b, a + 1)) for a, b in zip(first.tolist(), last.tolist())]
     point = first + ints(line.allocated[part].argmax() for part in parts)
     reserved = None if line.reserved is None else ints(line.reserved[part].max() for part in parts)
-    return Sampled(view, edges, point, reserved)
+    return Sampled(view, edges, point, reserved, parts)
 
 
 @remembered

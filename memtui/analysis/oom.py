@@ -8,15 +8,14 @@ from memtui.analysis.allocator import State, Use, layout_of, state_at
 from memtui.analysis.finding import Finding
 from memtui.analysis.live import categories_at, holdings
 from memtui.analysis.selection import Focus, Selection
-from memtui.analysis.sites import frame_labels, site_frames, site_of
-from memtui.model.columns import Ints, sum_by
+from memtui.analysis.sites import frame_labels, largest_sites, site_frames, site_of
+from memtui.model.columns import Ints
 from memtui.model.memory import Oom, Timeline
 from memtui.model.profile import Profile
 from memtui.model.text import plural
 from memtui.model.units import size
 
 _MOST_VERDICTS = 20
-_NAMED_SITES = 3
 
 
 class _Cause(NamedTuple):
@@ -60,9 +59,8 @@ def _verdict(profile: Profile, line: Timeline, oom: Oom) -> Finding:
         evidence.append(f"This is refusal {line.ooms.index(oom) + 1} of {len(line.ooms)}.")
     focus = None
     if cause.blocks is not None and line.blocks is not None:
-        blamed = np.zeros(len(line.blocks), bool)
-        blamed[cause.blocks[cause.blocks < len(blamed)]] = True
-        focus = Focus("blocks behind the failure", blocks=blamed)
+        in_curve = cause.blocks[cause.blocks < len(line.blocks)]
+        focus = Focus.on_blocks(profile, line, in_curve, "blocks behind the failure")
     fields["pinned_by"] = [{"site": name, "free_bytes": free} for name, free in cause.pinned_by]
     headline = f"Out of memory, {cause.brief}: {size(oom.requested_bytes)} for {site}"
     fields = {"cause": cause.name, **fields}
@@ -138,7 +136,7 @@ def _cause(profile: Profile, line: Timeline, oom: Oom, state: State) -> _Cause:
     if largest < request <= state.largest_run(own & (free | pending)):
         waiting = state.block[own & pending]
         sites = _listed(
-            _by_site(profile, state.layout.blocks.stack[waiting], state.size[own & pending])
+            largest_sites(profile, state.layout.blocks.stack[waiting], state.size[own & pending])
         )
         evidence = f"Blocks awaiting free on another stream would have made room: those of {sites}."
         return _Cause("pending", "frees pending", (evidence,), waiting)
@@ -158,7 +156,7 @@ def _fragmented(profile: Profile, state: State, available: int, largest: int) ->
     share = state.per_segment(is_hole, state.size) // np.maximum(1, state.per_segment(~is_hole, 1))
     blocks, pinned = state.block[~is_hole], share[state.segment[~is_hole]]
     stack = state.layout.blocks.stack[blocks]
-    ranked = _by_site(profile, stack, pinned)
+    ranked = largest_sites(profile, stack, pinned)
     evidence = [
         f"{size(available)} was free in all, but the largest usable hole was {size(largest)}."
     ]
@@ -180,13 +178,6 @@ def _blocks(state: State, chosen: Ints) -> Ints:
     return state.block[chosen & (state.block >= 0)]
 
 
-def _by_site(profile: Profile, stack: Ints, amount: Ints) -> list[tuple[str, int]]:
-    labels = frame_labels(profile)
-    totals = sum_by(site_frames(profile)[stack], amount, len(labels))
-    largest = np.argsort(-totals, kind="stable")[:_NAMED_SITES].tolist()
-    return [(labels[site], int(totals[site])) for site in largest if totals[site] > 0]
-
-
 def _listed(amounts: list[tuple[str, int]]) -> str:
     return ", ".join(f"{name} ({size(amount)})" for name, amount in amounts)
 
@@ -194,7 +185,7 @@ def _listed(amounts: list[tuple[str, int]]) -> str:
 def _holders(profile: Profile, line: Timeline, oom: Oom) -> list[str]:
     selection = Selection(line.device, oom.point)
     held, sentences = holdings(profile, selection), []
-    if line.blocks is not None and (sites := _by_site(profile, held.stack, held.size)):
+    if line.blocks is not None and (sites := largest_sites(profile, held.stack, held.size)):
         sentences.append(f"The largest holders: {_listed(sites)}.")
     categories = categories_at(profile, selection)
     if categories.keys() - {"unknown", "before_recording"}:

@@ -7,7 +7,7 @@ import numpy as np
 from memtui.analysis.filters import Filter
 from memtui.analysis.steps import steps
 from memtui.model import units
-from memtui.model.columns import Mask
+from memtui.model.columns import Ints, Mask
 from memtui.model.errors import Error
 from memtui.model.memory import Axis, Category, Timeline
 from memtui.model.profile import Profile
@@ -26,6 +26,14 @@ class Focus:
     stacks: Mask | None = None
     blocks: Mask | None = None
     category: Category | None = None
+
+    @classmethod
+    def on_blocks(cls, profile: Profile, line: Timeline, index: Ints, label: str) -> "Focus":
+        """Some blocks of a device; and for the views of time, the stacks that allocated them."""
+        assert line.blocks is not None
+        stacks, blocks = np.zeros(len(profile.stacks), bool), np.zeros(len(line.blocks), bool)
+        stacks[line.blocks.stack[index]] = blocks[index] = True
+        return cls(label, stacks, blocks)
 
     def within(self, outer: "Focus | None") -> "Focus":
         if outer is None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from memtui.analysis.memo import remembered
 from memtui.model import forest
-from memtui.model.columns import Ints, take
+from memtui.model.columns import Ints, sum_by, take
 from memtui.model.frames import Kind, Origin
 from memtui.model.profile import Profile
 
@@ -36,3 +36,13 @@ def operator_frames(profile: Profile) -> Ints:
     telling = operator & stacks.where(lambda frame: frame.origin != Origin.FRAMEWORK)
     node = forest.nearest(stacks.parent, telling)
     return take(stacks.frame, np.where(node >= 0, node, forest.nearest(stacks.parent, operator)))
+
+
+def largest_sites(
+    profile: Profile, stack: Ints, amount: Ints, count: int = 3
+) -> list[tuple[str, int]]:
+    """Amounts totalled by site, the largest first."""
+    labels = frame_labels(profile)
+    totals = sum_by(site_frames(profile)[stack], amount, len(labels))
+    largest = np.argsort(-totals, kind="stable")[:count].tolist()
+    return [(labels[site], int(totals[site])) for site in largest if totals[site] > 0]

@@ -5,15 +5,17 @@ from typing import Any
 
 from memtui.analysis import oom
 from memtui.analysis.finding import Finding
-from memtui.analysis.live import categories_at, holdings
+from memtui.analysis.leaks import leaks
+from memtui.analysis.live import categories_at, holdings, why_no_blocks
 from memtui.analysis.memo import remembered
 from memtui.analysis.operators import groupings, main_measure, operators
+from memtui.analysis.phases import phases
 from memtui.analysis.selection import Selection
-from memtui.analysis.sites import frame_labels, site_frames
+from memtui.analysis.sites import largest_sites
 from memtui.analysis.steps import marks_of, step_at, steps
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
-from memtui.model.columns import sum_by
+from memtui.model.frames import Phase
 from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import UNATTRIBUTED
@@ -22,18 +24,31 @@ from memtui.model.stacks import UNATTRIBUTED
 @remembered
 def findings(profile: Profile) -> tuple[Finding, ...]:
     """The gravest first."""
-    return tuple(finding for line in profile.timelines for finding in oom.verdicts(profile, line))
+    failures = [finding for line in profile.timelines for finding in oom.verdicts(profile, line)]
+    growing = [
+        finding for line in profile.timelines for finding in leaks(profile, line.device).findings
+    ]
+    return (*failures, *sorted(growing, key=lambda finding: -finding.fields["bytes_per_step"]))
 
 
 def unanswered(profile: Profile, device: str | None) -> tuple[str, ...]:
     """What could not be looked into, and why."""
-    return ()
+    if device is None:
+        return why_no_blocks(profile, None)
+    verdict = leaks(profile, device)
+    return tuple(filter(None, (verdict.cannot_tell, verdict.remark)))
+
+
+def summary_notes(profile: Profile, device: str | None) -> list[str]:
+    return [*profile.notes, *unanswered(profile, device)]
 
 
 def moment(profile: Profile, line: Timeline, point: int) -> str:
     """Where a point is in the run, as in "step 8, backward"; empty if the file does not say."""
     step = step_at(steps(profile, line.device), int(line.position[point]))
-    return f"step {step.number}" if step else ""
+    phase = Phase(int(phases(profile, line.device).phase[point]))
+    parts = [f"step {step.number}" if step else "", phase.name.lower() if phase else ""]
+    return ", ".join(filter(None, parts))
 
 
 def peak_sentence(profile: Profile, line: Timeline) -> str:
@@ -54,17 +69,15 @@ def highlight(profile: Profile, device: str | None) -> str:
     line, parts = profile.timeline(device), []
     if line is not None and line.peak_bytes > 0 and (line.blocks is not None or line.layers):
         held = holdings(profile, Selection(device, line.peak))
-        labels = frame_labels(profile)
-        by_site = sum_by(site_frames(profile)[held.stack], held.size, len(labels))
-        if (named := by_site[UNATTRIBUTED + 1 :]).any():  # a real site says more than a remainder
-            site = UNATTRIBUTED + 1 + int(named.argmax())
-            parts.append(f"Most memory: {labels[site]} ({by_site[site] / line.peak_bytes:.0%})")
+        named = held.stack > UNATTRIBUTED  # a real site says more than a remainder
+        for site, size in largest_sites(profile, held.stack[named], held.size[named], 1):
+            parts.append(f"Most memory: {site.rpartition('/')[2]} ({size / line.peak_bytes:.0%})")
     if (measure := main_measure(profile)).endswith("_ns"):
         table = operators(profile, Selection(device), groupings(profile)[0]).top(3)
         for at, row in enumerate(table.rows()):
             if row["share"] and table.link("key", at) >= 0:
                 side = "device" if "device" in measure else "host"
-                parts.append(f"Most {side} time: {row['name']} ({row['share']:.0%})")
+                parts.append(f"Most {side} time: {row['name'][-60:]} ({row['share']:.0%})")
                 break
     return " · ".join(parts)
 

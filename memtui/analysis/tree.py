@@ -44,6 +44,8 @@ class Tree:
     whole: int
     """The root's value with no filter and no focus."""
     notes: tuple[str, ...] = ()
+    more: tuple[tuple[str, str, Unit, Ints], ...] = ()
+    """Further columns: a key, a title, a unit and a value per node."""
 
     @cached_property
     def _parents(self) -> Ints:
@@ -122,6 +124,7 @@ class Tree:
         columns = (
             Column("depth", "Depth", Unit.INDEX, shape.depth[nodes], shown=False),
             Column("value", self.title, self.unit, self.value[nodes]),
+            *(Column(key, title, unit, values[nodes]) for key, title, unit, values in self.more),
             Column("share", "%", Unit.SHARE, self.value[nodes] / (self.whole or np.nan)),
             Column("count", "Count", Unit.COUNT, self.count[nodes]),
             Column("self_value", "Self", self.unit, self.self_value[nodes]),
@@ -199,6 +202,11 @@ def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Met
             advice = profile.advice.memory if metric == "allocated" else profile.advice.operators
             notes = (f"This file holds no {what}. {advice}".strip(),)
     return replace(result, notes=(*notes, *form.notes))
+
+
+def stack_totals(profile: Profile, selection: Selection, metric: Metric) -> tuple[Ints, Ints]:
+    """Stacks, and the self value of each, in any metric but `live`."""
+    return _work(profile, selection, metric)[0][:2]
 
 
 class _Work(NamedTuple):

@@ -10,7 +10,15 @@ from memtui.version import __version__
 
 _FORMATS = """\
 PATH is a file (plain or gzip, recognised by its content), a folder, or - for stdin.
-memtui reads PyTorch profiler traces and any other Chrome trace."""
+
+formats:
+  PyTorch     profiler traces, CUDA memory snapshots, exported memory timelines
+  MegEngine   graph profiles, imperative timelines
+  Jittor      get_max_memory_info() dumps, profile_scope reports
+  MindSpore   graph memory plans, the memory tracker, Ascend profiler output
+  Paddle      profiler traces, allocation records, block lists, memory_summary()
+  JAX, TF     device memory profiles, *.xplane.pb
+  others      any Chrome trace, as times"""
 _FILTER_HELP = (
     "a regex searched in names and paths; !REGEX hides; terms may come first:"
     " type:Conv dtype:float16 category:activation time>1ms size>10MiB"
@@ -31,6 +39,7 @@ def _count(text: str) -> int:
 
 def _input(parser: Parser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="the profile")
+    parser.add_argument("--rank", type=_count, metavar="N", help="which rank of a folder")
     parser.add_argument("--demo", action="store_true", help="use the bundled trace as PATH")
 
 
@@ -84,6 +93,31 @@ def _tree(parser: Parser) -> None:
     parser.add_argument("--depth", type=_count, metavar="N", help="levels below the root")
 
 
+def _plot(parser: Parser) -> None:
+    parser.add_argument("--plot", metavar="FILE", help="draw it into a .png or .svg file instead")
+
+
+def _whatif(parser: Parser) -> None:
+    parser.add_argument("--drop", required=True, metavar="FILTER", help=_FILTER_HELP)
+    parser.add_argument("--scale", type=float, default=0.0, help="multiply their sizes instead")
+
+
+def _diff(parser: Parser) -> None:
+    parser.add_argument("--steps", nargs=2, type=int, metavar="N", help="compare two steps")
+    parser.add_argument("--explore", action="store_true", help="open the changes in the explorer")
+
+
+def _ranks(parser: Parser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="read the files on a Dask cluster")
+
+
+def _check(parser: Parser) -> None:
+    parser.add_argument("--max-peak", metavar="SIZE", help="fail above this peak, such as 20GiB")
+    parser.add_argument("--no-leaks", action="store_true", help="fail on a leak")
+    parser.add_argument("--baseline", metavar="OTHER", help="fail if the peak is above this one's")
+    parser.add_argument("--max-growth", metavar="5%", help="by more than this share, or this size")
+
+
 def _seconds(text: str) -> Decimal:
     try:
         return Decimal(repr(max(-1e9, min(1e9, float(text)))))
@@ -121,7 +155,14 @@ _COMMANDS: dict[str, tuple[str, tuple[Callable[[Parser], None], ...]]] = {
         "pools, fragmentation and block sizes at one point",
         (_input, _device, _window, _cursor, _rows),
     ),
-    "curve": ("the memory curve", (*_VIEW, _rows)),
+    "curve": ("the memory curve", (*_VIEW, _plot, _rows)),
+    "whatif": ("the peak without some blocks", (_input, _device, _window, _whatif)),
+    "diff": ("the changes from profile A to profile B", (_input, _device, _filter, _diff, _rows)),
+    "ranks": ("a row per rank of a folder", (_input, _ranks, _rows)),
+    "check": (
+        "a verdict for CI: exit 1 if it fails, 2 if unknown",
+        (_input, _device, _window, _check),
+    ),
     "megengine": ("a MegEngine graph profile, as profile_analyze does", (_input, _megengine)),
 }
 EXPLORE = "explore"
@@ -160,6 +201,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             add(parser)
     options = parser.parse_intermixed_args(words)
     options.command = command
+    for name in ("sort", "top", "filter", "device"):  # shared code reads these for every command
+        setattr(options, name, getattr(options, name, None))
     if options.demo == bool(options.paths):
         parser.error(
             "give either a PATH or --demo" if options.demo else "name a profile, or try --demo"

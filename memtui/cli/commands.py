@@ -1,27 +1,32 @@
 """What each command does. One that returns nothing has succeeded."""
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memtui.analysis import allocator
 from memtui.analysis.curve import curve
-from memtui.analysis.live import tensors, why_no_blocks
+from memtui.analysis.filters import Filter
+from memtui.analysis.live import tensors
 from memtui.analysis.operators import operators
 from memtui.analysis.shapes import Grouping
-from memtui.analysis.summary import summary
+from memtui.analysis.summary import summary, summary_notes
 from memtui.analysis.tree import default_metric, tree
-from memtui.cli import console
+from memtui.analysis.whatif import what_if
+from memtui.cli import compare, console
 from memtui.cli.arguments import EXPLORE
-from memtui.cli.inputs import inputs, open_one, selection_of
+from memtui.cli.inputs import found, open_one, selection_of
 from memtui.cli.megengine import megengine
 from memtui.model.errors import Error
+from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
+from memtui.survey import survey
 
 if TYPE_CHECKING:
     from memtui.tui.app import Memtui
@@ -31,7 +36,7 @@ def _summary(options: Namespace) -> None:
     if options.format == "csv":
         raise Error("summary has no CSV form; use --format json, or ops, tree, tensors or curve")
     profile, selection = open_one(options)
-    notes = [*profile.notes, *(() if profile.timelines else why_no_blocks(profile, None))]
+    notes = summary_notes(profile, selection.device)
     top, terminal = 8 if options.top is None else options.top, console.terminal(options)
     if options.format == "json":
         fields = {**writers.envelope(profile.format, notes), **summary(profile, selection)}
@@ -62,7 +67,19 @@ def _tensors(options: Namespace) -> None:
     console.show(options, tensors(profile, selection), profile.format, profile.notes)
 
 
+def _plot(options: Namespace) -> None:
+    from memtui.report import plot
+
+    plot.check_target(target := Path(options.plot))
+    profile, selection = open_one(options)
+    plot.plot(profile, selection, target, map(Path, options.paths))
+    console.tell([*profile.notes, f"Wrote {clean(str(target))}."])
+
+
 def _curve(options: Namespace) -> None:
+    if options.plot:
+        _plot(options)
+        return
     profile, selection = open_one(options)
     table = curve(profile, selection)
     if options.format == "text" and options.top is None:
@@ -89,17 +106,26 @@ def _allocator(options: Namespace) -> None:
     console.tell([*profile.notes, *pools.notes])
 
 
-def can_draw() -> bool:
-    """Whether there is a terminal to draw on, and a keyboard."""
-    if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
-        return False
-    if sys.stdin is not None and sys.stdin.isatty():
-        return True
-    try:
-        os.close(os.open("/dev/tty", os.O_RDONLY))
-    except OSError:
-        return False
-    return True
+def _whatif(options: Namespace) -> None:
+    profile, selection = open_one(options)
+    if (dropped := Filter.parse(options.drop)) is None:
+        raise Error("--drop needs a filter, such as train.py:16 or category:activation")
+    outcome = what_if(profile, replace(selection, filter=dropped), options.scale)
+    notes = list(profile.notes)
+    if not outcome.matched:
+        notes.append(f"Nothing matches the filter {dropped.text!r}.")
+    console.show(options, outcome.table(), profile.format, notes)
+
+
+def _ranks(options: Namespace) -> None:
+    among = found(options)
+    with console.progress("reading") as progress:
+        measured = survey(
+            among.inputs, progress, not options.no_cache, getattr(options, "scheduler", None)
+        )
+    if all(rank.error for rank in measured.ranks):
+        raise Error(f"none of the files can be read; the first: {measured.ranks[0].error}")
+    console.show(options, measured.table(), measured.format, among.notes)
 
 
 def app_of(options: Namespace) -> "Memtui":
@@ -107,14 +133,28 @@ def app_of(options: Namespace) -> "Memtui":
     from memtui.tui import launch
 
     settings = launch.Settings(console.is_ascii(options, sys.stderr), not options.no_cache)
-    return launch.explorer_app(inputs(options), partial(selection_of, options), settings)
+    if options.command == "diff":
+        sides = compare.sides(options)
+        inputs = [each for side in sides for each in side.inputs]
+        return launch.diff_app(inputs, partial(compare.comparison, options, sides), settings)
+    return launch.explorer_app(
+        found(options), options.rank, partial(selection_of, options), settings
+    )
 
 
 def _explore(options: Namespace) -> int | None:
-    if options.format != "text" or not can_draw():
-        _summary(options)
-        return None
-    return app_of(options).run_to_end()
+    if options.format == "text" and console.can_draw():
+        return app_of(options).run_to_end()
+    is_several = options.rank is None and len(found(options).inputs) > 1
+    (_ranks if is_several else _summary)(options)
+    return None
+
+
+def _diff(options: Namespace) -> int | None:
+    if options.explore and options.format == "text" and console.can_draw():
+        return app_of(options).run_to_end()
+    compare.diff(options)
+    return None
 
 
 COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
@@ -125,5 +165,9 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "tensors": _tensors,
     "curve": _curve,
     "allocator": _allocator,
+    "whatif": _whatif,
+    "diff": _diff,
+    "ranks": _ranks,
+    "check": compare.check,
     "megengine": megengine,
 }

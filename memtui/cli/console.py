@@ -26,6 +26,19 @@ def is_ascii(options: argparse.Namespace, stream: IO[str]) -> bool:
     return bool(options.ascii) or not encoding.startswith("utf") or plain_locale
 
 
+def can_draw() -> bool:
+    """Whether there is a terminal to draw on, and a keyboard."""
+    if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
+        return False
+    if sys.stdin is not None and sys.stdin.isatty():
+        return True
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
 def terminal(options: argparse.Namespace) -> Terminal:
     width = shutil.get_terminal_size().columns - 1 if sys.stdout.isatty() else None
     return Terminal(width, is_ascii(options, sys.stdout))
@@ -62,7 +75,7 @@ def show(
     else:
         shown = result.arranged(options.sort, top)
         counts = len(shown), len(result)
-    if getattr(options, "filter", None) and counts[1] <= isinstance(result, Tree):
+    if options.filter and counts[1] <= isinstance(result, Tree):
         notes.append(f"Nothing matches the filter {options.filter!r}.")
     if options.top is None and top and top == counts[0] < counts[1]:
         notes.append(f"Showing {counts[0]:,} of {counts[1]:,} rows; --top 0 shows all.")

@@ -6,18 +6,25 @@ from pathlib import Path
 from memtui.analysis.selection import Selection, select
 from memtui.cli import console
 from memtui.model.profile import Profile
+from memtui.readers.folders import Found, discover
 from memtui.readers.loading import Input, load
+from memtui.survey import pick
 
 DEMO = Path(__file__).resolve().parent.parent / "demo" / "demo.json.gz"
 
 
-def inputs(options: argparse.Namespace) -> list[Input]:
-    return [Input(DEMO if options.demo else Path(options.paths[0]))]
+def found(options: argparse.Namespace) -> Found:
+    return discover([DEMO] if options.demo else list(map(Path, options.paths)))
 
 
 def read(options: argparse.Namespace, chosen: Input) -> Profile:
     with console.progress("reading") as progress:
         return load(chosen, progress, use_cache=not options.no_cache)
+
+
+def read_one(options: argparse.Namespace, among: Found) -> Profile:
+    with console.progress("reading") as progress:
+        return pick(among, options.rank, progress, use_cache=not options.no_cache)
 
 
 def selection_of(options: argparse.Namespace, profile: Profile) -> Selection:
@@ -26,5 +33,5 @@ def selection_of(options: argparse.Namespace, profile: Profile) -> Selection:
 
 
 def open_one(options: argparse.Namespace) -> tuple[Profile, Selection]:
-    profile = read(options, inputs(options)[0])
+    profile = read_one(options, found(options))
     return profile, selection_of(options, profile)

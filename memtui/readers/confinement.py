@@ -45,7 +45,7 @@ def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
             elif kind == "error":
                 raise value
             else:
-                result, source.notes[:] = value
+                result, source.notes[:], source.is_partial, source.streamed_bytes = value
                 return result
     except EOFError:
         raise Unreadable(f"its parser was stopped: {_OVER_LIMIT}, or memory ran out") from None
@@ -80,7 +80,9 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
 
         source.progress = allow
         try:
-            parent.send(("result", (parse(source), source.notes)))
+            parent.send(
+                ("result", (parse(source), source.notes, source.is_partial, source.streamed_bytes))
+            )
         except MemoryError:
             parent.send(("error", Unreadable(f"{_OVER_LIMIT}, or more memory than is free")))
         except Exception as error:

@@ -15,7 +15,7 @@ from memtui.model.errors import Error, Unreadable, Unrecognised
 from memtui.model.memory import Timeline
 from memtui.model.profile import Profile
 from memtui.model.text import clean
-from memtui.readers import registry
+from memtui.readers import cache, registry
 from memtui.readers.source import Progress, Source
 
 STDIN = Path("-")
@@ -30,12 +30,23 @@ class Input(NamedTuple):
     path: Path
     whole_folder: bool = False
     """The files beside it are part of it."""
+    label: str = ""
+    """The folder as the user named it, if this is all that it holds."""
 
     @property
     def name(self) -> str:
         if self.path == STDIN:
             return "stdin"
-        return clean(str(self.path.parent if self.whole_folder else self.path))
+        return clean(self.label or str(self.path))
+
+    @property
+    def size_bytes(self) -> int:
+        """Roughly how much there is to parse; 0 for a pipe, or a file that is not there."""
+        try:
+            paths = self.path.parent.iterdir() if self.whole_folder else [self.path]
+            return sum(path.stat().st_size * (10 if path.suffix == ".gz" else 1) for path in paths)
+        except OSError:
+            return 0
 
 
 def load(
@@ -50,7 +61,12 @@ def load(
             source = Source(
                 chosen.path, file, progress, workers=workers, whole_folder=chosen.whole_folder
             )
-            profile = _read(source)
+            key = cache.identity(source) if use_cache and chosen.path != STDIN else None
+            profile = cache.fetch(source, key) if key else None
+            if profile is None:
+                profile = _read(source)
+                if key:
+                    cache.store(source, key, profile)
     except Unrecognised as error:
         raise Unrecognised(f"{chosen.name}: {error}") from None
     except Error as error:
@@ -83,6 +99,7 @@ def _read(source: Source) -> Profile:
         profile,
         calls=profile.calls and replace(profile.calls, signatures=_safe(profile.calls.signatures)),
         timelines=tuple(map(_safe_timeline, profile.timelines)),
+        is_partial=source.is_partial,
         notes=_safe((*source.notes, *profile.notes)),
         marks=_safe(tuple(sorted(profile.marks, key=lambda mark: (mark.start, -mark.end)))),
     )

@@ -1,8 +1,9 @@
 """The formats, and how a file's content chooses one. A new format needs one line here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import Protocol, cast
+from pathlib import Path
+from typing import Protocol, cast, runtime_checkable
 
 from memtui.model.profile import Profile
 from memtui.readers.source import Source
@@ -16,7 +17,17 @@ _MODULES = (
     "megengine.timeline",
     "jittor.dump",
     "jittor.report",
+    "paddle.trace",
+    "mindspore.ascend",
     "chrome",
+    "mindspore.tracker",
+    "mindspore.plan_json",
+    "paddle.records",
+    "paddle.blocks",
+    "mindspore.plan",
+    "xla.xplane",
+    "xla.pprof",
+    "paddle.summary",  # last: it searches a whole log
 )
 
 
@@ -28,6 +39,14 @@ class Reader(Protocol):
 
     def read(self, source: Source) -> Profile:
         """Raise `Unreadable` with the cause, and tell `source.note` of every repair."""
+
+
+@runtime_checkable
+class FolderReader(Protocol):
+    """A reader whose producer spreads one run over several files."""
+
+    def choose(self, files: Sequence[Path]) -> list[Path]:
+        """From one folder's files, one for each run. `Source.beside` then reaches the others."""
 
 
 def readers() -> Iterator[Reader]:

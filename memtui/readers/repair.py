@@ -100,7 +100,7 @@ def load_document(source: Source, rows_at_depth: int | None = None) -> Any:
         if found[1] < len(text):
             source.note("Text after the end of the JSON was left out.")
     elif rows_at_depth is not None and (found := value_at(_closed(text, rows_at_depth))):
-        source.note("The file is cut off; the whole entries before the cut were kept.")
+        source.note_cut("The file is cut off; the whole entries before the cut were kept.")
     else:
         raise Unreadable(f"the JSON is cut off or damaged at {where}; copy or write it again")
     return found[0]

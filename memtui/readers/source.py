@@ -41,13 +41,22 @@ class Source:
         self.whole_folder = whole_folder
         """The user named the folder, so the files beside this one belong to the same profile."""
         self.notes: list[str] = []
+        self.is_partial = False
         self.looked_beside = False
+        self._told: Source | None = None
         self.streamed_bytes = 0
         self._magic = self.read_at(0, 4)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+            if self._told is not None:
+                self._told.note(f"{self.path.name}: {text}")
+
+    def note_cut(self, text: str) -> None:
+        """A note that says part of the file is missing."""
+        self.note(text)
+        (self._told or self).is_partial = self.is_partial = True
 
     def read_at(self, start: int, end: int) -> bytes:
         """Bytes as they are on disk. Safe to call from several processes at once."""
@@ -107,9 +116,8 @@ class Source:
                 continue
             with file:
                 other = Source(path, file, workers=self.workers)
+                other._told = self
                 yield other
-            for note in other.notes:
-                self.note(f"{path.name}: {note}")
 
     def _raw(self, progress: Progress, chunk_bytes: int) -> Iterator[bytes]:
         for start in range(0, self.size, chunk_bytes):
@@ -131,7 +139,7 @@ class Source:
                 try:
                     chunk = inflater.decompress(data, 4 * _CHUNK_BYTES)
                 except zlib.error:
-                    self.note(
+                    self.note_cut(
                         "The gzip data is damaged: values may be wrong, and the rest is lost."
                     )
                     yield _salvage(before, data)
@@ -141,7 +149,7 @@ class Source:
                 yield chunk
                 data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
         if not inflater.eof:
-            self.note("The gzip data is cut off; what came before the cut was unpacked.")
+            self.note_cut("The gzip data is cut off; what came before the cut was unpacked.")
             yield inflater.flush()
 
     def _decoded(self, progress: Progress) -> Iterator[bytes]:

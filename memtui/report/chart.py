@@ -11,7 +11,6 @@ from memtui.analysis.selection import Window
 from memtui.analysis.steps import marks_of, steps
 from memtui.model import units
 from memtui.model.columns import Ints
-from memtui.model.frames import Phase
 from memtui.model.memory import Axis, Category
 from memtui.model.profile import Profile
 from memtui.report.lines import Line, Span
@@ -105,34 +104,38 @@ class Chart:
             first, last = (drawn.column_of(end) for end in self.window)
             for column in range(max(0, first), min(len(drawn), last + 1)):
                 axis[column] = ("━", "window")
+        at = -1 if self.cursor is None else drawn.column_of(self.cursor)
         free_from = 0
-        for column, label in self._labels():
-            if column >= free_from and column + len(label) <= len(drawn):
-                axis[column : column + len(label)] = [(letter, "tick") for letter in label]
-                free_from = column + len(label) + 1
-        if self.cursor is not None and 0 <= (at := drawn.column_of(self.cursor)) < len(drawn):
+        for column, name in self._labels():
+            # A long name goes left of its tick if the edge or the cursor is on its right.
+            is_blocked = column + len(name) >= len(drawn) or (
+                len(name) > 3 and 0 < at - column <= len(name)
+            )
+            start, label = (column - len(name), f"{name}┴") if is_blocked else (column, f"┴{name}")
+            if start >= free_from:
+                axis[start : start + len(label)] = [(letter, "tick") for letter in label]
+                free_from = start + len(label) + 1
+        if 0 <= at < len(drawn):
             axis[at] = ("▲", "cursor")
         return axis
 
     def _labels(self) -> list[tuple[int, str]]:
         """Steps if there are any, else named moments, else positions."""
         drawn, line = self.drawn, self.profile.timeline(self.device)
-        labels = [(step.start, f"┴{step.number}") for step in steps(self.profile, self.device)]
-        marks = marks_of(self.profile, self.device)
+        known, marks = steps(self.profile, self.device), marks_of(self.profile, self.device)
+        labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in known]
         labels = labels or [
-            (mark.start, f"┴{mark.name}")
-            for mark in marks
-            if mark.start == mark.end and mark.phase == Phase.NONE and mark.name.isascii()
+            (m.start, m.name) for m in marks if m.start == m.end and m.name.isascii()
         ]
         placed = [(drawn.column_of(position), text) for position, text in labels]
         placed = [(column, text) for column, text in placed if 0 <= column < len(drawn)]
         if len(placed) > 1:
-            return [(min(column, len(drawn) - len(text)), text) for column, text in placed]
+            return placed
         in_time = line is None or line.axis == Axis.TIME
-        for column in range(len(drawn) // 5, len(drawn), max(12, len(drawn) // 5)):
+        for column in range(len(drawn) // 5, len(drawn) - 8, max(12, len(drawn) // 5)):
             position = int(drawn.edges[column])
-            if all(not -10 < column - taken < len(text) + 2 for taken, text in placed[:1]):
-                placed.append((column, f"┴{units.duration(position) if in_time else position}"))
+            if all(not -10 < column - taken < len(text) + 3 for taken, text in placed[:1]):
+                placed.append((column, units.duration(position) if in_time else str(position)))
         return sorted(placed)
 
 

@@ -149,7 +149,9 @@ def _share_out(texts: list[Slot], room: int) -> list[Slot]:
     """Short columns keep their width, and long ones split the rest. The last takes any spare."""
 
     def least(slot: Slot) -> int:
-        return min(slot.width, _ENOUGH_FOR_A_NAME if slot.column.key == "name" else 14)
+        return min(
+            slot.width, _ENOUGH_FOR_A_NAME if slot.column.key in ("name", "file", "error") else 14
+        )
 
     while len(texts) > 1 and room < sum(least(slot) + _GAP for slot in texts):
         spare = [slot for slot in texts if slot.column.key != "name"]
@@ -166,7 +168,7 @@ def _share_out(texts: list[Slot], room: int) -> list[Slot]:
     return [slot._replace(width=widths[slot.column.key]) for slot in texts]
 
 
-_TELLING = ("site", "input_shapes", "shape")
+_TELLING = ("site", "file", "error", "status", "input_shapes", "shape")
 
 
 def _style(value: float | None, column: Column) -> str:

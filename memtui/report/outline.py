@@ -16,6 +16,7 @@ from memtui.report.lines import Line, cells, shorten, width_of
 
 _FOLDS_FROM = 0.98
 """An only child joins its parent's row if it has this much of the parent's value."""
+_SHORTEST_END = 10
 _LINK = " › "
 
 
@@ -134,6 +135,10 @@ def _chain(frames: list[Frame], width: int) -> Line:
         return [at for at, (frame, _) in enumerate(runs) if frame_style(frame) == style][-1:]
 
     kept = {last: spellings(last)[0]}
+    for at in innermost("python"):  # the user's line is worth shortening an operator's name for
+        whole = {at: spellings(at)[0]}
+        if runs[last][0].kind != Kind.PYTHON and fits({last: kept[last][:_SHORTEST_END], **whole}):
+            kept |= whole
     for at in (*innermost("python"), *innermost("module"), 0, *range(last, max(-1, last - 40), -1)):
         if at not in kept:
             ends = spellings(last) if len(kept) == 1 else [kept[last]]

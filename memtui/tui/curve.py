@@ -10,6 +10,7 @@ from memtui.analysis import curve
 from memtui.analysis.live import categories_at
 from memtui.analysis.selection import Focus, Selection, Window
 from memtui.analysis.summary import moment
+from memtui.analysis.whatif import what_if
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
@@ -27,10 +28,17 @@ class Drawing(NamedTuple):
     bands: list[Band]
     legend: Line
     where: str
+    outcome: str = ""
+    """What dropping the highlighted row would save, if that was asked."""
 
 
 def _drawing(
-    profile: Profile, selection: Selection, view: Window, columns: int, highlight: Question | None
+    profile: Profile,
+    selection: Selection,
+    view: Window,
+    columns: int,
+    highlight: Question | None,
+    supposing: bool,
 ) -> Drawing:
     """`highlight` is a question whose answer is the highlighted row's `Focus`, or None."""
     line, drawn = (
@@ -48,6 +56,8 @@ def _drawing(
         selection = replace(selection, focus=focus.within(selection.focus))
     if line.blocks is None and not line.layers:
         return Drawing(line.device, drawn, [("curve", level)], [], where)
+    if supposing:
+        return _supposed(profile, selection, drawn, where)
     parts = curve.by_category(profile, selection, drawn)
     if selection.focus is None and selection.filter is None:
         bands = category_bands(parts)
@@ -57,6 +67,22 @@ def _drawing(
     name = selection.focus.label if selection.focus else "matches"
     bands = [("share", share), ("rest", level - share)]
     return Drawing(line.device, drawn, bands, [("■ ", "share"), (name, "dim")], where)
+
+
+def _supposed(profile: Profile, selection: Selection, drawn: curve.Sampled, where: str) -> Drawing:
+    """The new curve in front of the old."""
+    line, outcome = profile.timeline(selection.device), what_if(profile, selection)
+    assert line is not None
+    new, old = drawn.highest(outcome.level), line.allocated[drawn.point]
+    words = (
+        f"peak {units.size(outcome.peak_bytes)} → {units.size(outcome.new_peak_bytes)},"
+        f" saves {units.size(outcome.saved_bytes)} of {units.size(outcome.matched_at_peak_bytes)} held"
+    )
+    legend = [
+        ("■ ", "share"),
+        (f"estimate without {selection.focus.label if selection.focus else 'all this'}", "dim"),
+    ]
+    return Drawing(line.device, drawn, [("share", new), ("rest", old - new)], legend, where, words)
 
 
 def _legend(categories: dict[str, int]) -> Line:
@@ -72,23 +98,33 @@ class CurveView(Canvas):
         super().__init__("curve")
         self.navigator, self._highlight = navigator, highlight
         self.drawing: Drawing | None = None
+        self.supposing = False
+        """Draw the curve as it would be without the highlighted row."""
         self._drawn: tuple[Any, list[Line]] = (None, [])
 
     def question(self) -> Question | None:
         nav = self.navigator
-        if self.size.width <= MARGIN + 1 or not nav.has_axis:
+        if not self.supposing and (self.size.width <= MARGIN + 1 or not nav.has_axis):
             return None
-        nav.columns = self.size.width - MARGIN - 1
-        return (_drawing, nav.profile, nav.selection, nav.view, nav.columns, self._highlight())
+        nav.columns = max(1, self.size.width - MARGIN - 1)
+        return (
+            _drawing,
+            nav.profile,
+            nav.selection,
+            nav.view,
+            nav.columns,
+            self._highlight(),
+            self.supposing,
+        )
 
     def accept(self, answer: Drawing) -> None:
-        self.drawing = answer
+        self.drawing, self._drawn = answer, (None, [])
 
     def lines(self, width: int, height: int) -> list[Line]:
         nav, drawing = self.navigator, self.drawing
         if drawing is None or height < 3:
             return []
-        inputs = (id(drawing), nav.position, nav.selection.window, height)
+        inputs = (nav.position, nav.selection.window, height)
         if inputs != self._drawn[0]:
             window = nav.selection.window
             chart = Chart(

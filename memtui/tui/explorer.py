@@ -8,6 +8,7 @@ from textual.widget import Widget
 
 from memtui.analysis.filters import Filter
 from memtui.analysis.finding import Finding
+from memtui.analysis.live import why_no_blocks
 from memtui.analysis.operators import main_measure
 from memtui.analysis.selection import Focus, Selection
 from memtui.analysis.shapes import Grouping
@@ -33,7 +34,7 @@ class Explorer(Workbench):
         self,
         profile: Profile,
         selection: Selection,
-        path: Path,
+        paths: Sequence[Path],
         leave: Callable[[], object] | None = None,
     ) -> None:
         """`leave` goes back to the table of ranks, if that is where this was opened from."""
@@ -46,9 +47,10 @@ class Explorer(Workbench):
             AllocatorPane(nav),
             FindingsPane(nav, self.show_finding),
         ]
-        super().__init__(panes, [path])
+        super().__init__(panes, paths)
         self.format_name, self._leave = profile.format, leave
-        self.header = Header(nav)
+        self.curve: CurveView
+        self.header = Header(nav, lambda: self.curve.drawing.outcome if self.curve.drawing else "")
         self.curve = CurveView(nav, lambda: self.pane.highlight())
         if not profile.timelines:
             self.pane = panes[1]
@@ -129,7 +131,16 @@ class Explorer(Workbench):
             finding.focus or Focus(f"live at the {'failure' if finding.kind == 'oom' else 'end'}")
         )
 
+    def do_what_if(self) -> None:
+        """It follows the highlighted row until it is switched off."""
+        if why_not := why_no_blocks(self.navigator.profile, self.navigator.line):
+            raise Error(why_not[0])
+        self.curve.supposing, self.curve.drawing = not self.curve.supposing, None
+
     def do_back(self) -> None:
+        if self.curve.supposing:
+            self.do_what_if()
+            return
         selection = self.navigator.selection
         if self._leave and not (self.navigator.trail or selection.window or selection.filter):
             self._leave()
@@ -159,6 +170,7 @@ class Explorer(Workbench):
         nav = self.navigator
         names = [line.device for line in nav.profile.timelines]
         if len(names) > 1:
+            self.curve.supposing = False
             nav.show_device(self.pane.cycle("device", names, nav.selection.device or ""))
         elif self._leave:
             self._leave()

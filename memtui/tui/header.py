@@ -1,5 +1,6 @@
 """The first two lines: what this is, and what is wrong or what has been selected."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,9 +40,9 @@ def _facts(profile: Profile, selection: Selection) -> Facts:
 
 
 class Header(Canvas):
-    def __init__(self, navigator: Navigator) -> None:
+    def __init__(self, navigator: Navigator, what_if: Callable[[], str]) -> None:
         super().__init__("header")
-        self.navigator = navigator
+        self.navigator, self._what_if = navigator, what_if
         self.facts = Facts("", (), "", "")
 
     def question(self) -> Question:
@@ -53,6 +54,15 @@ class Header(Canvas):
         self.facts = answer
 
     def lines(self, width: int, height: int) -> list[Line]:
+        if outcome := self._what_if():
+            return [
+                self._title(width),
+                spread(
+                    [(f" What if it were gone: {outcome}", "warning")],
+                    [("x ", "key"), ("ends ", "dim")],
+                    width,
+                ),
+            ]
         return [self._title(width), self._narrowing(width) or self._verdict(width)]
 
     def _title(self, width: int) -> Line:

@@ -64,6 +64,7 @@ SECTIONS = {
         Keys("p", "the peak; again for the out-of-memory event", {"p": "peak"}),
         Keys("+ -", "zoom the curve", {"+": "zoom 1", "=": "zoom 1", "-": "zoom -1"}),
         Keys("v", "start or end a window at the cursor", {"v": "window"}),
+        Keys("c", "in the table of ranks, compare with the median one", {"c": "compare"}),
         Keys("d", "next device or graph; the table of ranks", {"d": "device"}),
     ),
     "Share": (

@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 from memtui.analysis.selection import Selection
 from memtui.model.profile import Profile
-from memtui.readers.loading import STDIN, Input, load
+from memtui.readers.folders import Found
+from memtui.readers.loading import STDIN, Input
 from memtui.readers.source import Progress
+from memtui.survey import pick, survey
 from memtui.tui.app import Memtui
 from memtui.tui.explorer import Explorer
 from memtui.tui.loading import Loading
 from memtui.tui.page import Page
 
-_INSTANT_BYTES = 400_000
+_INSTANT_BYTES = 4 << 20
 """A file this small loads faster than a progress screen could be drawn."""
 
 
@@ -23,15 +25,13 @@ class Settings(NamedTuple):
 
 def _is_instant(inputs: Sequence[Input]) -> bool:
     """A pipe counts too: it has to be drained before the keyboard can take its place."""
-    try:
-        return any(each.path == STDIN for each in inputs) or (
-            sum(each.path.stat().st_size for each in inputs) < _INSTANT_BYTES
-        )
-    except OSError:
-        return True  # the error is best shown with no screen drawn
+    return (
+        any(each.path == STDIN for each in inputs)
+        or sum(e.size_bytes for e in inputs) < _INSTANT_BYTES
+    )
 
 
-def app_for(
+def _app(
     inputs: Sequence[Input],
     work: Callable[[Progress | None], Any],
     page_for: Callable[[Any], Page],
@@ -55,12 +55,32 @@ def app_for(
 
 
 def explorer_app(
-    inputs: Sequence[Input], choose: Callable[[Profile], Selection], settings: Settings
+    among: Found, rank: int | None, choose: Callable[[Profile], Selection], settings: Settings
 ) -> Memtui:
+    paths = [each.path for each in among.inputs]
+    if len(paths) > 1 and rank is None:
+        from memtui.tui.ranks import Ranks
+
+        return _app(
+            among.inputs,
+            lambda progress: survey(among.inputs, progress, settings.use_cache),
+            lambda measured: Ranks(among, measured, choose, settings.use_cache),
+            settings,
+        )
+
     def work(progress: Progress | None) -> tuple[Profile, Selection]:
-        profile = load(inputs[0], progress, use_cache=settings.use_cache)
+        profile = pick(among, rank, progress, settings.use_cache)
         return profile, choose(profile)
 
-    return app_for(
-        inputs, work, lambda loaded: Explorer(loaded[0], loaded[1], inputs[0].path), settings
+    return _app(among.inputs, work, lambda loaded: Explorer(loaded[0], loaded[1], paths), settings)
+
+
+def diff_app(
+    inputs: Sequence[Input], work: Callable[[Progress | None], Any], settings: Settings
+) -> Memtui:
+    """`work` gives a `Comparison`."""
+    from memtui.tui.changes import Changes
+
+    return _app(
+        inputs, work, lambda compared: Changes(compared, [each.path for each in inputs]), settings
     )

@@ -8,7 +8,7 @@ from textual.message import Message
 from textual.screen import Screen
 
 from memtui.model.errors import Error
-from memtui.report.lines import Line, spread, width_of
+from memtui.report.lines import Line, shorten, spread, width_of
 from memtui.tui.canvas import Bar, Canvas
 from memtui.tui.keys import ACTIONS
 from memtui.tui.prompt import Prompt
@@ -138,6 +138,8 @@ class Page(Screen[None]):
     def _footer(self, width: int) -> list[Line]:
         if self.prompt is not None:
             return [spread(self.prompt.line(width), self.flash, width)]
+        if len(self.flash) == 1:  # an error starts with a path, and ends with its cause
+            return [[(shorten(text, width), style) for text, style in self.flash]]
         if self.flash:
             return [self.flash]
         hints = list(self.hints())

@@ -51,7 +51,7 @@ def read(source: Source) -> Profile:
     if not entries:
         source.note(f"Nothing was recorded. {_RECORD}")
     elif sum(row[0] for row in rows) != total:
-        source.note(
+        source.note_cut(
             f"The dump is cut off or damaged: {plural(len(rows), 'variable')} read, and the rest"
             " of its total shown as (unattributed)."
         )

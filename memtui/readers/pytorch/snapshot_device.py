@@ -130,6 +130,7 @@ class Device:
             change=change,
             stack=stack,
             blocks=shown,
+            may_miss_peak=count <= 2,
             ooms=tuple(self._oom(point, stack, expandable) for point in refused.tolist()),
         )
         if not has_allocator:

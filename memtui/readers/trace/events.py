@@ -152,7 +152,7 @@ def read_events(source: Source, dialect: Dialect) -> Events:
         cause = "it is cut off, damaged or nested too deeply" if damaged else "its array is empty"
         raise Unreadable(f"the trace holds no readable event: {cause}")
     if outcome.tail is None:
-        source.note(
+        source.note_cut(
             f"The trace is cut off; the {plural(len(key), 'whole event')} before that kept."
         )
     if damage["repaired"]:

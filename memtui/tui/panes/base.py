@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from memtui.tui.workbench import Workbench
 
 T = TypeVar("T")
+Result = TypeVar("Result", Table, Tree)
 Sort = tuple[str, bool] | None
 
 
-def in_order(result: Any, sort: Sort) -> Any:
+def in_order(result: Result, sort: Sort) -> Result:
     """A table or tree sorted as the user asked, or as it came."""
     return result.sorted(*sort) if sort else result
 

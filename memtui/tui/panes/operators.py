@@ -27,8 +27,7 @@ def _table(
     only: Only | None,
     sort: Sort,
 ) -> Table:
-    table: Table = in_order(operators(profile, selection, by, aggregate, only), sort)
-    return table
+    return in_order(operators(profile, selection, by, aggregate, only), sort)
 
 
 def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:

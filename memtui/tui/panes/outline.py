@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.analysis.shapes import Shape
+from memtui.analysis.shapes import Grouping, Shape, TreeBy
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Tree
+from memtui.analysis.tree import Metric, Tree
 from memtui.model import forest
 from memtui.model.columns import Mask
 from memtui.model.stacks import ROOT
@@ -15,6 +15,13 @@ from memtui.report.lines import Line, joined
 from memtui.report.outline import Outline, frame_style
 from memtui.tui.panes.base import Pane
 
+_METRIC_WORDS = {
+    "live": "live",
+    "allocated": "bytes allocated",
+    "host": "host time",
+    "device": "device time",
+}
+
 
 class OutlinePane(Pane):
     hints = (("e", "hot path"), ("/", "filter"), ("m", "metric"), ("i", "invert"), ("b", "group"))
@@ -22,6 +29,8 @@ class OutlinePane(Pane):
     def __init__(self) -> None:
         super().__init__()
         self.outline: Outline | None = None
+        self.grouping = Grouping()
+        self.metric: Metric = "live"
         self.zoomed: tuple[Shape, int] | None = None
         self._unfolded: Mask = np.zeros(0, bool)
         self._folded: Mask = np.zeros(0, bool)
@@ -31,6 +40,22 @@ class OutlinePane(Pane):
     def node(self) -> int:
         """The highlighted row's last node."""
         return ROOT if self.outline is None or not self.row_count() else self.outline.tail(self.row)
+
+    def metric_choices(self) -> list[Metric]:
+        raise NotImplementedError
+
+    def grouping_choices(self) -> list[TreeBy]:
+        raise NotImplementedError
+
+    def metric_words(self) -> str:
+        return _METRIC_WORDS[self.metric]
+
+    def caption(self) -> str:
+        grouping, words = self.grouping, [self.metric_words()]
+        words += [f"by {grouping.by}"] * (grouping.by != "path")
+        return ", ".join(
+            words + ["inverted"] * grouping.invert + ["all frames"] * grouping.all_frames
+        )
 
     def accept(self, answer: Tree) -> None:
         node = self.node
@@ -117,3 +142,18 @@ class OutlinePane(Pane):
 
     def do_previous_leaf(self) -> None:
         self._go_to_leaf(-1)
+
+    def do_metric(self) -> None:
+        self.metric = self.cycle("metric", self.metric_choices() or [self.metric], self.metric)
+        if self.grouping.by not in self.grouping_choices():
+            self.grouping = self.grouping._replace(by="path")
+
+    def do_group(self) -> None:
+        by = self.cycle("group by", self.grouping_choices(), self.grouping.by)
+        self.grouping = self.grouping._replace(by=by)
+
+    def do_invert(self) -> None:
+        self.grouping = self.grouping._replace(invert=not self.grouping.invert)
+
+    def do_frames(self) -> None:
+        self.grouping = self.grouping._replace(all_frames=not self.grouping.all_frames)

@@ -16,14 +16,11 @@ from memtui.tui.panes.base import Sort, in_order
 from memtui.tui.panes.outline import OutlinePane
 from memtui.tui.queries import Question
 
-_CAPTIONS = {"allocated": "bytes allocated", "host": "host time", "device": "device time"}
-
 
 def _tree(
     profile: Profile, selection: Selection, grouping: Grouping, metric: Metric, sort: Sort
 ) -> Tree:
-    result: Tree = in_order(tree(profile, selection, grouping, metric), sort)
-    return result
+    return in_order(tree(profile, selection, grouping, metric), sort)
 
 
 class StacksPane(OutlinePane):
@@ -32,7 +29,6 @@ class StacksPane(OutlinePane):
     def __init__(self, navigator: Navigator) -> None:
         super().__init__()
         self.navigator = navigator
-        self.grouping = Grouping()
         self.metric = default_metric(navigator.profile, navigator.selection.device)
 
     def question(self) -> Question:
@@ -43,14 +39,20 @@ class StacksPane(OutlinePane):
             selection = replace(selection, cursor=0)
         return (_tree, profile, selection, self.grouping, self.metric, self.sort)
 
-    def caption(self) -> str:
+    def metric_words(self) -> str:
         nav, line = self.navigator, self.navigator.line
-        words = [_CAPTIONS.get(self.metric, "live")]
-        if self.metric == "live" and line is not None:
-            words[0] += f" {cursor_words(nav.profile, line, nav.selection.cursor)}"
-        words += [f"by {self.grouping.by}"] * (self.grouping.by != "path")
-        words += ["inverted"] * self.grouping.invert + ["all frames"] * self.grouping.all_frames
-        return ", ".join(words)
+        if self.metric != "live" or line is None:
+            return super().metric_words()
+        return f"live {cursor_words(nav.profile, line, nav.selection.cursor)}"
+
+    def metric_choices(self) -> list[Metric]:
+        return metrics(self.navigator.profile, self.navigator.selection.device)
+
+    def grouping_choices(self) -> list[TreeBy]:
+        choices: list[TreeBy] = ["path", "name"]
+        if (self.navigator.profile.stacks.kind == Kind.MODULE).any():
+            choices.append("module")
+        return [*choices, "category"] if self.metric == "live" else choices
 
     def highlight(self) -> Question | None:
         if self.outline is None or self.node == ROOT:
@@ -79,23 +81,3 @@ class StacksPane(OutlinePane):
         self.navigator.enter(focus.label, focus, undo)
         self.zoomed = shape, node
         self._set_open([node], True, node)
-
-    def do_metric(self) -> None:
-        choices = metrics(self.navigator.profile, self.navigator.selection.device)
-        self.metric = self.cycle("metric", choices or [self.metric], self.metric)
-        if self.metric != "live" and self.grouping.by == "category":
-            self.grouping = self.grouping._replace(by="path")
-
-    def do_group(self) -> None:
-        choices: list[TreeBy] = ["path", "name"]
-        if any(frame.kind == Kind.MODULE for frame in self.navigator.profile.stacks.frames):
-            choices.append("module")
-        if self.metric == "live":
-            choices.append("category")
-        self.grouping = self.grouping._replace(by=self.cycle("group by", choices, self.grouping.by))
-
-    def do_invert(self) -> None:
-        self.grouping = self.grouping._replace(invert=not self.grouping.invert)
-
-    def do_frames(self) -> None:
-        self.grouping = self.grouping._replace(all_frames=not self.grouping.all_frames)

@@ -21,18 +21,15 @@ from memtui.tui.queries import Question
 
 
 def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
-    table: Table = in_order(tensors(profile, selection), sort)
-    return table
+    return in_order(tensors(profile, selection), sort)
 
 
 def block_focus(profile: Profile, device: str, block: int, stack: int, label: str) -> Focus:
     """One block, or for -1 the memory with no block that stands at a stack."""
-    line, stacks = profile.timeline(device), np.arange(len(profile.stacks)) == stack
+    line = profile.timeline(device)
     if line is None or line.blocks is None or not 0 <= block < len(line.blocks):
-        return Focus(label, stacks)
-    blocks = np.zeros(len(line.blocks), bool)
-    blocks[block] = True
-    return Focus(label, stacks, blocks)
+        return Focus(label, np.arange(len(profile.stacks)) == stack)
+    return Focus.on_blocks(profile, line, np.array([block]), label)
 
 
 class TensorsPane(Pane):

@@ -1,0 +1,269 @@
+"""Signed changes between two profiles, or two steps of one: memory peak with peak, time per step."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.analysis.alignment import aligned_frames
+from memtui.analysis.filters import Filter
+from memtui.analysis.live import holdings
+from memtui.analysis.memo import remembered
+from memtui.analysis.operators import groupings, main_measure, operators
+from memtui.analysis.selection import Selection, peak_in
+from memtui.analysis.shapes import Grouping, Shape
+from memtui.analysis.sites import operator_frames
+from memtui.analysis.steps import steps
+from memtui.analysis.summary import moment
+from memtui.analysis.table import Table, Unit
+from memtui.analysis.tree import Metric, Tree, metrics, stack_totals, tree, weigh
+from memtui.model import forest, units
+from memtui.model.columns import UNKNOWN, Ints, ints, sum_by
+from memtui.model.frames import Frame, Kind
+from memtui.model.profile import Profile
+from memtui.model.stacks import NO_STACK, ROOT, StackBuilder
+
+_SAMPLED_STEPS = 8
+Amounts = Counter[tuple[str, str]]
+"""By kind and name."""
+
+
+class Side(NamedTuple):
+    profile: Profile
+    selection: Selection
+
+    @classmethod
+    def at_peak(cls, profile: Profile, selection: Selection) -> "Side":
+        line = profile.timeline(selection.device)
+        return cls(
+            profile, replace(selection, cursor=peak_in(line, selection.window) if line else 0)
+        )
+
+    @property
+    def peak_bytes(self) -> int | None:
+        line = self.profile.timeline(self.selection.device)
+        return None if line is None or line.stand_in else int(line.allocated[self.selection.cursor])
+
+    def label(self, name: str) -> str:
+        known = steps(self.profile, self.selection.device)
+        step = next((s for s in known if (s.start, s.end) == self.selection.window), None)
+        return name if step is None else f"{name} step {step.number}"
+
+    def each_step(self) -> Iterator["Side"]:
+        known = () if self.selection.window else steps(self.profile, self.selection.device)
+        for step in known[:: max(1, len(known) // _SAMPLED_STEPS)]:
+            yield Side.at_peak(self.profile, replace(self.selection, window=(step.start, step.end)))
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    before: Side
+    after: Side
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.before, self.after
+
+    def filtered(self, wanted: Filter | None) -> "Comparison":
+        return Comparison(
+            *(s._replace(selection=replace(s.selection, filter=wanted)) for s in self.sides)
+        )
+
+    @property
+    def frames(self) -> tuple[list[Frame], list[Frame]]:
+        if self.before.profile is self.after.profile:
+            return list(self.after.profile.stacks.frames), list(self.after.profile.stacks.frames)
+        return aligned_frames(self.before.profile, self.after.profile)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that both sides have."""
+        first, second = (metrics(side.profile, side.selection.device) for side in self.sides)
+        return [metric for metric in first if metric in second]
+
+    @property
+    def time_metric(self) -> Metric | None:
+        return next((metric for metric in self.metrics if metric in ("device", "host")), None)
+
+    @property
+    def step_counts(self) -> tuple[int, int]:
+        """What each side's totals are divided by: 1 unless both have steps."""
+        first, second = (
+            0 if s.selection.window else len(steps(s.profile, s.selection.device))
+            for s in self.sides
+        )
+        return (first, second) if first and second else (1, 1)
+
+    def over_steps(self, side: Side) -> Side:
+        """The side, limited to its steps if totals are per step."""
+        known = steps(side.profile, side.selection.device)
+        if side.selection.window or not all(
+            steps(s.profile, s.selection.device) for s in self.sides
+        ):
+            return side
+        return side._replace(
+            selection=replace(side.selection, window=(known[0].start, known[-1].end))
+        )
+
+    def headline(self) -> str:
+        old, new = self.before.peak_bytes, self.after.peak_bytes
+        if old is None or new is None:
+            return "no memory to compare"
+        return f"peak {units.size(old)} → {units.size(new)} ({units.signed_size(new - old)})"
+
+    def notes(self) -> list[str]:
+        notes = list(dict.fromkeys(note for side in self.sides for note in side.profile.notes))
+        lines = [side.profile.timeline(side.selection.device) for side in self.sides]
+        if None in (self.before.peak_bytes, self.after.peak_bytes):
+            notes.append("Memory is not compared: both profiles need it.")
+        elif self.before.selection.window == self.after.selection.window:
+            old, new = (
+                moment(s.profile, line, s.selection.cursor) if line else ""
+                for s, line in zip(self.sides, lines)
+            )
+            if old != new and old and new:
+                notes.append(f"The peaks fall at different moments: {old}; and {new}.")
+        if self.time_metric:
+            extent = "per step" if self.over_steps(self.before).selection.window else "in all"
+            notes.append(f"Times are self {self.time_metric} time, {extent}.")
+        return notes
+
+
+def _named(frames: list[Frame], kind: str, frame: Ints, amount: Ints) -> Amounts:
+    totals, found = sum_by(frame[frame >= 0], amount[frame >= 0], len(frames)), Amounts()
+    for at in np.flatnonzero(totals).tolist():
+        found[kind, frames[at].label] += int(totals[at])
+    return found
+
+
+def _site_frames(profile: Profile) -> Ints:
+    return profile.stacks.frame[profile.stacks.site]
+
+
+def _bytes(side: Side, frames: list[Frame]) -> Amounts:
+    held = holdings(*side)
+    found = _named(frames, "site", _site_frames(side.profile)[held.stack], held.size)
+    found.update(_named(frames, "operator", operator_frames(side.profile)[held.stack], held.size))
+    return found
+
+
+def _time(side: Side, frames: list[Frame], metric: Metric) -> Amounts:
+    profile, selection = side
+    stack, spent = stack_totals(profile, selection, metric)
+    has_python = (profile.stacks.kind == Kind.PYTHON).any()
+    site = _site_frames(profile)[stack]
+    found = _named(
+        frames, "site", site if has_python else site[:0], spent if has_python else spent[:0]
+    )
+    table = operators(profile, replace(selection, cursor=0), groupings(profile)[0])
+    key = f"self_{metric}_ns" if main_measure(profile).endswith("_ns") else "self_host_ns"
+    for name, time in zip(table.values("name"), table.values(key)):
+        found["operator", name] += time or 0
+    return found
+
+
+def _spread(samples: list[Amounts], key: tuple[str, str]) -> int:
+    values = [sample[key] for sample in samples]
+    return max(values, default=0) - min(values, default=0)
+
+
+_COLUMNS = (
+    ("delta_bytes", "Change", Unit.SIGNED_BYTES),
+    ("delta_ns", "Time", Unit.SIGNED_NS),
+    ("before_bytes", "Before", Unit.BYTES),
+    ("after_bytes", "After", Unit.BYTES),
+    ("before_ns", "Time before", Unit.NS),
+    ("after_ns", "Time after", Unit.NS),
+    ("kind", "Kind", Unit.TEXT),
+    ("name", "Name", Unit.TEXT),
+    ("status", "Status", Unit.TEXT),
+)
+
+
+def changes(compared: Comparison) -> Table:
+    """A row per site and per operator that changed. The sites' bytes add up to the change in peak."""
+    sides, frames, metric = compared.sides, compared.frames, compared.time_metric
+    has_memory = all(side.peak_bytes is not None for side in sides)
+    held = [_bytes(s, f) if has_memory else Amounts() for s, f in zip(sides, frames)]
+    spent = [
+        _time(compared.over_steps(s), f, metric) if metric else Amounts()
+        for s, f in zip(sides, frames)
+    ]
+    held_by_step = [
+        [_bytes(step, f) for step in s.each_step()] for s, f in zip(sides, frames) if has_memory
+    ]
+    spent_by_step = [
+        [_time(step, f, metric) for step in s.each_step()] for s, f in zip(sides, frames) if metric
+    ]
+
+    rows: list[tuple[Any, ...]] = []
+    for key in dict.fromkeys(key for amounts in (*held, *spent) for key in amounts):
+        old, new = (amounts[key] for amounts in held)
+        old_ns, new_ns = (
+            round(amounts[key] / count) for amounts, count in zip(spent, compared.step_counts)
+        )
+        if old == new and old_ns == new_ns:
+            continue
+        is_noise = abs(new - old) <= min((_spread(each, key) for each in held_by_step), default=0)
+        is_noise &= abs(new_ns - old_ns) <= max(
+            (_spread(each, key) for each in spent_by_step), default=0
+        )
+        status = (
+            "new"
+            if not (old or old_ns)
+            else "gone"
+            if not (new or new_ns)
+            else "noise"
+            if is_noise
+            else None
+        )
+        memory = (new - old, old, new) if has_memory else (None,) * 3
+        time = (new_ns - old_ns, old_ns, new_ns) if metric else (None,) * 3
+        rows.append((memory[0], time[0], *memory[1:], *time[1:], *key, status))
+    rows.sort(
+        key=lambda row: (
+            not row[0],
+            bool(row[0]) and row[6] != "site",
+            -abs(row[0] or 0),
+            -abs(row[1] or 0),
+        )
+    )
+    beside = {"before_peak_bytes": sides[0].peak_bytes, "after_peak_bytes": sides[1].peak_bytes}
+    links = {"quiet": ints(row[-1] == "noise" for row in rows)}
+    notes = () if rows else ("Nothing changed.",)
+    return Table.of_rows(_COLUMNS, rows, notes=notes, beside=beside, links=links)
+
+
+@remembered
+def changed_tree(compared: Comparison, grouping: Grouping, metric: Metric) -> Tree:
+    """Both trees merged, with the signed change on every node."""
+    builder, leaves, values = StackBuilder(), [], []
+    for side, frames, count in zip(compared.sides, compared.frames, compared.step_counts):
+        part = tree(*(side if metric == "live" else compared.over_steps(side)), grouping, metric)
+        nodes, respelt = part.shape.nodes, dict(zip(side.profile.stacks.frames, frames))
+        merged = {ROOT: ROOT}
+        for node in part.preorder()[1:]:
+            frame = nodes.frame_of(node)
+            merged[node] = builder.add([respelt.get(frame, frame)], merged[int(nodes.parent[node])])
+        leaves.append(np.maximum(ints(merged.values()), [NO_STACK, *[0] * (len(merged) - 1)]))
+        values.append(part.self_value[list(merged)] // (1 if metric == "live" else count))
+    stacks = builder.build()
+    form = Shape(
+        stacks,
+        np.arange(len(stacks)),
+        ints(),
+        np.arange(len(stacks)),
+        folds=not grouping.all_frames,
+    )
+    old, new = (sum_by(leaf, value, len(stacks)) for leaf, value in zip(leaves, values))
+    moved = np.flatnonzero(old != new)
+    unit = Unit.SIGNED_NS if part.unit == Unit.NS else Unit.SIGNED_BYTES
+    delta = (new - old)[moved]
+    result = weigh(form, moved, delta, np.full(len(moved), UNKNOWN), "Change", unit, 0)
+    ends = (forest.roll_up(stacks.parent, stacks.levels, own) for own in (old, new))
+    more = tuple(
+        (title.lower(), title, part.unit, total) for title, total in zip(("Before", "After"), ends)
+    )
+    return replace(result, more=more, notes=() if len(moved) else ("Nothing changed.",))

@@ -1,0 +1,96 @@
+"""The phase of the run at every point: set-up, forward, backward or optimizer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.steps import marks_of, steps
+from memtui.model import forest
+from memtui.model.columns import Ints, Mask
+from memtui.model.frames import Phase
+from memtui.model.memory import Axis, Timeline
+from memtui.model.profile import Profile
+from memtui.model.stacks import UNATTRIBUTED
+
+NONE, FORWARD, SETUP, BACKWARD, OPTIMIZER = (np.int8(phase) for phase in Phase)
+
+
+class Phases(NamedTuple):
+    """A value per point."""
+
+    phase: Ints
+    cycle: Ints
+    """Counts up whenever a forward pass or a step begins."""
+
+
+@remembered
+def stack_phases(profile: Profile) -> Ints:
+    stacks = profile.stacks
+    own, phase = stacks.per_node(lambda frame: frame.phase), np.zeros(len(stacks), np.int8)
+    for each in (FORWARD, SETUP, BACKWARD, OPTIMIZER):
+        phase[forest.under(stacks.parent, own == each)] = each
+    return phase
+
+
+@remembered
+def constructors(profile: Profile) -> Ints:
+    """For each stack, its innermost `__init__`, or -1."""
+    stacks = profile.stacks
+    return forest.nearest(stacks.parent, stacks.where(lambda frame: frame.function == "__init__"))
+
+
+def _carried(values: Ints, is_set: Mask) -> Ints:
+    """Each entry takes the value of the latest set one, or 0 before the first."""
+    at = np.flatnonzero(is_set)
+    return np.repeat(
+        np.append(values[:1] * 0, values[at]), np.diff(at, prepend=0, append=len(values))
+    )
+
+
+def _stated(profile: Profile, line: Timeline, is_placed: Mask) -> Ints:
+    """The phases that stacks and marks give outright."""
+    stated = stack_phases(profile)[line.stack] * is_placed
+    marks = [mark for mark in marks_of(profile, line.device) if mark.phase != Phase.NONE]
+    firsts = np.searchsorted(line.position, [mark.start for mark in marks], "left").tolist()
+    lasts = np.searchsorted(line.position, [mark.end for mark in marks], "right").tolist()
+    for mark, first, last in zip(marks, firsts, lasts):
+        # An update in place allocates nothing, yet the frees after it come after backward.
+        if first == last < len(line) and line.change[first] <= 0:
+            last += 1
+        np.maximum(stated[first:last], np.int8(mark.phase), out=stated[first:last])
+    return stated
+
+
+@remembered
+def phases(profile: Profile, device: str) -> Phases:
+    """What is not stated is filled in from its neighbours.
+
+    An allocation on the way to a forward or backward pass is part of forward: that covers the
+    loss, and traces with no modules. A free belongs to the phase before it.
+    """
+    line = profile.timeline(device)
+    assert line is not None
+    is_birth = line.change > 0 if line.has_start else np.ones(len(line), bool)
+    # Where blocks carry the calls, a free's stack is only that of its allocation.
+    frees_are_placed = line.call is not None
+    stated = _stated(profile, line, is_birth | frees_are_placed)
+    is_stated = stated != NONE
+    before, after = _carried(stated, is_stated), _carried(stated[::-1], is_stated[::-1])[::-1]
+
+    is_open = ~is_stated & is_birth & (line.stack > UNATTRIBUTED)
+    leads_on = (after == FORWARD) | (after == BACKWARD) | (before == FORWARD)
+    is_past_backward = ~is_stated & frees_are_placed & (before == BACKWARD) & (after != BACKWARD)
+    is_building = (constructors(profile) >= 0)[line.stack] & (before != FORWARD)
+    stated[is_open & leads_on & ~is_building] = FORWARD
+    phase = _carried(stated, is_stated | is_open | is_past_backward)
+
+    begins = np.zeros(len(line) + 1, bool)
+    forward_birth = (phase == FORWARD) & is_birth
+    last_kind = _carried(phase, forward_birth | (phase > FORWARD))
+    begins[1:-1] = forward_birth[1:] & (last_kind[:-1] != FORWARD)
+    if line.axis != Axis.INSTANT:
+        begins[np.searchsorted(line.position, [step.start for step in steps(profile, device)])] = (
+            True
+        )
+    return Phases(phase, np.cumsum(begins[:-1], dtype=np.int32))

@@ -1,0 +1,118 @@
+"""A row per rank or cycle, and which of them stand apart."""
+
+import re
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.selection import default_device
+from memtui.analysis.steps import steps
+from memtui.analysis.table import Table, Unit
+from memtui.model.memory import Axis
+from memtui.model.profile import Profile
+
+_RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
+_APART_SHARE = 0.2
+_APART_DEVIATIONS = 5
+
+
+class Rank(NamedTuple):
+    """All that is kept of a profile, so that memory does not grow with the number of ranks."""
+
+    file: str
+    rank: int | None = None
+    device: str | None = None
+    peak_bytes: int | None = None
+    peak_reserved_bytes: int | None = None
+    step_ns: int | None = None
+    oom: bool | None = None
+    error: str | None = None
+    format: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def rank_in_name(file: str) -> int | None:
+    found = _RANK_IN_NAME.findall(file)
+    return int(found[-1]) if found else None
+
+
+def measure(profile: Profile) -> Rank:
+    device = default_device(profile)
+    line, known = profile.timeline(device), steps(profile, device)
+    is_timed = bool(known) and (line is None or line.axis == Axis.TIME)
+    return Rank(
+        profile.name,
+        rank_in_name(profile.name) if profile.rank is None else profile.rank,
+        device,
+        peak_bytes=line.highest_bytes if line else None,
+        peak_reserved_bytes=line.peak_reserved_bytes if line else None,
+        step_ns=sum(step.end - step.start for step in known) // len(known) if is_timed else None,
+        oom=bool(line.ooms) if line else None,
+        format=profile.format,
+        notes=profile.notes,
+    )
+
+
+def _apart(values: list[int | None]) -> list[bool]:
+    """Well away from the median of the others, both as a share and against their own scatter."""
+    every = np.array([value for value in values if value is not None], float)
+
+    def is_apart(value: int | None) -> bool:
+        if value is None or len(every) < 2:
+            return False
+        others = np.delete(every, np.argmax(every == value))
+        middle = np.median(others)
+        gap = value - middle if len(others) == 1 else abs(value - middle)  # of two, only the higher
+        scatter = np.median(np.abs(others - middle))
+        return bool(gap > max(_APART_SHARE * middle, _APART_DEVIATIONS * scatter))
+
+    return list(map(is_apart, values))
+
+
+def median_of(ranks: list[Rank], besides: int) -> int | None:
+    """The index of the rank in the middle of the others, by peak or else by step time."""
+    usable = [at for at, rank in enumerate(ranks) if rank.error is None and at != besides]
+    size = {at: ranks[at].peak_bytes or ranks[at].step_ns or 0 for at in usable}
+    return min(usable, key=lambda at: abs(size[at] - median(size.values()))) if usable else None
+
+
+_COLUMNS = (
+    ("rank", "Rank", Unit.INDEX),
+    ("peak_bytes", "Peak", Unit.BYTES),
+    ("peak_reserved_bytes", "Reserved", Unit.BYTES),
+    ("step_ns", "Step", Unit.NS),
+    ("oom", "OOM", Unit.FLAG),
+    ("outlier", "Outlier", Unit.FLAG),
+    ("outlier_in", "In", Unit.TEXT),
+    ("device", "", Unit.TEXT),
+    ("file", "File", Unit.TEXT),
+    ("error", "Error", Unit.TEXT),
+)
+
+
+def rank_table(ranks: list[Rank], shared_folder: str = "") -> Table:
+    """In order of rank. `shared_folder` is left off the files' names."""
+    apart = zip(
+        _apart([rank.peak_bytes for rank in ranks]), _apart([rank.step_ns for rank in ranks])
+    )
+    rows = []
+    for rank, verdicts in zip(ranks, apart):
+        which = ", ".join(name for name, is_apart in zip(("memory", "time"), verdicts) if is_apart)
+        rows.append(
+            (
+                rank.rank,
+                rank.peak_bytes,
+                rank.peak_reserved_bytes,
+                rank.step_ns,
+                rank.oom,
+                None if rank.error else bool(which),
+                which or None,
+                rank.device,
+                rank.file.removeprefix(shared_folder),
+                rank.error and rank.error.removeprefix(f"{rank.file}: "),
+            )
+        )
+    return Table.of_rows(_COLUMNS, rows, links={"input": np.arange(len(ranks))}).sorted(
+        "rank", False
+    )

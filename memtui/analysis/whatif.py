@@ -1,0 +1,95 @@
+"""The curve without some blocks, or with them at another size.
+
+The saving is often less than the bytes held, because the peak moves. It is an estimate: the
+program might allocate differently once changed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.live import why_no_blocks
+from memtui.analysis.matching import keep_blocks, keeps_rest
+from memtui.analysis.selection import Selection, peak_in, window_points
+from memtui.analysis.table import Table, Unit
+from memtui.model.columns import Ints
+from memtui.model.errors import Error
+from memtui.model.memory import Category, Layer, Timeline
+from memtui.model.profile import Profile
+from memtui.model.stacks import BEFORE_RECORDING, STATIC
+
+
+class Outcome(NamedTuple):
+    level: Ints
+    """The new curve."""
+    peak_bytes: int
+    new_peak_bytes: int
+    matched_at_peak_bytes: int
+    new_peak: int
+    matched: bool
+
+    @property
+    def saved_bytes(self) -> int:
+        return self.peak_bytes - self.new_peak_bytes
+
+    def table(self) -> Table:
+        spec = [
+            ("peak_bytes", "Peak", Unit.BYTES),
+            ("new_peak_bytes", "New peak", Unit.BYTES),
+            ("matched_at_peak_bytes", "Held at peak", Unit.BYTES),
+            ("saved_bytes", "Saved", Unit.BYTES),
+            ("new_peak_index", "At point", Unit.INDEX),
+        ]
+        row = (
+            self.peak_bytes,
+            self.new_peak_bytes,
+            self.matched_at_peak_bytes,
+            self.saved_bytes,
+            self.new_peak,
+        )
+        note = "This is an estimate: the changed program might allocate differently."
+        return Table.of_rows(spec, [row], notes=(note,))
+
+
+def _without_blocks(line: Timeline) -> list[Layer]:
+    """`live.rest_at`, for every point at once."""
+    static = np.full(len(line), line.static_bytes or 0)
+    layers = [*line.layers, Layer(STATIC, Category.STATIC, static)]
+    if line.has_start:
+        left = line.allocated - sum(layer.level for layer in layers)
+        left -= 0 if line.blocks is None else line.blocks.level(len(line))
+        layers.append(
+            Layer(BEFORE_RECORDING, Category.BEFORE_RECORDING, left.clip(0, max(0, left[0])))
+        )
+    return layers
+
+
+def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outcome:
+    """Multiply what the selection keeps by `scale`, over the whole run."""
+    line = profile.timeline(selection.device)
+    if (why_not := why_no_blocks(profile, line)) or line is None:
+        raise Error(f"{profile.name}: {why_not[0]}")
+    if not 0 <= scale <= 1024:
+        raise Error(f"the scale must be from 0 to 1024, not {scale}")
+
+    def scaled(size: Ints) -> Ints:
+        return np.rint(size * scale).astype(np.int64)
+
+    peak, level, matched = peak_in(line, selection.window), line.allocated.copy(), 0
+    if (blocks := line.blocks) is not None:
+        chosen = np.arange(len(blocks))
+        if (kept := keep_blocks(profile, selection, line, chosen)) is not None:
+            chosen = chosen[kept]
+        size = blocks.size[chosen]
+        level += blocks.level(len(line), chosen, scaled(size) - size)
+        matched = int(size[(blocks.born[chosen] <= peak) & (blocks.freed[chosen] > peak)].sum())
+    for stack, category, part in _without_blocks(line):
+        if keeps_rest(profile, selection, stack, category, int(part[peak])):
+            level += scaled(part) - part
+            matched += int(part[peak])
+    points = window_points(line, selection.window) if selection.window else slice(0, len(line))
+    new_peak = points.start + int(level[points].argmax()) if points.stop > points.start else peak
+    has_matched = bool(matched or (level != line.allocated).any())
+    return Outcome(
+        level, int(line.allocated[peak]), int(level[new_peak]), matched, new_peak, has_matched
+    )

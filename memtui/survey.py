@@ -1,0 +1,148 @@
+"""Folders of profiles: picking one, or measuring them all, here or on a Dask cluster."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from memtui.analysis.ranks import Rank, measure, rank_in_name, rank_table
+from memtui.analysis.table import Table
+from memtui.model.errors import Error
+from memtui.model.profile import Profile
+from memtui.model.text import plural
+from memtui.readers import processes
+from memtui.readers.folders import Found
+from memtui.readers.loading import Input, load
+from memtui.readers.source import Progress
+
+_LARGE_BYTES = 32 << 20
+"""Such files are read one after another, each on all cores, so that only one is in memory."""
+_CONNECT_SECONDS = 10
+
+
+class Survey(NamedTuple):
+    ranks: list[Rank]
+    """In the order of the inputs."""
+
+    @property
+    def format(self) -> str | None:
+        return next((rank.format for rank in self.ranks if rank.format), None)
+
+    @property
+    def folder(self) -> str:
+        """What the files' paths start with, up to a slash."""
+        levels = zip(*(rank.file.split("/")[:-1] for rank in self.ranks))
+        return "".join(f"{names[0]}/" for names in takewhile(lambda n: len(set(n)) == 1, levels))
+
+    def table(self) -> Table:
+        """A note that every file has is given once."""
+        notes = []
+        for note in dict.fromkeys(note for rank in self.ranks for note in rank.notes):
+            files = [
+                rank.file.removeprefix(self.folder) for rank in self.ranks if note in rank.notes
+            ]
+            whose = files[0] if len(files) == 1 else plural(len(files), "file")
+            notes.append(note if len(files) == len(self.ranks) else f"{whose}: {note}")
+        return rank_table(self.ranks, self.folder).noted(*notes)
+
+
+def measure_file(
+    chosen: Input, use_cache: bool, workers: int | None = None, progress: Progress | None = None
+) -> Rank:
+    """One bad file costs one row."""
+    try:
+        return measure(load(chosen, progress, use_cache=use_cache, workers=workers))
+    except Error as error:
+        return Rank(chosen.name, rank_in_name(chosen.name), error=str(error))
+
+
+def pick(among: Found, rank: int | None, progress: Progress | None, use_cache: bool) -> Profile:
+    """The profile of one rank, or else the first. A note says so if there was a choice."""
+    likely_first = sorted(
+        among.inputs, key=lambda each: rank is not None and rank_in_name(each.name) != rank
+    )
+    failure = None
+    for chosen in likely_first:
+        try:
+            profile = load(chosen, progress, use_cache=use_cache)
+        except Error as error:
+            failure = failure or error
+            continue
+        if rank is None or rank == measure(profile).rank:
+            notes = [*profile.notes, *among.notes]
+            if len(among.inputs) > 1 and rank is None:
+                notes.append(
+                    f"This is {profile.name}, one of {len(among.inputs)} profiles:"
+                    " --rank N chooses another, and `memtui ranks` lists them."
+                )
+            return replace(
+                profile, notes=(*notes, *([f"Passed over {failure}"] if failure else []))
+            )
+    raise failure or Error(f"none of these profiles has rank {rank}; `memtui ranks` lists them")
+
+
+def survey(
+    inputs: Sequence[Input],
+    progress: Progress | None,
+    use_cache: bool,
+    scheduler: str | None = None,
+) -> Survey:
+    ranks: list[Rank] = []
+
+    def report(share: float = 0.0) -> None:
+        if progress:
+            progress((len(ranks) + share) / len(inputs))
+
+    measured: Iterator[Rank]
+    if scheduler is not None:
+        measured = _on_cluster(inputs, use_cache, scheduler)
+    elif any(each.size_bytes >= _LARGE_BYTES for each in inputs):
+        measured = (measure_file(each, use_cache, progress=report) for each in inputs)
+    else:
+        work = partial(measure_file, use_cache=use_cache, workers=1)
+        measured = processes.ordered_map(
+            work, inputs, min(len(inputs), processes.permitted_cores())
+        )
+    for rank in measured:
+        ranks.append(rank)
+        report()
+    return Survey(ranks)
+
+
+def _on_cluster(inputs: Sequence[Input], use_cache: bool, address: str) -> Iterator[Rank]:
+    """The workers need memtui installed, and the same files at the same paths."""
+    try:
+        import distributed
+    except ImportError:
+        raise Error(
+            "--scheduler needs the cluster extra: `pip install '.[cluster]'` in memtui's checkout"
+        ) from None
+    connect: Any = distributed.Client
+    try:
+        with connect(address, timeout=_CONNECT_SECONDS) as client:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+            absolute = [each._replace(path=each.path.absolute()) for each in inputs]
+            futures = [
+                client.submit(measure_file, each, use_cache, 1, pure=False) for each in absolute
+            ]
+            for each, there, future in zip(inputs, absolute, futures):
+                if failure := future.exception():
+                    yield Rank(
+                        each.name,
+                        rank_in_name(each.name),
+                        error=str(Error(f"its worker failed: {failure!r}")),
+                    )
+                    continue
+                rank: Rank = future.result()
+                yield rank._replace(
+                    file=each.name, error=rank.error and rank.error.removeprefix(f"{there.name}: ")
+                )
+    except (
+        OSError,
+        ValueError,
+        TimeoutError,
+        distributed.TimeoutError,
+        distributed.CancelledError,
+    ) as error:
+        raise Error(f"{address}: no Dask scheduler with workers answers there ({error})") from None

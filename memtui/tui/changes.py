@@ -1,0 +1,120 @@
+"""The explorer of a diff: signed changes, in the same tree and table."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from textual.widget import Widget
+
+from memtui.analysis.diff import Comparison, changed_tree, changes
+from memtui.analysis.filters import Filter
+from memtui.analysis.shapes import Grouping, TreeBy
+from memtui.analysis.table import Table
+from memtui.analysis.tree import Metric, Tree
+from memtui.model.frames import Frame
+from memtui.model.text import basename
+from memtui.report.lines import Line, joined, shorten
+from memtui.tui.canvas import Bar
+from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.outline import OutlinePane
+from memtui.tui.queries import Question
+from memtui.tui.workbench import Workbench
+
+_GROUPINGS: list[TreeBy] = ["path", "name", "module"]
+
+
+def _tree(compared: Comparison, grouping: Grouping, metric: Metric, sort: Sort) -> Tree:
+    return in_order(changed_tree(compared, grouping, metric), sort)
+
+
+def _table(compared: Comparison, sort: Sort) -> Table:
+    return in_order(changes(compared), sort)
+
+
+class _TreePane(OutlinePane):
+    name_shown = "Stacks"
+
+    def __init__(self, compared: Comparison) -> None:
+        super().__init__()
+        self.compared = compared
+        self.metric = next(iter(compared.metrics), self.metric)
+
+    def question(self) -> Question:
+        return (_tree, self.compared, self.grouping, self.metric, self.sort)
+
+    def metric_choices(self) -> list[Metric]:
+        return self.compared.metrics
+
+    def grouping_choices(self) -> list[TreeBy]:
+        return _GROUPINGS
+
+    def metric_words(self) -> str:
+        return "change in " + (
+            "bytes live at the peak" if self.metric == "live" else super().metric_words()
+        )
+
+    def frames(self) -> list[Frame]:
+        return [] if self.outline is None else self.outline.tree.shape.nodes.unwind(self.node)
+
+    def do_open(self) -> None:
+        self.do_toggle()
+
+
+class _TablePane(Pane):
+    name_shown = "Changes"
+    hints = (("s", "sort"), ("/", "filter"), ("H L", "columns"), ("t", "details"))
+
+    def __init__(self, compared: Comparison) -> None:
+        super().__init__()
+        self.compared = compared
+
+    def question(self) -> Question:
+        return (_table, self.compared, self.sort)
+
+    def caption(self) -> str:
+        return "by site and operator"
+
+    def detail(self) -> Line:
+        status = {"noise": "within the spread from step to step"}.get(
+            self.value("status"), self.value("status")
+        )
+        return joined(
+            [(self.value("name"), "title"), (self.value("kind"), "dim"), (status or "", "dim")]
+        )
+
+
+class Changes(Workbench):
+    def __init__(
+        self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
+    ) -> None:
+        self._tree, self._table = _TreePane(compared), _TablePane(compared)
+        super().__init__([self._tree, self._table], paths)
+        self.format_name, self._leave = compared.after.profile.format, leave
+        self._notes = compared.notes()
+
+    def top(self) -> Sequence[Widget]:
+        return [Bar("header", self._header)]
+
+    def _header(self, width: int) -> list[Line]:
+        compared, wanted = self._tree.compared, self.get_filter()
+        names = " → ".join(side.label(basename(side.profile.name)) for side in compared.sides)
+        headline = compared.headline()
+        first = joined(
+            [(shorten(names, max(20, width - len(headline) - 5)), "title"), (headline, "warning")]
+        )
+        second = (f"/{wanted.text}", "warning") if wanted else (" ".join(self._notes[-2:]), "dim")
+        return [[(" ", ""), *first], [(" ", ""), second]]
+
+    def notes(self) -> Sequence[str]:
+        return self._notes
+
+    def get_filter(self) -> Filter | None:
+        return self._tree.compared.after.selection.filter
+
+    def set_filter(self, wanted: Filter | None) -> None:
+        self._tree.compared = self._table.compared = self._tree.compared.filtered(wanted)
+
+    def do_back(self) -> None:
+        if self.get_filter() is not None:
+            self.set_filter(None)
+        elif self._leave:
+            self._leave()

@@ -1,0 +1,167 @@
+"""The table of ranks. Enter opens one, and c compares it with the median one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from textual.widget import Widget
+
+from memtui.analysis.diff import Comparison, Side
+from memtui.analysis.filters import Filter, search
+from memtui.analysis.ranks import median_of
+from memtui.analysis.selection import Selection
+from memtui.analysis.table import Table
+from memtui.model.errors import Error
+from memtui.model.profile import Profile
+from memtui.model.text import plural
+from memtui.readers.folders import Found
+from memtui.readers.loading import load
+from memtui.readers.source import Progress
+from memtui.report.lines import Line, joined, shorten
+from memtui.survey import Survey
+from memtui.tui.canvas import Bar
+from memtui.tui.changes import Changes
+from memtui.tui.explorer import Explorer
+from memtui.tui.loading import Loading
+from memtui.tui.page import Page
+from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.queries import Question
+from memtui.tui.workbench import Workbench
+
+
+def _rows(table: Table, wanted: Filter | None, sort: Sort) -> Table:
+    if wanted is not None:
+        kept = search(wanted.pattern, zip(table.values("file"), table.values("error")))
+        table = replace(table, order=table.order[np.flatnonzero(kept != wanted.hide_pattern)])
+    return in_order(table, sort)
+
+
+class _RanksPane(Pane):
+    name_shown = "Ranks"
+    hints = (("Enter", "open"), ("c", "compare with the median"), ("s", "sort"), ("/", "filter"))
+
+    def __init__(self, table: Table) -> None:
+        super().__init__()
+        self.everything = replace(table, notes=())
+        self.wanted: Filter | None = None
+
+    def question(self) -> Question:
+        return (_rows, self.everything, self.wanted, self.sort)
+
+    def detail(self) -> Line:
+        return joined(
+            [
+                (self.value("file"), "title"),
+                (self.value("device") or "", "key"),
+                (self.value("error") or "", "alarm"),
+            ]
+        )
+
+
+class Ranks(Workbench):
+    def __init__(
+        self,
+        among: Found,
+        measured: Survey,
+        choose: Callable[[Profile], Selection],
+        use_cache: bool,
+    ) -> None:
+        table = measured.table()
+        self._list = _RanksPane(table)
+        super().__init__([self._list], [each.path for each in among.inputs])
+        self._among, self._measured, self._choose, self._use_cache = (
+            among,
+            measured,
+            choose,
+            use_cache,
+        )
+        self._notes, self.format_name = (*among.notes, *table.notes), measured.format
+
+    def top(self) -> Sequence[Widget]:
+        return [Bar("header", self._header)]
+
+    def _header(self, width: int) -> list[Line]:
+        rows = list(self._list.everything.rows())
+
+        def which(key: str, words: str, style: str) -> tuple[str, str]:
+            names = [
+                row["file"] if row["rank"] is None else f"rank {row['rank']}"
+                for row in rows
+                if row[key]
+            ]
+            return (
+                names and f"{words}: {', '.join(names[:3])}{', …' * (len(names) > 3)}"
+            ) or "", style
+
+        verdicts = [
+            which("oom", "Out of memory", "alarm"),
+            which("outlier", "Stands apart", "warning"),
+            which("error", "Unreadable", "alarm"),
+        ]
+        title = [
+            (shorten(self._measured.folder or ".", width - 20), "title"),
+            (plural(len(rows), "profile"), ""),
+        ]
+        second = joined(verdicts) or [("No rank stands apart from the others.", "dim")]
+        return [[(" ", ""), *joined(title)], [(" ", ""), *second]]
+
+    def notes(self) -> Sequence[str]:
+        return self._notes
+
+    def get_filter(self) -> Filter | None:
+        return self._list.wanted
+
+    def set_filter(self, wanted: Filter | None) -> None:
+        self._list.wanted = wanted
+
+    def do_back(self) -> None:
+        self.set_filter(None)
+
+    def _chosen(self) -> int:
+        self._require_row()
+        assert self._list.table is not None
+        return self._list.table.link("input", self._list.row)
+
+    def _read(self, index: int, progress: Progress) -> tuple[Profile, Selection]:
+        profile = load(self._among.inputs[index], progress, use_cache=self._use_cache)
+        return profile, self._choose(profile)
+
+    def _visit(
+        self, index: int, work: Callable[[Progress], Any], page_for: Callable[[Any], Page]
+    ) -> None:
+        """A profile lives only as long as its screen."""
+
+        def then(result: Any) -> None:
+            if result is not None and not isinstance(result, Exception):
+                self.app.switch_screen(page_for(result))
+                return
+            self.app.pop_screen()
+            if isinstance(result, Error):
+                self.say(str(result).removeprefix(self._measured.folder), "alarm")
+                self.update()
+            elif result is not None:
+                raise result
+
+        self.app.push_screen(Loading(self._among.inputs[index].name, work, then))
+
+    def do_open(self) -> None:
+        index = self._chosen()
+        self._visit(
+            index,
+            lambda progress: self._read(index, progress),
+            lambda loaded: Explorer(loaded[0], loaded[1], self.inputs, self.app.pop_screen),
+        )
+
+    def do_compare(self) -> None:
+        index = self._chosen()
+        middle = median_of(self._measured.ranks, besides=index)
+        if middle is None:
+            raise Error("There is no other readable rank to compare with.")
+        self._visit(
+            index,
+            lambda progress: Comparison(
+                *(Side.at_peak(*self._read(at, progress)) for at in (middle, index))
+            ),
+            lambda compared: Changes(compared, self.inputs, self.app.pop_screen),
+        )
