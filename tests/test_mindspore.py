@@ -219,6 +219,6 @@ def test_exploring_a_plan():
             "mindspore_plan · rank 0 · graph:0 · peak 2.32 MiB" in ui.lines[0]
             and "(static)" in ui.press("G").text
         )
-        assert "bp_end" in ui.text
+        assert "┴fp_start" in ui.text and "bp_end" in ui.press("[[[[[[[[").text
         before = ui.lines[0]
         assert ui.press("d").lines[0] != before

@@ -8,7 +8,7 @@ import numpy as np
 from memtui.analysis.memo import remembered
 from memtui.analysis.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
-from memtui.model.columns import Ints, Mask, sum_by, take
+from memtui.model.columns import Ints, Mask, distinct, sum_by, take
 from memtui.model.memory import BUCKET_EDGES, Axis, Figure, Layout, PoolStats, Timeline
 from memtui.model.profile import Profile
 from memtui.model.text import plural
@@ -114,7 +114,7 @@ def _pool_stats(state: State) -> list[PoolStats]:
         return tuple(np.bincount(bucket, minlength=len(BUCKET_EDGES) + 1).tolist())
 
     stats, pool_of_piece = [], state.pool
-    for pool in np.unique(state.segment_pool).tolist():
+    for pool in distinct(state.segment_pool).tolist():
         own = pool_of_piece == pool
         used, free = state.size[own & (state.block >= 0)], state.size[own & (state.block < 0)]
         stats.append(

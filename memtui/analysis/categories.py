@@ -13,7 +13,7 @@ from memtui.analysis.phases import (
     phases,
     stack_phases,
 )
-from memtui.model.columns import Interner, Ints, Mask, take
+from memtui.model.columns import Interner, Ints, Mask, distinct, take
 from memtui.model.memory import Blocks, Category, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, UNATTRIBUTED
@@ -115,7 +115,7 @@ def _find_rebound_weights(
         old, heir = old[found], heir[found]
         settled = category[heir] == Category.OPTIMIZER_STATE
     old, heir = old[settled], heir[settled]
-    for stack in np.unique(blocks.stack[heir]).tolist():
+    for stack in distinct(blocks.stack[heir]).tolist():
         own, peers = blocks.stack[heir] == stack, made[blocks.stack[made] == stack]
         if 2 * own.sum() > np.count_nonzero(blocks.born[peers] <= blocks.born[heir[own]].max()) > 1:
             category[peers[category[peers] == Category.OPTIMIZER_STATE]] = Category.PARAMETER

@@ -13,7 +13,7 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.selection import Selection, Window, window_points
 from memtui.analysis.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.table import Column, Labels, Table, Unit
-from memtui.model.columns import Ints, ints, sum_by, take
+from memtui.model.columns import Ints, distinct, ints, sum_by, take
 from memtui.model.memory import Axis, Category, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK
@@ -94,7 +94,7 @@ class Sampled:
     @cached_property
     def stops(self) -> Ints:
         """The points that the cursor stops at."""
-        return np.unique(self.point)
+        return distinct(self.point)
 
 
 @remembered

@@ -11,7 +11,7 @@ from memtui.analysis.selection import Focus
 from memtui.analysis.sites import frame_labels, site_frames
 from memtui.analysis.steps import steps
 from memtui.model import forest
-from memtui.model.columns import Ints, ints, sum_by
+from memtui.model.columns import Ints, distinct, ints, sum_by
 from memtui.model.memory import Blocks, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK, UNATTRIBUTED
@@ -119,13 +119,13 @@ def _step_edges(profile: Profile, line: Timeline) -> Ints:
     if not known:
         return ints()
     ends = np.searchsorted(line.position, [step.end for step in known], "right") - 1
-    edges = np.unique(
+    edges = distinct(
         np.append(line.points_between(known[0].start, known[0].end).start - 1, ends).clip(0)
     )
     # A last step that the recording or a failure cut short has not yet freed what it will.
     events = np.diff(edges)
     is_cut = len(events) > 1 and (
-        events[-1] < 0.6 * np.median(events[:-1])
+        events[-1] < 0.6 * np.sort(events[:-1])[len(events) // 2 - 1]
         or any(edges[-2] < oom.point <= edges[-1] for oom in line.ooms)
     )
     return edges[:-1] if is_cut else edges
@@ -160,7 +160,7 @@ def _is_leak(per_step: Ints, born: Ints, freed: Ints, is_concatenation: bool) ->
     is_emptied = len(let_go) > 0 and let_go.min() < survivors_born.min(initial=count)
     has_levelled_off = not grew[-min(2, count - MIN_REPEATS + 1) :].any()  # a bounded queue
     enough = max(MIN_REPEATS, _MOST_STEPS_SHARE * (count - 1))
-    return len(np.unique(survivors_born)) >= enough and not is_emptied and not has_levelled_off
+    return len(distinct(survivors_born)) >= enough and not is_emptied and not has_levelled_off
 
 
 def _finding(

@@ -13,7 +13,7 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.modules import modules
 from memtui.analysis.selection import Focus
 from memtui.model import forest
-from memtui.model.columns import Interner, Ints, Mask
+from memtui.model.columns import Interner, Ints, Mask, distinct
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Category
 from memtui.model.profile import Profile
@@ -132,7 +132,7 @@ def _inverted(upright: Shape, by: TreeBy) -> Shape:
     pairs, work, depth = [np.zeros(1, np.int64)], 0, 0
     while len(walkers) and work < _INVERSION_BUDGET:
         reached[walkers] = trie.extend(reached[walkers], keys[reading])
-        pairs.append(np.unique(reached[walkers] << 32 | nodes.frame[reading]))
+        pairs.append(distinct(reached[walkers] << 32 | nodes.frame[reading]))
         work, depth = work + len(walkers), depth + 1
         reading = nodes.parent[reading]
         walkers, reading = walkers[reading != ROOT], reading[reading != ROOT]

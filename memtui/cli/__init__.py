@@ -1,8 +1,10 @@
 """The command line: parses the arguments, then opens the explorer or prints a report."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from memtui.cli.arguments import parse
@@ -36,8 +38,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status or 0
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc returns each large array to the system, and the next one faults it back in."""
+    import ctypes
+
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(OSError, AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 16 << 20)
+        mallopt(trim_threshold, 64 << 20)
+
+
 def run() -> NoReturn:
     """The console script."""
     # memtui does no linear algebra, and a BLAS thread per core slows start-up on a large machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.exit(main())
+    gc.disable()  # importing makes no garbage; the explorer, which runs for long, turns it back on
+    _keep_freed_memory()
+    status = main()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)  # tearing down the interpreter takes as long as a small query

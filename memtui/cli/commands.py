@@ -1,4 +1,7 @@
-"""What each command does. One that returns nothing has succeeded."""
+"""What each command does. One that returns nothing has succeeded.
+
+What only one command needs is imported inside it, to keep start-up short for the others.
+"""
 
 import sys
 from argparse import Namespace
@@ -17,10 +20,9 @@ from memtui.analysis.shapes import Grouping
 from memtui.analysis.summary import summary, summary_notes
 from memtui.analysis.tree import default_metric, tree
 from memtui.analysis.whatif import what_if
-from memtui.cli import compare, console
+from memtui.cli import console
 from memtui.cli.arguments import EXPLORE
 from memtui.cli.inputs import found, open_one, selection_of
-from memtui.cli.megengine import megengine
 from memtui.model.errors import Error
 from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
@@ -128,12 +130,26 @@ def _ranks(options: Namespace) -> None:
     console.show(options, measured.table(), measured.format, among.notes)
 
 
+def _check(options: Namespace) -> int:
+    from memtui.cli.compare import check
+
+    return check(options)
+
+
+def _megengine(options: Namespace) -> None:
+    from memtui.cli.megengine import megengine
+
+    megengine(options)
+
+
 def app_of(options: Namespace) -> "Memtui":
     """Textual is imported here, once it is certain that there is a screen to draw."""
     from memtui.tui import launch
 
     settings = launch.Settings(console.is_ascii(options, sys.stderr), not options.no_cache)
     if options.command == "diff":
+        from memtui.cli import compare
+
         sides = compare.sides(options)
         inputs = [each for side in sides for each in side.inputs]
         return launch.diff_app(inputs, partial(compare.comparison, options, sides), settings)
@@ -153,7 +169,9 @@ def _explore(options: Namespace) -> int | None:
 def _diff(options: Namespace) -> int | None:
     if options.explore and options.format == "text" and console.can_draw():
         return app_of(options).run_to_end()
-    compare.diff(options)
+    from memtui.cli.compare import diff
+
+    diff(options)
     return None
 
 
@@ -168,6 +186,6 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "whatif": _whatif,
     "diff": _diff,
     "ranks": _ranks,
-    "check": compare.check,
-    "megengine": megengine,
+    "check": _check,
+    "megengine": _megengine,
 }

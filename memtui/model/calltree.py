@@ -18,11 +18,15 @@ from memtui.model.columns import Ints, ints, lookup, sum_by, take
 from memtui.model.frames import Kind
 from memtui.model.nesting import Nest, nesting_order
 from memtui.model.stacks import NO_STACK, StackBuilder
+from memtui.model.threads import side_by_side
 
 
 @dataclass(frozen=True)
 class HostSpans:
-    """Spans in any order. Other inputs refer to a span by its index here."""
+    """Spans in any order. Other inputs refer to a span by its index here.
+
+    `CallTree` sorts the first four columns in place: a large trace has no room for copies.
+    """
 
     thread: Ints
     start: Ints
@@ -76,24 +80,34 @@ class CallTree:
     def __post_init__(self) -> None:
         host = self.host
         kinds = np.array([frame.kind for frame in self.builder.frames], np.int8)
-        self._order = order = nesting_order(host.thread, host.start, host.end, kinds[host.frame])
-        self._frame = host.frame[order]
+        thread, start, end, self._frame = host.thread, host.start, host.end, host.frame
+        order = nesting_order(thread, start, end, kinds[self._frame])
+        for column in (thread, start, end, self._frame):
+            column[:] = column[order]
+        self._order = order = order.astype(np.int32)
         self._kind = kinds[self._frame]
-        self._all = Nest.of(host.thread[order], host.start[order], host.end[order], self.slack_ns)
 
-        # A "node" is an index into the operator tree; a "row" is one into all sorted spans.
-        self._row = rows = np.flatnonzero(
-            (self._kind >= Kind.MODULE) & (self._kind <= Kind.OPERATOR)
+        def nest_all() -> list[Ints]:
+            self._all = Nest.of(thread, start, end, self.slack_ns)
+            return forest.levels(self._all.parent)
+
+        def nest_operators() -> None:
+            # A "node" is an index into the operator tree; a "row" is one into all sorted spans.
+            self._row = rows = np.flatnonzero(
+                (self._kind >= Kind.MODULE) & (self._kind <= Kind.OPERATOR)
+            ).astype(np.int32)
+            self._tree = Nest.of(thread[rows], start[rows], end[rows], self.slack_ns)
+            self._is_operator = self._kind[rows] == Kind.OPERATOR
+            self._number_calls()
+            if self.links is not None:
+                self._charge_backward(self.links)
+
+        levels, _ = side_by_side(nest_all, nest_operators, len(order))
+        self._stack, self.overlapping = side_by_side(
+            lambda: self._build_stacks(levels),
+            lambda: len(self._tree.overlaps(np.flatnonzero(self._is_operator))[0]),
+            len(order),
         )
-        self._tree = Nest.of(
-            self._all.thread[rows], self._all.start[rows], self._all.end[rows], self.slack_ns
-        )
-        self._is_operator = self._kind[rows] == Kind.OPERATOR
-        self.overlapping = len(self._tree.overlaps(np.flatnonzero(self._is_operator))[0])
-        self._number_calls()
-        if self.links is not None:
-            self._charge_backward(self.links)
-        self._stack = self._build_stacks()
 
     def _number_calls(self) -> None:
         parent = self._tree.parent
@@ -138,7 +152,7 @@ class CallTree:
             variants.append(self.builder.frame(frames[frame]._replace(charged_to=tuple(names))))
         self._frame[rows] = ints(variants)[which]
 
-    def _build_stacks(self) -> Ints:
+    def _build_stacks(self, levels: list[Ints]) -> Ints:
         host, parent, trie = self.host, self._all.parent, self.builder.trie
         prefix = None
         if host.prefix is not None:
@@ -150,7 +164,7 @@ class CallTree:
         self._repeats = repeats
 
         stack = np.zeros(len(parent) + 1, np.int32)  # the last entry is the root, for parent -1
-        for level in forest.levels(parent):
+        for level in levels:
             below = stack[parent[level]]
             if prefix is not None and len(rows := np.flatnonzero(prefix[level] >= 0)):
                 pairs, which = np.unique(
@@ -199,11 +213,13 @@ class CallTree:
         has_label[nest.parent[is_label]] = True
         first, second = nest.overlaps(np.flatnonzero(has_label[nest.parent]))
         kept = ~self._repeats
-        start, end = nest.start.copy(), nest.end.copy()
-        end[first[is_label[first]]] = nest.start[second[is_label[first]]]
-        late = is_label[second] & ~is_label[first]
-        start[second[late]] = np.minimum(nest.end[first[late]], end[second[late]])
-        return Spans(self._stack[kept], start[kept], end[kept])
+        spans = Spans(self._stack[kept], nest.start[kept], nest.end[kept])
+        dropped = np.flatnonzero(self._repeats)
+        early, late = is_label[first], is_label[second] & ~is_label[first]
+        spans.end[first[early] - np.searchsorted(dropped, first[early])] = nest.start[second[early]]
+        begins = np.minimum(nest.end[first[late]], nest.end[second[late]])
+        spans.start[second[late] - np.searchsorted(dropped, second[late])] = begins
+        return spans
 
     def calls_and_kernels(
         self,
@@ -220,7 +236,8 @@ class CallTree:
         inside = sum_by(above + 1, np.where(self._merged, 0, tree.end - tree.start), count + 1)[1:]
         runtime = np.flatnonzero(self._kind == Kind.RUNTIME)
         launched = work is not None and len(work.frame) > 0
-        self_device = device = None if work is None else np.zeros(count, np.int64)
+        nodes = np.flatnonzero(self._is_call)
+        self_device = device = None if work is None else np.zeros(len(nodes), np.int64)
         kernels = None
         if len(runtime) or launched:
             owner = self._owner_of_rows(runtime, runtime_owners)
@@ -231,9 +248,9 @@ class CallTree:
                 node = take(owner, launch)
                 kernels = self._kernels(work, launch, node)
                 self_device = sum_by(node + 1, kernels.duration_ns, count + 1)[1:]
-                device = forest.roll_up(tree.parent, forest.levels(tree.parent), self_device)
+                device = forest.roll_up(tree.parent, forest.levels(tree.parent), self_device)[nodes]
+                self_device = self_device[nodes]
 
-        nodes = np.flatnonzero(self._is_call)
         if not len(nodes):
             return None, kernels
         rows, start, end = self._row[nodes], tree.start[nodes], tree.end[nodes]
@@ -246,8 +263,8 @@ class CallTree:
             end=end,
             host_ns=end - start,
             self_host_ns=np.maximum(end - start - inside[nodes], 0),
-            device_ns=None if device is None else device[nodes],
-            self_device_ns=None if self_device is None else self_device[nodes],
+            device_ns=device,
+            self_device_ns=self_device,
             signature=None if signature is None else signature[self._order[rows]],
             signatures=tuple(self.host.signatures),
         )

@@ -44,6 +44,12 @@ def sum_by(group: Ints, values: Ints | int, groups: int) -> Ints:
     return totals
 
 
+def distinct(values: Ints) -> Ints:
+    """Sorted. The plain `np.unique` is slower, and imports all of `numpy.ma` on first use."""
+    ordered = np.sort(values, axis=None)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
 def lookup(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, the index of its last occurrence in `keys`, or -1."""
     if not len(keys):

@@ -4,19 +4,27 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from memtui.model.columns import Ints, Mask, take
+from memtui.model.columns import Ints, Mask, distinct, take
 from memtui.model.errors import Unreadable
 
 MAX_DEPTH = 50_000
+BATCH = 1 << 15
+"""Long arrays are walked this many nodes at a time, so that the work stays in the CPU's cache."""
 
 
 def depths(parent: Ints) -> Ints:
     """Each node's distance from its root, by pointer doubling."""
-    above = np.append(parent, -1).astype(np.intp, copy=False)  # index -1 is its own parent
-    depth = (above >= 0).astype(np.int32)
-    while above.max() >= 0:
-        depth += depth[above]
-        above = above[above]
+    depth = np.zeros(len(parent) + 1, np.int32)  # the last entry answers for -1
+    depth[-1] = -1
+    for first in range(0, len(parent), BATCH):
+        own = parent[first : first + BATCH].astype(np.intp)
+        is_outside = own < first  # where the depth is already final
+        steps = np.append(np.where(is_outside, depth[own] + 1, 1), 0)
+        above = np.append(np.where(is_outside, -1, own - first), -1)
+        while above.max() >= 0:
+            steps += steps[above]
+            above = above[above]
+        depth[first : first + len(own)] = steps[:-1]
     return depth[:-1]
 
 
@@ -27,15 +35,19 @@ def levels(parent: Ints) -> list[Ints]:
     depth = depths(parent)
     if depth.max() > MAX_DEPTH:
         raise Unreadable(f"a stack is more than {MAX_DEPTH:,} frames deep, which is the limit")
-    order = np.argsort(depth.astype(np.uint16), kind="stable")
+    order = np.argsort(depth.astype(np.uint16), kind="stable").astype(np.int32)
     return np.split(order, np.cumsum(np.bincount(depth))[:-1])
 
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """For each node, itself if wanted, else its closest wanted ancestor, else -1."""
-    found = np.append(np.where(wanted, np.arange(len(parent)), parent), -1)
-    while not np.array_equal(further := found[found], found):
-        found = further
+    found = np.full(len(parent) + 1, -1, np.int32)  # the last entry answers for -1
+    found[:-1] = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
+    rows = np.flatnonzero(~wanted)
+    while len(rows):
+        above = found[rows]
+        further = found[rows] = found[above]
+        rows = rows[further != above]
     return found[:-1]
 
 
@@ -84,11 +96,9 @@ class Trie:
     def extend(self, below: Ints, keys: Ints) -> Ints:
         """One step down from each node of `below`."""
         edges = below.astype(np.int64) << 32 | keys
-        ordered = np.sort(edges)
-        distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
-        nodes = self._nodes
-        found = [nodes.setdefault(edge, len(nodes) + 1) for edge in distinct.tolist()]
-        return np.array(found, np.int32)[np.searchsorted(distinct, edges)]
+        nodes, used = self._nodes, distinct(edges)
+        found = [nodes.setdefault(edge, len(nodes) + 1) for edge in used.tolist()]
+        return np.array(found, np.int32)[np.searchsorted(used, edges)]
 
     def arrays(self) -> tuple[Ints, Ints]:
         """Each node's parent and key. The root's key is 0."""

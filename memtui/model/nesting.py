@@ -6,10 +6,7 @@ from typing import Literal
 import numpy as np
 
 from memtui.model.columns import Ints
-
-# Spans are nested a batch at a time: the arrays stay in the CPU's cache, and every search
-# that leaves the batch follows parents that are already final.
-_BATCH = 1 << 15
+from memtui.model.forest import BATCH
 
 
 def nesting_order(thread: Ints, start: Ints, end: Ints, rank: Ints) -> Ints:
@@ -41,10 +38,11 @@ class Nest:
     @classmethod
     def of(cls, thread: Ints, start: Ints, end: Ints, slack: int = 0) -> "Nest":
         """`slack` lets a span end that much after its parent, for a producer that rounds."""
-        parent = np.arange(-1, len(start) - 1)
+        parent = np.arange(-1, len(start) - 1, dtype=np.int32)
         parent[1:][thread[1:] != thread[:-1]] = -1
-        for first in range(0, len(start), _BATCH):
-            rows = np.arange(first, min(first + _BATCH, len(start)))
+        # A search that leaves its batch follows parents that are already final.
+        for first in range(0, len(start), BATCH):
+            rows = np.arange(first, min(first + BATCH, len(start)))
             # A span that starts just as another ends is not inside it, even with no length.
             reach = np.maximum(end[rows] - slack, start[rows] + 1)
             above = parent[rows]
@@ -52,7 +50,7 @@ class Nest:
                 outside = np.flatnonzero((end[above] < reach) & (above >= 0))
                 rows, reach = rows[outside], reach[outside]
                 above = parent[rows] = parent[above[outside]]
-        return cls(thread, start, end, parent.astype(np.int32))
+        return cls(thread, start, end, parent)
 
     def innermost(self, thread: Ints, time: Ints) -> Ints:
         """The innermost span on each thread with `start <= time < end`, or -1."""

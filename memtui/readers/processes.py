@@ -77,15 +77,15 @@ def ordered_map(
             "a worker process died, perhaps for lack of memory; MEMTUI_WORKERS=1 does without them"
         ) from None
     finally:
-        pool.shutdown(wait=False, cancel_futures=True) if not pending else _abandon(pool)
+        _stop(pool)
 
 
-def _abandon(pool: Any) -> None:
-    # The executor has no public way to stop running work before Python 3.14.
-    processes = list((pool._processes or {}).values())
-    pool.shutdown(wait=False, cancel_futures=True)
-    for process in processes:
+def _stop(pool: Any) -> None:
+    """The executor has no public way to stop running work before Python 3.14."""
+    for process in list((pool._processes or {}).values()):
         process.kill()
+    pool._result_queue._writer.close()  # so that a result which was half sent ends, not hangs
+    pool.shutdown(cancel_futures=True)
 
 
 def _start_worker(work: Callable[[Any], Any], parent: int) -> None:

@@ -66,9 +66,9 @@ def _walk(data: bytes, at: int, end: int, schema: Schema, message: str, seen: se
         at += length
 
 
-def parse(source: Source, schema: Schema) -> Any:
-    """The root message. Declare text as `bytes`, and decode it with `text`: it may not be UTF-8."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+def message_class(schema: Schema) -> Any:
+    """Declare text as `bytes`, and decode it with `text`: it may not be UTF-8."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(
@@ -88,13 +88,18 @@ def parse(source: Source, schema: Schema) -> Any:
                 added.type = getattr(field_type, f"TYPE_{element.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
-    root = message_factory.GetMessageClass(
+    return message_factory.GetMessageClass(
         pool.FindMessageTypeByName(f"memtui.{next(iter(schema))}")
     )
+
+
+def parse(source: Source, schema: Schema) -> Any:
+    from google.protobuf import message
+
     content = source.read()
     try:
         if not source.is_partial:
-            return root.FromString(content)
+            return message_class(schema).FromString(content)
     except message.DecodeError:
         pass
     raise Unreadable(

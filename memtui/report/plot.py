@@ -9,7 +9,7 @@ import numpy as np
 from memtui.analysis.selection import Selection, peak_in, window_points
 from memtui.analysis.steps import steps
 from memtui.model import units
-from memtui.model.columns import Ints
+from memtui.model.columns import Ints, distinct
 from memtui.model.errors import Error
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
@@ -40,9 +40,7 @@ def _extremes(values: Ints) -> Ints:
     stride = 2 * len(values) // _MOST_POINTS + 1
     rows = np.pad(values, (0, -len(values) % stride), "edge").reshape(-1, stride)
     starts = np.arange(len(rows)) * stride
-    return np.unique(
-        np.minimum([starts + rows.argmax(1), starts + rows.argmin(1)], len(values) - 1)
-    )
+    return distinct(np.minimum([starts + rows.argmax(1), starts + rows.argmin(1)], len(values) - 1))
 
 
 def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[Path]) -> None:

@@ -1,6 +1,7 @@
 """The Textual application. It hands every key to the current screen, in the order typed."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,13 @@ from textual import events
 from textual.app import App
 
 from memtui.tui.page import Page
+
+
+def _resume_collecting() -> None:
+    """Start-up runs with the collector off. What it made lasts, and need never be scanned."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 class Memtui(App[Exception]):
@@ -40,6 +48,7 @@ class Memtui(App[Exception]):
                 # Leaving through `exit` restores the terminal.
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
         self.push_screen(self._first_page(self))
+        self.set_timer(0.5, _resume_collecting)
 
     async def on_event(self, event: events.Event) -> None:
         """Keys skip Textual's focus and bindings, whose queues can reorder them across screens."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from memtui.model.calls import Calls, Kernels
 from memtui.model.calltree import CallTree, DeviceWork, HostSpans
-from memtui.model.columns import UNKNOWN, Ints, ints, lookup, take
-from memtui.model.frames import Frame, Kind, Phase
+from memtui.model.columns import UNKNOWN, Ints, distinct, ints, lookup, take
+from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Timeline
-from memtui.model.profile import Mark
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.mindspore.ascend_memory import reserved_only
 from memtui.readers.pytorch import names
+from memtui.readers.pytorch.trace import label_marks
 from memtui.readers.source import Source
 from memtui.readers.trace import cutting
 from memtui.readers.trace.columns import Dialect, Key, Number, Values
@@ -64,25 +64,16 @@ class Trace:
             events.having(lambda key: key.ph in ("X", "C")), latest_origin_ns
         )
         timed = events.ranges(lambda key: key.cat in ("cpu_op", "python_function"))
-        self.marks = []
-        for row, _, start, end in zip(*timed.where(events.having(self._is_mark, timed.row))):
-            name = events.keys[events.key[row]].name
-            self.marks.append(
-                Mark(name, int(start), int(end), names.step_number(name), names.label_phase(name))
-            )
+        self.marks = label_marks(events, lambda key: key.cat == "cpu_op")
         host = timed.where(
             events.having(lambda key: names.step_number(key.name) is None, timed.row)
         )
         frame = events.per_key(lambda key: builder.frame(f) if (f := _frame(key)) else -1)
-        self._threads = np.unique(events.thread(host.row))
+        self._threads = distinct(events.thread(host.row))
         spans = HostSpans(
             events.thread(host.row), host.start, host.end, frame[events.key[host.row]]
         )
         self.tree = CallTree(builder, spans, merge_repeats=True)
-
-    @staticmethod
-    def _is_mark(key: Key) -> bool:
-        return names.step_number(key.name) is not None or names.label_phase(key.name) != Phase.NONE
 
     def calls_and_kernels(self) -> tuple[Calls | None, Kernels | None]:
         events = self._events

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui.model.columns import Ints, ints, lookup, sum_by, take
+from memtui.model.columns import Ints, distinct, ints, lookup, sum_by, take
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Blocks, Category, Tensor
 from memtui.model.profile import Profile
@@ -132,7 +132,7 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
     user, _, workspace = _listed(graph.nodes, "workspaces", ids)
     note(np.count_nonzero(output < 0), "named by a node but not described, and left out")
     pairs = np.append(maker << 32 | output, user << 32 | workspace)
-    node, tensor = np.divmod(np.unique(pairs[np.append(output, workspace) >= 0]), 1 << 32)
+    node, tensor = np.divmod(distinct(pairs[np.append(output, workspace) >= 0]), 1 << 32)
 
     entry = len(output) - 1 - lookup(output[::-1], np.arange(len(ids)))  # the first to list it
     entry[entry == len(output)] = -1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memtui.model.columns import UNKNOWN, ints
+from memtui.model.columns import UNKNOWN, distinct, ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame
 from memtui.model.memory import Blocks, Category, Timeline
@@ -62,7 +62,7 @@ def read(source: Source) -> Profile:
     rows = rows.where(usable)
     if not len(rows):
         source.note("The tracker recorded no blocks. On the CPU it writes only the header.")
-    pools = np.unique(rows["pool_type"]).tolist()
+    pools = distinct(rows["pool_type"]).tolist()
     lines = [
         _timeline(
             rows.texts["pool_type"][pool] if len(pools) > 1 else "device",

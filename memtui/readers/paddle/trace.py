@@ -128,8 +128,8 @@ def read(source: Source) -> Profile:
     inputs = events.argument("operator", "inputs", host.row)
     spans = HostSpans(
         events.thread(host.row),
-        host.start,
-        host.end,
+        host.start.copy(),
+        host.end.copy(),
         frame[events.key[host.row]],
         inputs,
         signatures,

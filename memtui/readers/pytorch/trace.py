@@ -1,17 +1,20 @@
 """PyTorch profiler (Kineto) traces, from January 2021 on: CUDA, ROCm and CPU."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from memtui.model.calls import Signature
 from memtui.model.calltree import BackwardLinks, CallTree, DeviceWork, HostSpans, RuntimeOwners
-from memtui.model.columns import UNKNOWN, Ints, lookup, take
+from memtui.model.columns import UNKNOWN, Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.profile import Advice, Mark, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
+from memtui.model.threads import side_by_side
 from memtui.readers import repair
 from memtui.readers.pytorch import names, trace_memory
 from memtui.readers.source import Source
@@ -83,16 +86,14 @@ def read(source: Source) -> Profile:
     origin_ns = events.set_origin(
         events.having(lambda key: frames[key] is not None or _route(key) == "memory")
     )
-    timed = events.ranges(lambda key: frames[key] is not None)
-    marks = _marks(events, timed)
     _note_foreign_spans(events, frames)
-
     frame_of_key = events.per_key(lambda k: builder.frame(f) if (f := frames[k]) else -1)
-    on_device = events.having(lambda key: _route(key) == "kernel", timed.row)
-    device = timed.where(on_device)
     # Steps stay out of the stacks: each has a name of its own, and would split the tree.
-    host = timed.where(~on_device & ~events.having(_is_step, timed.row))
-    del timed
+    host = events.ranges(
+        lambda k: frames[k] is not None and _route(k) != "kernel" and not _is_step(k)
+    )
+    device, marks = events.ranges(lambda key: _route(key) == "kernel"), _marks(events)
+    events.dur = ints()  # no longer needed, and large
     tree = CallTree(
         builder,
         _host_spans(events, host, frame_of_key, builder),
@@ -103,24 +104,26 @@ def read(source: Source) -> Profile:
         source.note(
             f"{plural(tree.overlapping, 'operator')} partly overlapping the next, and kept."
         )
-    timelines = trace_memory.timelines(events, tree)
-
     launch, owners = _launches(events, host, device)
     work = DeviceWork(frame_of_key[events.key[device.row]], device.start, device.end, launch)
-    unseen_work = not len(device.row) and any(line.device != "cpu" for line in timelines)
+    unseen_work = not len(device.row) and trace_memory.uses_accelerator(events)
     if unseen_work:
         source.note(
             f"Device activity was not recorded, so its time is unknown. {_ADVICE.operators}"
         )
-    calls, kernels = tree.calls_and_kernels(None if unseen_work else work, owners)
+    timelines, timed = side_by_side(
+        lambda: trace_memory.timelines(events, tree),
+        partial(tree.calls_and_kernels, None if unseen_work else work, owners),
+        len(host.row),
+    )
     return Profile(
         format="pytorch-trace",
         producer="PyTorch",
         spans=tree.spans(),
         stacks=builder.build(),
         timelines=timelines,
-        calls=calls,
-        kernels=kernels,
+        calls=timed[0],
+        kernels=timed[1],
         marks=marks,
         advice=_ADVICE,
         origin_ns=origin_ns,
@@ -162,15 +165,23 @@ def _is_step(key: Key) -> bool:
     return _is_label(key) and names.step_number(key.name) is not None
 
 
-def _marks(events: Events, timed: Ranges) -> tuple[Mark, ...]:
+def label_marks(events: Events, is_label: Callable[[Key], bool]) -> list[Mark]:
+    """The steps and optimizer updates among the labels."""
+
     def is_mark(key: Key) -> bool:
-        return _is_step(key) or (_is_label(key) and names.label_phase(key.name) != Phase.NONE)
+        return names.step_number(key.name) is not None or names.label_phase(key.name) != Phase.NONE
 
     marks = []
-    for row, _, start, end in zip(*timed.where(events.having(is_mark, timed.row))):
+    for row, _, start, end in zip(*events.ranges(lambda key: is_label(key) and is_mark(key))):
         name = events.keys[events.key[row]].name
-        step = names.step_number(name)
-        marks.append(Mark(name, int(start), int(end), step, names.label_phase(name)))
+        marks.append(
+            Mark(name, int(start), int(end), names.step_number(name), names.label_phase(name))
+        )
+    return marks
+
+
+def _marks(events: Events) -> tuple[Mark, ...]:
+    marks = label_marks(events, _is_label)
     if any(mark.name.startswith("ProfilerStep#") for mark in marks):
         marks = [m if m.name.startswith("ProfilerStep#") else m._replace(step=None) for m in marks]
     return tuple(marks)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from memtui.model.calltree import CallTree
-from memtui.model.columns import UNKNOWN, Ints
+from memtui.model.columns import UNKNOWN, Ints, distinct
 from memtui.model.memory import Axis, Oom, Timeline
 from memtui.model.pairing import event_timeline, filled_levels, with_blocks
 from memtui.model.text import plural
@@ -23,6 +23,10 @@ _DEVICE_TYPES = {1: "cuda", 6: "cuda", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu"
 _DEVICE_TYPES |= {2: "mkldnn", 5: "ideep", 20: "privateuse1"}
 
 
+def uses_accelerator(events: Events) -> bool:
+    return bool((events.arguments["memory", "Device Type"] > 0).any())
+
+
 def timelines(events: Events, tree: CallTree) -> tuple[Timeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in FIELDS}
@@ -36,7 +40,7 @@ def timelines(events: Events, tree: CallTree) -> tuple[Timeline, ...]:
     device = np.where(kind == 0, 0, np.where(kind == 6, 1, kind) << 16 | np.clip(index, 0, 0xFFFF))
     device[~readable | (time == UNKNOWN)] = -1
     found = []
-    for code in np.unique(device[device >= 0]).tolist():
+    for code in distinct(device[device >= 0]).tolist():
         own = np.flatnonzero(device == code)
         own = own[np.argsort(time[own], kind="stable")]
         name = _device_name(*divmod(code, 1 << 16))

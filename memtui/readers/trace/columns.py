@@ -2,10 +2,12 @@
 
 import json
 import re
+import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import repeat
+from itertools import chain, compress, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from memtui.readers.trace.parsing import Outcome, parse
 
 _KEY_FIELDS = ("ph", "cat", "name", "pid", "tid")
 _BAD_VALUE = (TypeError, ValueError, OverflowError, AttributeError)
+_NEWLINE = orjson.Fragment(b"\n")
 _EMPTY: dict[str, Any] = {}
 
 # Below this many microseconds, a double still rounds to the exact nanosecond.
@@ -69,7 +72,7 @@ class Batch:
     outcome: Outcome = field(default_factory=Outcome)
 
 
-KEY, TS, DUR = (("", name) for name in ("key", "ts", "dur"))
+KEY, TS, DUR, _FRACTION = (("", name) for name in ("key", "ts", "dur", "fraction"))
 
 
 def to_batch(text: bytes, dialect: Dialect, piece_bytes: int) -> Batch:
@@ -84,13 +87,15 @@ def to_batch(text: bytes, dialect: Dialect, piece_bytes: int) -> Batch:
 
 
 class _Collector:
+    """This is the hot loop of loading. Every pass over the events runs in C."""
+
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.outcome = Outcome()
         self.raw_keys: Interner[tuple[Any, ...]] = Interner()
         self.keys: list[Key] = []
         self.table_of_key = np.zeros(0, np.int8)
-        self.parts: dict[tuple[str, str], list[Ints]] = {}
+        self.parts: defaultdict[tuple[str, str], list[Ints]] = defaultdict(list)
         self.values: dict[tuple[str, str], Interner[bytes]] = {}
         self.split_times = False
 
@@ -98,39 +103,45 @@ class _Collector:
         outcome = Outcome()
         events = parse(_split_times(piece) if self.split_times else piece, outcome)
         try:
-            ts_us, dur_us = _floats(events, "ts"), _floats(events, "dur")
-            key = self._keys(events)
+            ts_us, dur_us, key = _floats(events, "ts"), _floats(events, "dur"), self._keys(events)
         except _BAD_VALUE:
             outcome.damage["lost"] += sum(not isinstance(event, dict) for event in events)
             events = [_tamed(event) for event in events if isinstance(event, dict)]
-            ts_us, dur_us = _floats(events, "ts"), _floats(events, "dur")
-            key = self._keys(events)
+            ts_us, dur_us, key = _floats(events, "ts"), _floats(events, "dur"), self._keys(events)
 
-        too_fine = np.any(ts_us >= _EXACT_BELOW_US)
-        if too_fine and not self.split_times and _FRACTIONAL_TS.search(piece):
+        if (
+            not self.split_times
+            and (ts_us >= _EXACT_BELOW_US).any()
+            and _FRACTIONAL_TS.search(piece)
+        ):
             self.split_times = True
             self.add(piece)
             return
-        ts = _nanoseconds(ts_us)
-        if self.split_times:
-            ts += np.rint(np.nan_to_num(_floats(events, "ts_fraction")) * 1000).astype(np.int64)
-        for name, column in ((KEY, key), (TS, ts), (DUR, _nanoseconds(dur_us))):
-            self.parts.setdefault(name, []).append(column)
+        fraction = _floats(events, "ts_fraction") if self.split_times else np.zeros(len(events))
+        for name, column in ((KEY, key), (TS, ts_us), (_FRACTION, fraction), (DUR, dur_us)):
+            self.parts[name].append(column)
         self._add_arguments(events, self.table_of_key[key])
-        outcome.damage += self.outcome.damage
+        outcome.damage.update(self.outcome.damage)
         self.outcome = outcome
 
     def _keys(self, events: list[Any]) -> Ints:
         if self.dialect.prepare:
             for event in events:
                 self.dialect.prepare(event)
+        number = self.raw_keys.__getitem__
         try:
-            key = self.raw_keys.column(map(itemgetter(*_KEY_FIELDS), events), len(events))
+            key = _packed(
+                "i", list(map(number, map(itemgetter(*map(_as_parsed, _KEY_FIELDS)), events)))
+            )
         except KeyError:
-            key = self.raw_keys.column(zip(*(_get(events, name) for name in _KEY_FIELDS)))
+            key = _packed(
+                "i", list(map(number, zip(*(_get(events, name) for name in _KEY_FIELDS))))
+            )
         if len(self.raw_keys) > len(self.keys):
-            raw = list(self.raw_keys)[len(self.keys) :]
-            new = [Key(*("" if part is None else str(part) for part in parts)) for parts in raw]
+            raw = islice(reversed(self.raw_keys), len(self.raw_keys) - len(self.keys))
+            new = [Key(*["" if part is None else str(part) for part in parts]) for parts in raw][
+                ::-1
+            ]
             tables = [None, *self.dialect.tables]
             routes = np.array([tables.index(self.dialect.route(k)) for k in new], np.int8)
             self.keys += new
@@ -138,45 +149,72 @@ class _Collector:
         return key
 
     def _add_arguments(self, events: list[Any], table_of_event: Ints) -> None:
+        routed = table_of_event.tobytes()
         for number, (table, fields) in enumerate(self.dialect.tables.items(), 1):
-            rows = np.flatnonzero(table_of_event == number).tolist()
-            if not rows:
-                continue
-            chosen = events if len(rows) == len(events) else list(map(events.__getitem__, rows))
-            args = list(_get(chosen, "args", _EMPTY))
-            if set(map(type, args)) != {dict}:
-                args = [given if isinstance(given, dict) else _EMPTY for given in args]
-            for name, wanted in fields.items():
-                if isinstance(wanted, Number):
-                    column = _integers(chosen if wanted.top_level else args, wanted.names)
-                else:
-                    column = self._interned((table, name), args, wanted.names)
-                self.parts.setdefault((table, name), []).append(column)
+            if number in routed:
+                chosen = list(compress(events, (table_of_event == number).tobytes()))
+                args = list(_get(chosen, "args", _EMPTY))
+                try:
+                    columns = [self._column(table, name, chosen, args) for name in fields]
+                except TypeError:
+                    args = [given if isinstance(given, dict) else _EMPTY for given in args]
+                    columns = [self._column(table, name, chosen, args) for name in fields]
+                for name, column in zip(fields, columns):
+                    self.parts[table, name].append(column)
 
-    def _interned(self, column: tuple[str, str], args: list[Any], names: tuple[str, ...]) -> Ints:
-        interner = self.values.setdefault(column, Interner())
-        try:
-            return interner.column(map(orjson.dumps, zip(*(_get(args, name) for name in names))))
+    def _column(self, table: str, name: str, events: list[Any], args: list[Any]) -> Ints:
+        wanted = self.dialect.tables[table][name]
+        if isinstance(wanted, Number):
+            return _integers(events if wanted.top_level else args, wanted.names)
+        number = self.values.setdefault((table, name), Interner()).__getitem__
+        given = [_get(args, each) for each in wanted.names]
+        try:  # one call for the whole piece, with a raw newline after each event's values
+            text = orjson.dumps(list(chain.from_iterable(zip(*given, repeat(_NEWLINE)))))
+            rows = text[1:-3].split(b",\n,")
         except orjson.JSONEncodeError:
-            return interner.column(map(_dumps, zip(*(_get(args, name) for name in names))))
+            rows = [_dumps([each.get(key) for key in wanted.names])[1:-1] for each in args]
+        return _packed("i", list(map(number, rows)))
 
     def finish(self) -> Batch:
         columns = {name: np.concatenate(parts) for name, parts in self.parts.items()}
+        columns[TS], columns[DUR] = _nanoseconds(columns[TS]), _nanoseconds(columns[DUR])
+        if self.split_times:
+            columns[TS] += np.maximum(_nanoseconds(columns[_FRACTION]), 0) * (
+                columns[TS] != UNKNOWN
+            )
+        del columns[_FRACTION]
         values = {name: list(interner) for name, interner in self.values.items()}
         return Batch(self.keys, columns, values, self.outcome)
 
 
+def _as_parsed(name: str) -> str:
+    """orjson reuses its key strings, and a dict finds the very same string without comparing it."""
+    (same,) = orjson.loads(b'{"%s":0}' % name.encode())
+    return same
+
+
 def _get(events: list[Any], name: str, default: object = None) -> Iterator[Any]:
-    return map(dict.get, events, repeat(name), repeat(default))
+    return map(dict.get, events, repeat(_as_parsed(name)), repeat(default))
+
+
+def _packed(code: str, values: list[Any]) -> Any:
+    """Several times faster than `np.array`, but it takes only numbers of the right type."""
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
 
 
 def _split_times(piece: memoryview) -> bytes:
     """Keep the decimals of epoch microseconds, which a double would round, in a field apart."""
-    return _FRACTIONAL_TS.sub(rb'"ts":\1,"ts_fraction":0\2', bytes(piece))
+    parts = _FRACTIONAL_TS.split(bytes(piece))
+    parts[1::3] = map(b'"ts":%s,"ts_fraction":0'.__mod__, parts[1::3])
+    return b"".join(parts)
 
 
 def _floats(events: list[Any], name: str) -> Any:
-    return np.fromiter(_get(events, name, np.nan), np.float64, len(events))
+    values = list(_get(events, name, np.nan))
+    try:
+        return _packed("d", values)
+    except struct.error:
+        return np.fromiter(values, np.float64)
 
 
 def _nanoseconds(microseconds: Any) -> Ints:
@@ -190,10 +228,11 @@ def _nanoseconds(microseconds: Any) -> Ints:
 
 
 def _integers(holders: list[Any], names: tuple[str, ...]) -> Ints:
+    values = list(_get(holders, names[0], UNKNOWN))
     try:
-        column = np.fromiter(_get(holders, names[0], UNKNOWN), np.int64, len(holders))
-    except _BAD_VALUE:
-        column = np.fromiter(map(integer, _get(holders, names[0])), np.int64, len(holders))
+        column = _packed("q", values)
+    except struct.error:
+        column = _packed("q", list(map(integer, values)))
     if len(names) > 1 and column.min() == UNKNOWN:
         return np.where(column == UNKNOWN, _integers(holders, names[1:]), column)
     return column
@@ -224,7 +263,7 @@ def _tamed(event: dict[str, Any]) -> dict[str, Any]:
     return event
 
 
-def _dumps(values: tuple[Any, ...]) -> bytes:
+def _dumps(values: list[Any]) -> bytes:
     try:
         return orjson.dumps(values)
     except orjson.JSONEncodeError:  # a lone surrogate, a huge integer or endless nesting

@@ -88,13 +88,16 @@ class Events:
     def ranges(self, wanted: Callable[[Key], bool]) -> Ranges:
         """The wanted `X` events and `B`/`E` pairs, in the file's order."""
         timed = self.ts != UNKNOWN
-        rows = np.flatnonzero(self.having(lambda key: key.ph == "X" and wanted(key)) & timed)
+        rows = np.flatnonzero(
+            self.having(lambda key: key.ph == "X" and wanted(key)) & timed
+        ).astype(np.int32)
         start, duration = self.ts[rows], self.dur[rows]
         if bad := np.count_nonzero(duration < 0):
             self.source.note(
                 f"{plural(bad, 'span')} with a negative or missing duration kept, with no length."
             )
-        whole = Ranges(rows, rows, start, start + np.maximum(duration, 0))
+        end = np.add(start, np.maximum(duration, 0, out=duration), out=duration)
+        whole = Ranges(rows, rows, start, end)
         edges = np.flatnonzero(self.having(lambda key: key.ph in ("B", "E")) & timed)
         if not len(edges):
             return whole
@@ -128,10 +131,8 @@ def read_events(source: Source, dialect: Dialect) -> Events:
     keys: Interner[Key] = Interner()
     names = [(table, name) for table, fields in dialect.tables.items() for name in fields]
     values = {n: Interner[bytes]() for n in names if isinstance(dialect.tables[n[0]][n[1]], Values)}
-    parts: dict[tuple[str, str], list[Ints]] = {
-        name: [np.zeros(0, np.int32 if name == KEY or name in values else np.int64)]
-        for name in (KEY, TS, DUR, *names)
-    }
+    # A bytearray grows in place. Joining a list of arrays would need everything twice.
+    buffers = {name: bytearray() for name in (KEY, TS, DUR, *names)}
     damage: Counter[str] = Counter()
     with closing(workers.batches(source, len(opening), dialect)) as batches:
         for batch in batches:
@@ -139,13 +140,16 @@ def read_events(source: Source, dialect: Dialect) -> Events:
             for name, distinct in batch.values.items():
                 batch.columns[name] = values[name].column(distinct)[batch.columns[name]]
             for name, column in batch.columns.items():
-                parts[name].append(column)
+                buffers[name] += column.data
             damage += batch.outcome.damage
             if batch.outcome.tail is not None:
                 break
     outcome = batch.outcome
     damage["lost"] -= outcome.ends_damaged
-    columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    columns = {
+        name: np.frombuffer(buffer, np.int32 if name == KEY or name in values else np.int64)
+        for name, buffer in buffers.items()
+    }
     key = columns.pop(KEY)
     if not len(key):
         damaged = damage["lost"] or outcome.tail is None
@@ -167,7 +171,7 @@ def read_events(source: Source, dialect: Dialect) -> Events:
         columns.pop(TS),
         columns.pop(DUR),
         columns,
-        {name: [json.loads(text) for text in texts] for name, texts in values.items()},
+        {name: [json.loads(b"[%s]" % text) for text in texts] for name, texts in values.items()},
         _header(source, opening.decode(errors="replace"), outcome.tail),
     )
 

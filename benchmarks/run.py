@@ -1,0 +1,219 @@
+"""Times memtui beside its peers, and prints the table of docs/performance.md. Linux only.
+
+Usage: python run.py [trace] [huge] [snapshot] [plan] [screen]. Every figure that has a target
+is a ratio of two measurements that were taken in turns.
+"""
+
+import compileall
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median, quantiles
+from typing import NamedTuple
+
+import workloads
+from workloads import HERE, WORK
+
+sys.path.insert(0, str(HERE.parent / "tests"))
+from terminal import Terminal
+
+CACHE = WORK / "cache"
+MEMTUI = [sys.executable, "-m", "memtui"]
+TENSORBOARD = """
+import sys, tempfile
+from torch_tb_profiler.profiler.data import RunProfileData
+from torch_tb_profiler.profiler.run_generator import RunGenerator
+data = RunProfileData.parse("worker", 0, sys.argv[1], tempfile.mkdtemp())
+RunGenerator("worker", 0, data).generate_run_profile()
+"""
+EMPTY_APP = """
+from textual.app import App
+from textual.widgets import Static
+class Empty(App):
+    def compose(self):
+        yield Static("ready")
+Empty().run()
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+
+def resident_bytes(process):
+    """Of a process and all below it. Pages that they share count once for each."""
+    with suppress(OSError):
+        pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
+        lists = (path.read_text() for path in Path(f"/proc/{process}/task").glob("*/children"))
+        return pages * 4096 + sum(resident_bytes(child) for text in lists for child in text.split())
+    return 0
+
+
+def once(command, keep_cache=False):
+    if not keep_cache:
+        shutil.rmtree(CACHE, ignore_errors=True)
+        for stale in WORK.glob("snapshot.pickle?*"):  # ptmem keeps its cache beside the input
+            stale.unlink()
+    started, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while True:
+            peak = max(peak, resident_bytes(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                if process.wait(0.025):
+                    raise SystemExit(f"failed: {command}")
+                return Cost(time.perf_counter() - started, peak / 1e6)
+
+
+def in_turns(*commands, rounds=5):
+    """The median time and the highest memory of each command."""
+    runs = [[once(command) for command in commands] for _ in range(rounds)]
+    return [
+        Cost(median(c.seconds for c in each), max(c.megabytes for c in each)) for each in zip(*runs)
+    ]
+
+
+def row(measure, ours, theirs, ratio, most=None, least=None):
+    target = f"at most {most}" if most else f"at least {least}" if least else ""
+    missed = (most and ratio > most) or (least and ratio < least)
+    print(
+        f"| {measure} | {ours} | {theirs} | {ratio:.2f} | {target}{': **missed**' * bool(missed)} |",
+        flush=True,
+    )
+
+
+def summary(path):
+    return [*MEMTUI, "summary", path]
+
+
+def trace():
+    path = workloads.trace()
+    floor = [sys.executable, HERE / "floor.py", path]
+    ours, floor, packed = in_turns(
+        summary(path), floor, summary(workloads.packed_trace()), rounds=9
+    )
+    row("Cold summary, 300 MB, over the floor", ours, floor, ours.seconds / floor.seconds, most=1.5)
+    size = path.stat().st_size / 1e6
+    row("Its memory over the file's size", ours, f"{size:.0f} MB", ours.megabytes / size, most=1)
+    row("Gzipped over plain", packed, ours, packed.seconds / ours.seconds, most=1.3)
+    plain = once([sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", path])
+    row("`json.load` over memtui", ours, plain, plain.seconds / ours.seconds)
+    board = once([workloads.peers() / "python", "-c", TENSORBOARD, path])
+    row("torch-tb-profiler over memtui", ours, board, board.seconds / ours.seconds, least=12)
+
+
+def huge():
+    path = workloads.huge_trace()
+    small, cold = in_turns(summary(workloads.trace()), summary(path), rounds=3)
+    row("Cold summary, 3 GB over 300 MB", cold, small, cold.seconds / small.seconds, most=11)
+    size = path.stat().st_size / 1e6
+    row("Its memory over the file's size", cold, f"{size:,.0f} MB", cold.megabytes / size, most=0.5)
+    warm = sorted(once(summary(path), keep_cache=True) for _ in range(5))[2]
+    row("3 GB, cold over reopened", warm, cold, cold.seconds / warm.seconds, least=15)
+
+
+def snapshot():
+    path = workloads.snapshot()
+    ours, theirs = in_turns(summary(path), [workloads.peers() / "ptmem", "-s", path], rounds=3)
+    row(
+        "Snapshot of a million events, ptmem over memtui",
+        ours,
+        theirs,
+        theirs.seconds / ours.seconds,
+        least=2,
+    )
+    row("Its memory over ptmem's", ours, theirs, ours.megabytes / theirs.megabytes, most=1)
+
+
+def plan():
+    small, large = in_turns(summary(workloads.plan()), summary(workloads.large_plan()), rounds=3)
+    row("Plan of 100,000 nodes over 10,000", large, small, large.seconds / small.seconds, most=12)
+
+
+def launch_seconds(command, sign):
+    with Terminal(command) as terminal:
+        return terminal.wait_for_bytes(sign) - terminal.started
+
+
+KEYS = {
+    "move": ("1", "jjjjjkkkkk" * 3),
+    "expand": ("1j", " " * 30),
+    "sort": ("2", ">" * 30),
+    "filter": (
+        "2/",
+        ["l", "i", "n", "e", "a", "r", *["\x7f"] * 6, "s", "o", "f", "t", *["\x7f"] * 4] * 2,
+    ),
+    "cursor": ("1", "]" * 15 + "[" * 15),
+    "step": ("2", "}}{{" * 4 + "{" * 14),
+}
+
+
+def key_costs(path):
+    """For each kind of key, the milliseconds until the screen stops changing, and the bytes sent."""
+    costs = {}
+    for kind, (first, keys) in KEYS.items():
+        with Terminal([*MEMTUI, path]) as terminal:
+            terminal.wait_for_bytes("▲".encode())
+            terminal.timed(first, quiet=1.0)
+            costs[kind] = [cost for key in keys if (cost := terminal.timed(key))[1]]
+            costs["idle"] = [terminal.timed("", quiet=1.0)]
+    return costs
+
+
+def screen():
+    small = workloads.small_trace()
+    commands = (([*MEMTUI, small], "▲".encode()), ([sys.executable, "-c", EMPTY_APP], b"ready"))
+    ours, empty = map(
+        median, zip(*([launch_seconds(*each) for each in commands] for _ in range(11)))
+    )
+    row(
+        "Launch to a full screen, over an empty app",
+        f"{ours:.2f} s",
+        f"{empty:.2f} s",
+        ours / empty,
+        most=1.5,
+    )
+
+    once(summary(workloads.huge_trace()))
+    little, large = key_costs(small), key_costs(workloads.huge_trace())
+    for kind in KEYS:
+        slow, fast = (
+            quantiles([ms for ms, _ in c[kind]], n=20, method="inclusive")[-1]
+            for c in (large, little)
+        )
+        row(
+            f"Key to screen, 95th percentile, 3 GB over 3 MB: {kind}",
+            f"{slow:.0f} ms",
+            f"{fast:.0f} ms",
+            slow / fast,
+            most=3,
+        )
+    for measure, kind in (
+        ("a move in the tree", "move"),
+        ("a move in time", "cursor"),
+        ("an idle second", "idle"),
+    ):
+        sent = max(size for costs in (little, large) for _, size in costs[kind])
+        row(
+            f"Most kB sent for {measure}, 80x24",
+            f"{sent:,} B",
+            "",
+            sent / 1000,
+            most=3 if kind != "idle" else None,
+        )
+
+
+if __name__ == "__main__":
+    os.environ["MEMTUI_CACHE_DIR"] = str(CACHE)
+    compileall.compile_dir(HERE.parent / "memtui", quiet=1)  # as an installer does
+    parts = {part.__name__: part for part in (trace, huge, snapshot, plan, screen)}
+    print("| Measure | memtui | Against | Ratio | Target |\n|---|---|---|--:|---|")
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,148 @@
+"""Makes the benchmark's input files. Each is made once, and kept in `benchmarks/work`."""
+
+import gzip
+import pickle
+import random
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from memtui.readers import protobufs
+from memtui.readers.mindspore.plan import SCHEMA
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE / "work"
+PEERS = ("torch==2.13.0", "torch-tb-profiler==0.4.3", "ptmem==0.1.2")
+
+
+def made_once(name):
+    """The decorated function writes to the path it is given; callers get the finished file."""
+
+    def decorate(write):
+        def finished():
+            if not (path := WORK / name).exists():
+                print(f"making {name}", file=sys.stderr)
+                WORK.mkdir(exist_ok=True)
+                write(draft := path.with_name(f"draft-{name}"))
+                draft.rename(path)
+            return path
+
+        return finished
+
+    return decorate
+
+
+def peers():
+    """The `bin` folder of an environment with PyTorch and the tools to compare with."""
+    if not (WORK / "peers" / "bin" / "ptmem").exists():
+        subprocess.run([sys.executable, "-m", "venv", WORK / "peers"], check=True)
+        subprocess.run([WORK / "peers" / "bin" / "pip", "install", "--quiet", *PEERS], check=True)
+    return WORK / "peers" / "bin"
+
+
+def record(path, steps):
+    subprocess.run([peers() / "python", "record.py", path, str(steps)], cwd=HERE, check=True)
+
+
+@made_once("3mb.json")
+def small_trace(path):
+    record(path, 2)
+
+
+@made_once("300mb.json")
+def trace(path):
+    record(path, 201)
+
+
+@made_once("300mb.json.gz")
+def packed_trace(path):
+    with trace().open("rb") as plain, gzip.open(path, "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(plain, packed)
+
+
+@made_once("3gb.json")
+def huge_trace(path):
+    """The 300 MB trace ten times over, each copy later than the last and with its own numbers."""
+    text = trace().read_bytes()
+    first, last = text.index(b"\n  {\n", text.index(b"traceEvents")), text.rindex(b"],")
+    parts = re.split(rb'((?<="ts": )|(?<="id": )|(?<=ProfilerStep#))(\d+)', text[first:last])
+    numbers = list(map(int, parts[2::3]))
+    times = [n for n in numbers if n > 10**9]
+    steps = text.count(b"ProfilerStep#")
+    strides = [max(times) - min(times) + 10**5] * len(numbers)
+    for at, before in enumerate(parts[0:-1:3]):
+        if not before.endswith(b'"ts": '):
+            strides[at] = steps if before.endswith(b"#") else 10**7
+    with path.open("wb") as file:
+        file.write(text[:first])
+        for copy in range(10):
+            parts[2::3] = [b"%d" % (n + copy * stride) for n, stride in zip(numbers, strides)]
+            file.write(b"," * bool(copy) + b"".join(parts))
+        file.write(text[last:])
+
+
+@made_once("snapshot.pickle")
+def snapshot(path):
+    """A million events in the layout that PyTorch dumps: shared frames, and a list per traceback."""
+    rng = random.Random(0)
+    native = [{"filename": "??", "line": 0, "name": f"at::native::helper{n}()"} for n in range(400)]
+    operators = [
+        {"filename": "??", "line": 0, "name": f"at::_ops::op{n}::call()"} for n in range(30)
+    ]
+    python = [{"filename": f"/project/m{n % 9}.py", "line": n, "name": f"f{n}"} for n in range(200)]
+    stacks = [
+        [*rng.sample(native, 34), rng.choice(operators), *rng.sample(python, 8)] for _ in range(158)
+    ]
+    plan = [(rng.choice(stacks), 512 * rng.randint(1, 2048)) for _ in range(1000)]
+    base, events = 1 << 40, []
+
+    def add(action, slot, frames):
+        event = {"action": action, "addr": base + (slot << 20), "size": plan[slot][1], "stream": 0}
+        events.append(
+            {**event, "time_us": 10**15 + len(events), "compile_context": "N/A", "frames": frames}
+        )
+
+    while len(events) < 1_000_000:
+        for slot, (stack, _) in enumerate(plan):
+            add("alloc", slot, list(stack))
+        for slot in reversed(range(len(plan))):
+            frames = list(stacks[slot % len(stacks)])
+            add("free_requested", slot, frames)
+            add("free_completed", slot, frames)
+    size = len(plan) << 20
+    block = {"address": base, "size": size, "requested_size": 0, "state": "inactive", "frames": []}
+    segment = {
+        "device": 0,
+        "address": base,
+        "total_size": size,
+        "stream": 0,
+        "segment_type": "large",
+    }
+    segment |= {"allocated_size": 0, "active_size": 0, "requested_size": 0, "blocks": [block]}
+    with path.open("wb") as file:
+        pickle.dump({"segments": [segment], "device_traces": [events]}, file, 4)
+
+
+def write_plan(path, nodes):
+    """Three tensors a node. Lifetimes grow with the graph, which is what made upstream quadratic."""
+    rng, plan = random.Random(0), protobufs.message_class(SCHEMA)(capacity=32 << 30)
+    graph = plan.graphs.add(id=0, static=1 << 30)
+    for node in range(nodes):
+        made = range(3 * node, 3 * node + 3)
+        graph.nodes.add(name=b"MatMul-op%d" % node, id=node, outputs=made, workspaces=made)
+        for tensor in made:
+            size, end = 512 * rng.randint(1, 99), rng.randint(node, nodes - 1)
+            graph.tensors.add(id=tensor, size=size, start=node, end=end, lifetime=b"LifeLongNone")
+    path.write_bytes(plan.SerializeToString())
+
+
+@made_once("plan.pb")
+def plan(path):
+    write_plan(path, 10_000)
+
+
+@made_once("plan-x10.pb")
+def large_plan(path):
+    write_plan(path, 100_000)
