@@ -24,8 +24,12 @@ bench: $(VENV)/.test  ## Make the workloads and time memtui beside its peers; se
 screenshots: $(VENV)/.test  ## Needs rsvg-convert and the DejaVu fonts
 	$(BIN)/python screenshots/take.py
 
+fuzz: $(VENV)/.test  ## Five minutes of coverage-guided fuzzing
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python tests/fuzz.py build/fuzz -max_total_time=300 -artifact_prefix=build/
+
 clean:
-	rm -rf $(VENV) benchmarks/work dist
+	rm -rf $(VENV) benchmarks/work build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -60,7 +60,7 @@ def resident_bytes(process):
 def once(command, keep_cache=False):
     if not keep_cache:
         shutil.rmtree(CACHE, ignore_errors=True)
-        for stale in WORK.glob("snapshot.pickle?*"):  # ptmem keeps its cache beside the input
+        for stale in WORK.glob(".*.memcache"):  # ptmem keeps its cache beside the input
             stale.unlink()
     started, peak = time.perf_counter(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

@@ -6,8 +6,8 @@ import time
 
 from textual import events
 
-from memtui.cli import commands
 from memtui.cli.arguments import parse
+from memtui.cli.explore import app_of
 
 NAMED_KEYS = {
     "enter",
@@ -28,7 +28,7 @@ class Session:
 
     def __init__(self, *argv, size=(80, 24)):
         options = parse([str(word) for word in argv])
-        self.app, self.size = commands.app_of(options), size
+        self.app, self.size = app_of(options), size
         self.loop = asyncio.new_event_loop()
 
     def __enter__(self):

@@ -110,10 +110,10 @@ class Terminal:
         return modes and termios.tcgetattr(self.slave) == self.settings
 
     @property
-    def has_survivors(self):
-        """Whether any process of its session is still running."""
+    def processes(self):
+        """How many processes of its group are running."""
         listing = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True)
         rows = (line.split() for line in listing.stdout.splitlines())
-        return any(
+        return sum(
             int(group) == self.process.pid and not state.startswith("Z") for group, state in rows
         )

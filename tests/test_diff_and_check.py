@@ -4,7 +4,7 @@ from screens import Session
 from traces import frame, memory, span, write
 
 import memtui
-from memtui.cli.inputs import DEMO
+from memtui.cli.arguments import DEMO
 
 BEFORE = DATA / "leak_before.json.gz"
 

@@ -8,7 +8,7 @@ from screens import Session
 from traces import frame, memory, random_events, span, write
 
 import memtui
-from memtui.cli.inputs import DEMO
+from memtui.cli.arguments import DEMO
 
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
 

@@ -17,7 +17,7 @@ from memtui.model.columns import Interner, Ints, Mask, distinct
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Category
 from memtui.model.profile import Profile
-from memtui.model.stacks import ROOT, Stacks
+from memtui.model.stacks import ROOT, UNATTRIBUTED, Stacks
 
 TreeBy = Literal["path", "name", "module", "category"]
 
@@ -75,17 +75,29 @@ class Shape:
 
 
 @remembered
-def shape(profile: Profile, grouping: Grouping) -> Shape:
+def shape(profile: Profile, grouping: Grouping, memory_only: bool = False) -> Shape:
+    """`memory_only` lets an inverted shape leave out the stacks at which nothing was allocated."""
     if grouping.by == "category":
-        return _by_category(shape(profile, grouping._replace(by="path")))
+        return _by_category(shape(profile, grouping._replace(by="path"), memory_only))
     if grouping.invert:
-        return _inverted(shape(profile, grouping._replace(invert=False)), grouping.by)
+        upright = shape(profile, grouping._replace(invert=False), False)
+        ends = upright.of_stack[_holding_memory(profile) if memory_only else slice(None)]
+        return _inverted(upright, grouping.by, distinct(ends[ends != ROOT]))
     if grouping.by == "module":
         tree, of_stack = modules(profile)
         return Shape(tree, of_stack, np.zeros(0, np.int64), np.arange(len(tree)))
     stacks = profile.stacks
     visible = stacks.where(lambda frame: grouping.all_frames or _matters(frame))
     return replace(_merged(stacks, grouping.by, visible), folds=not grouping.all_frames)
+
+
+def _holding_memory(profile: Profile) -> Mask:
+    used = np.arange(len(profile.stacks)) <= UNATTRIBUTED
+    for line in profile.timelines:
+        used[line.stack] = used[[layer.stack for layer in line.layers]] = True
+        if line.blocks is not None:
+            used[line.blocks.stack] = True
+    return used
 
 
 def _matters(frame: Frame) -> bool:
@@ -123,12 +135,12 @@ def _merged(stacks: Stacks, by: TreeBy, visible: Mask) -> Shape:
     return Shape(Stacks(trie.arrays()[0], frame, frames), node, pairs, rank)
 
 
-def _inverted(upright: Shape, by: TreeBy) -> Shape:
-    """Every node's path, read from its end: callers hang below what they called."""
+def _inverted(upright: Shape, by: TreeBy, ends: Ints) -> Shape:
+    """The paths to some nodes, each read from its end: callers hang below what they called."""
     nodes = upright.nodes
     keys = _keys(nodes.frames, by)[nodes.frame]
     trie, reached = forest.Trie(), np.zeros(len(nodes), np.int64)
-    walkers = reading = np.arange(1, len(nodes))
+    walkers = reading = ends
     pairs, work, depth = [np.zeros(1, np.int64)], 0, 0
     while len(walkers) and work < _INVERSION_BUDGET:
         reached[walkers] = trie.extend(reached[walkers], keys[reading])

@@ -51,6 +51,18 @@ def moment(profile: Profile, line: Timeline, point: int) -> str:
     return ", ".join(filter(None, parts))
 
 
+def cursor_words(profile: Profile, line: Timeline, point: int) -> str:
+    """Where the cursor is, to follow the word "live"."""
+    if line.axis == Axis.INSTANT:
+        return "at the recorded moment"
+    if any(oom.point == point for oom in line.ooms):
+        return "at the failure"
+    if point == line.peak:
+        return "at the peak"
+    where = moment(profile, line, point)
+    return f"at point {point:,}" + (f" ({where})" if where else "")
+
+
 def peak_sentence(profile: Profile, line: Timeline) -> str:
     text = f"{'holds' if line.axis == Axis.INSTANT else 'peak'} {units.size(line.peak_bytes)}"
     if line.stand_in:

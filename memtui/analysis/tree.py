@@ -175,7 +175,7 @@ def default_metric(profile: Profile, device: str | None) -> Metric:
 def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Metric) -> Tree:
     if grouping.by == "category" and metric != "live":
         raise Error("only live memory has categories; use --metric live")
-    form = shape(profile, grouping)
+    form = shape(profile, grouping, grouping.invert and metric in ("live", "allocated"))
     line = profile.timeline(selection.device)
     notes: tuple[str, ...] = ()
     if metric == "live":

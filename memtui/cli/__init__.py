@@ -3,22 +3,34 @@
 import gc
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from memtui.cli.arguments import parse
+from memtui.cli.arguments import EXPLORE, parse
+from memtui.cli.screen import can_draw
 from memtui.model.errors import Error
 
 EXIT_FAILED_CHECK, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 
+def _dispatch(options: Namespace) -> int | None:
+    """Each side imports only what it needs: start-up is most of a small profile's cost."""
+    explores = options.command == EXPLORE or getattr(options, "explore", False)
+    if explores and options.format == "text" and can_draw():
+        from memtui.cli.explore import app_of
+
+        return app_of(options).run_to_end()
+    from memtui.cli.commands import COMMANDS
+
+    return COMMANDS[options.command](options)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
-        from memtui.cli import commands
-
-        status = commands.COMMANDS[options.command](options)
+        status = _dispatch(options)
         sys.stdout.flush()
     except Error as error:
         print(f"memtui: {error}", file=sys.stderr)

@@ -3,10 +3,13 @@
 import argparse
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from pathlib import Path
 from typing import NoReturn
 
 from memtui.model.errors import Error
 from memtui.version import __version__
+
+DEMO = Path(__file__).parent.parent / "demo" / "demo.json.gz"
 
 _FORMATS = """\
 PATH is a file (plain or gzip, recognised by its content), a folder, or - for stdin.

@@ -3,13 +3,10 @@
 What only one command needs is imported inside it, to keep start-up short for the others.
 """
 
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from memtui.analysis import allocator
 from memtui.analysis.curve import curve
@@ -17,21 +14,18 @@ from memtui.analysis.filters import Filter
 from memtui.analysis.live import tensors
 from memtui.analysis.operators import operators
 from memtui.analysis.shapes import Grouping
-from memtui.analysis.summary import summary, summary_notes
+from memtui.analysis.summary import cursor_words, summary, summary_notes
 from memtui.analysis.tree import default_metric, tree
 from memtui.analysis.whatif import what_if
 from memtui.cli import console
 from memtui.cli.arguments import EXPLORE
-from memtui.cli.inputs import found, open_one, selection_of
+from memtui.cli.inputs import found, open_one
 from memtui.model.errors import Error
 from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
 from memtui.survey import survey
-
-if TYPE_CHECKING:
-    from memtui.tui.app import Memtui
 
 
 def _summary(options: Namespace) -> None:
@@ -99,7 +93,7 @@ def _allocator(options: Namespace) -> None:
         return
     pools = pools.arranged(options.sort, options.top or 0)
     figures, terminal = allocator.device_figures(line, selection.cursor), console.terminal(options)
-    title = f"{line.device} {summary_report.cursor_words(profile, line, selection.cursor)}"
+    title = f"{line.device} {cursor_words(profile, line, selection.cursor)}"
     if options.format == "markdown":
         console.emit(options, allocator_report.markdown(title, figures, pools))
     else:
@@ -142,41 +136,19 @@ def _megengine(options: Namespace) -> None:
     megengine(options)
 
 
-def app_of(options: Namespace) -> "Memtui":
-    """Textual is imported here, once it is certain that there is a screen to draw."""
-    from memtui.tui import launch
-
-    settings = launch.Settings(console.is_ascii(options, sys.stderr), not options.no_cache)
-    if options.command == "diff":
-        from memtui.cli import compare
-
-        sides = compare.sides(options)
-        inputs = [each for side in sides for each in side.inputs]
-        return launch.diff_app(inputs, partial(compare.comparison, options, sides), settings)
-    return launch.explorer_app(
-        found(options), options.rank, partial(selection_of, options), settings
-    )
-
-
-def _explore(options: Namespace) -> int | None:
-    if options.format == "text" and console.can_draw():
-        return app_of(options).run_to_end()
+def _without_a_screen(options: Namespace) -> None:
     is_several = options.rank is None and len(found(options).inputs) > 1
     (_ranks if is_several else _summary)(options)
-    return None
 
 
-def _diff(options: Namespace) -> int | None:
-    if options.explore and options.format == "text" and console.can_draw():
-        return app_of(options).run_to_end()
+def _diff(options: Namespace) -> None:
     from memtui.cli.compare import diff
 
     diff(options)
-    return None
 
 
 COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
-    EXPLORE: _explore,
+    EXPLORE: _without_a_screen,
     "summary": _summary,
     "ops": _ops,
     "tree": _tree,

@@ -10,7 +10,8 @@ from memtui.analysis import check as gates
 from memtui.analysis.diff import Comparison, Side, changes
 from memtui.analysis.selection import select
 from memtui.cli import EXIT_BAD_INPUT, EXIT_FAILED_CHECK, console
-from memtui.cli.inputs import DEMO, found, read, read_one, selection_of
+from memtui.cli.arguments import DEMO
+from memtui.cli.inputs import found, read, read_one, selection_of
 from memtui.model import units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile

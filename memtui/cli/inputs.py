@@ -5,12 +5,11 @@ from pathlib import Path
 
 from memtui.analysis.selection import Selection, select
 from memtui.cli import console
+from memtui.cli.arguments import DEMO
 from memtui.model.profile import Profile
 from memtui.readers.folders import Found, discover
 from memtui.readers.loading import Input, load
 from memtui.survey import pick
-
-DEMO = Path(__file__).resolve().parent.parent / "demo" / "demo.json.gz"
 
 
 def found(options: argparse.Namespace) -> Found:

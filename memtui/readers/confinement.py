@@ -6,9 +6,9 @@ error. It also spares us freeing millions of objects, and keeps the explorer res
 """
 
 import os
+import pickle
 import resource
 import signal
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
@@ -21,15 +21,13 @@ from memtui.readers.source import HEAD_BYTES, Source
 
 Result = TypeVar("Result")
 
+_PROGRESS = b"%"
 _OVER_LIMIT = "it asks for far more memory or time than a file of its size can need"
 
 
 def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
     ours, theirs = Pipe(duplex=False)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # see `processes.ordered_map`
-        child = os.fork()
-    if child == 0:
+    if (child := processes.fork()) == 0:
         ours.close()
         _serve(source, parse, theirs)
     theirs.close()
@@ -37,22 +35,21 @@ def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
     try:
         while True:
             source.progress(share)
-            if not ours.poll(0.1):
-                continue
-            kind, value = ours.recv()
-            if kind == "progress":
-                share = value
-            elif kind == "error":
-                raise value
-            else:
-                result, source.notes[:], source.is_partial, source.streamed_bytes = value
-                return result
+            if ours.poll(0.1):
+                if not (message := ours.recv_bytes()).startswith(_PROGRESS):
+                    break
+                share = float(message.removeprefix(_PROGRESS))
     except EOFError:
         raise Unreadable(f"its parser was stopped: {_OVER_LIMIT}, or memory ran out") from None
     finally:
         ours.close()
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
+    outcome = pickle.loads(message)  # our own child's, and only now that its memory is free
+    if isinstance(outcome, Exception):
+        raise outcome
+    result, source.notes[:], source.is_partial, source.streamed_bytes = outcome
+    return result
 
 
 def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection) -> NoReturn:
@@ -76,21 +73,20 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
             if baseline:
                 room = limits.PICKLE_MEMORY_BYTES + limits.PICKLE_MEMORY_RATIO * read
                 _limit(resource.RLIMIT_AS, baseline + room, memory_cap)
-            parent.send(("progress", share))
+            parent.send_bytes(_PROGRESS + b"%f" % share)
 
         source.progress = allow
         try:
-            parent.send(
-                ("result", (parse(source), source.notes, source.is_partial, source.streamed_bytes))
-            )
+            outcome = parse(source), source.notes, source.is_partial, source.streamed_bytes
+            parent.send_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
         except MemoryError:
-            parent.send(("error", Unreadable(f"{_OVER_LIMIT}, or more memory than is free")))
+            parent.send(Unreadable(f"{_OVER_LIMIT}, or more memory than is free"))
         except Exception as error:
             if not isinstance(error, Error):
                 import traceback
 
                 error = RuntimeError(traceback.format_exc())
-            parent.send(("error", error))
+            parent.send(error)
     finally:
         os._exit(0)
 

@@ -4,7 +4,7 @@ MAX_UNPACKED_BYTES = 256 << 30
 """Any gzip file, once unpacked."""
 MAX_RATIO = 250
 """Unpacked over packed size. Real profiles stay under 100."""
-RATIO_GRACE_BYTES = 128 << 20
+RATIO_GRACE_BYTES = 64 << 20
 """A file may unpack to this much whatever its ratio."""
 MAX_WHOLE_BYTES = 1 << 30
 """A file in a format that is parsed in one go. Traces and snapshots are streamed."""

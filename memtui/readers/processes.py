@@ -1,6 +1,7 @@
 """Worker processes that never hang their parent and never outlive it."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -61,8 +62,7 @@ def ordered_map(
         try:
             for task in tasks:
                 with warnings.catch_warnings():
-                    # Python warns of forking with threads; workers take none of their locks.
-                    warnings.simplefilter("ignore", DeprecationWarning)
+                    warnings.simplefilter("ignore", DeprecationWarning)  # see `fork`
                     pending.append(pool.submit(_run, task))
                 if len(pending) >= in_flight(workers):
                     yield pending.popleft().result()
@@ -78,6 +78,38 @@ def ordered_map(
         ) from None
     finally:
         _stop(pool)
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        # Python warns of forking with threads running; our children take none of their locks.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Start short work in a child process. Call what this returns to wait for the result."""
+    readable, writable = os.pipe()
+    if (child := fork()) == 0:
+        try:
+            become_worker()
+            os.close(readable)
+            with open(writable, "wb") as pipe:
+                pickle.dump(work(), pipe, pickle.HIGHEST_PROTOCOL)
+        finally:
+            os._exit(0)
+    os.close(writable)
+
+    def wait() -> Result:
+        try:
+            with open(readable, "rb") as pipe:
+                return pickle.load(pipe)
+        except (EOFError, pickle.UnpicklingError):
+            return work()  # it failed there; let it fail here, where the error can be raised
+        finally:
+            os.waitpid(child, 0)
+
+    return wait
 
 
 def _stop(pool: Any) -> None:

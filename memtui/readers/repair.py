@@ -113,6 +113,8 @@ def _closed(text: str, depth: int) -> str:
     for token in _STRUCTURE.finditer(text):
         if token[0] in ("[", "{"):
             closers.append("]" if token[0] == "[" else "}")
+            if len(closers) > limits.MAX_NESTING:
+                raise Unreadable(f"the JSON is nested over {limits.MAX_NESTING} deep, the limit")
         elif token[0] in ("]", "}") and closers:
             closers.pop()
             if len(closers) <= depth:

@@ -9,7 +9,7 @@ from memtui.analysis.allocator import State, Use
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.memory import BUCKET_EDGES, Figure
-from memtui.report import text, writers
+from memtui.report import text
 from memtui.report.lines import Line, plain, shorten, width_of
 
 _GLYPHS = {Use.FREE: ("·", "dim"), Use.LIVE: ("█", "block"), Use.PENDING: ("▒", "pending")}
@@ -76,18 +76,6 @@ def report_lines(figures: list[Figure], pools: Table, width: int | None) -> list
     return lines
 
 
-def markdown(title: str, figures: list[Figure], pools: Table) -> Iterator[str]:
-    yield writers.escape(f"{title}:{plain(figure_lines(figures, None)[0])}") + "\n\n"
-    yield from writers.markdown(pools)
-    if rows := bucket_rows(pools):
-        spec = [
-            ("name", "Blocks by size", Unit.TEXT),
-            *((t, t, Unit.COUNT) for t in bucket_titles()),
-        ]
-        yield "\n"
-        yield from writers.markdown(Table.of_rows(spec, [(name, *counts) for name, counts in rows]))
-
-
 def segment_map(state: State, segment: int, width: int, chosen: int | None = None) -> Line:
     """A segment across the whole width. A block too small for a cell still gets one."""
     first, last = np.searchsorted(state.segment, [segment, segment + 1]).tolist()
@@ -109,3 +97,17 @@ def segment_map(state: State, segment: int, width: int, chosen: int | None = Non
             style = "other-block"
         line.append((glyph * len(list(run)), style))
     return line
+
+
+def markdown(title: str, figures: list[Figure], pools: Table) -> Iterator[str]:
+    from memtui.report import writers  # the explorer needs the rest of this module, and not that
+
+    yield writers.escape(f"{title}:{plain(figure_lines(figures, None)[0])}") + "\n\n"
+    yield from writers.markdown(pools)
+    if rows := bucket_rows(pools):
+        spec = [
+            ("name", "Blocks by size", Unit.TEXT),
+            *((t, t, Unit.COUNT) for t in bucket_titles()),
+        ]
+        yield "\n"
+        yield from writers.markdown(Table.of_rows(spec, [(name, *counts) for name, counts in rows]))

@@ -7,11 +7,16 @@ from memtui.analysis.live import categories_at
 from memtui.analysis.operators import groupings, operators
 from memtui.analysis.selection import Selection
 from memtui.analysis.shapes import Grouping
-from memtui.analysis.summary import device_facts, findings, marked_time, moment, peak_sentence
+from memtui.analysis.summary import (
+    cursor_words,
+    device_facts,
+    findings,
+    marked_time,
+    peak_sentence,
+)
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree import Tree, default_metric, tree
 from memtui.model import units
-from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Profile
 from memtui.report import text, writers
 from memtui.report.chart import MARGIN, Chart
@@ -29,18 +34,6 @@ def title(profile: Profile, selection: Selection) -> str:
     elif profile.time_range:
         parts.append(units.duration(profile.time_range[1]))
     return " · ".join(parts)
-
-
-def cursor_words(profile: Profile, line: Timeline, point: int) -> str:
-    """Where the cursor is, to follow the word "live"."""
-    if line.axis == Axis.INSTANT:
-        return "at the recorded moment"
-    if any(oom.point == point for oom in line.ooms):
-        return "at the failure"
-    if point == line.peak:
-        return "at the peak"
-    where = moment(profile, line, point)
-    return f"at point {point:,}" + (f" ({where})" if where else "")
 
 
 def _sections(

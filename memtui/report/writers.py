@@ -97,8 +97,10 @@ def replacing(target: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
     draft = None
     try:
         target = target.resolve()
-        if target.exists() and any(path.exists() and target.samefile(path) for path in inputs):
-            raise Error(f"{target}: this is the profile itself; choose another name")
+        if target.exists() and any(_is_or_holds(path, target) for path in inputs):
+            raise Error(
+                f"{target}: this is the profile itself, or in its folder; choose another name"
+            )
         if target.exists() and not target.is_file():
             raise Error(f"{target}: this is not a regular file; choose another name")
         draft = target.with_name(f".memtui-{os.urandom(6).hex()}.tmp")
@@ -110,3 +112,7 @@ def replacing(target: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
     finally:
         if draft is not None and os.path.lexists(draft):
             draft.unlink()
+
+
+def _is_or_holds(path: Path, target: Path) -> bool:
+    return path.exists() and (target.samefile(path) or target.is_relative_to(path.resolve()))

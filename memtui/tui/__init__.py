@@ -1,1 +1,1 @@
-"""The Textual explorer. `launch` is the way in."""
+"""The Textual explorer. `app.Memtui` shows one `Page` at a time."""

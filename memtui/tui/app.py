@@ -6,10 +6,13 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from textual import events
 from textual.app import App
+from textual.screen import Screen
 
+from memtui.tui.loading import Loading, Progress
 from memtui.tui.page import Page
 
 
@@ -26,10 +29,34 @@ class Memtui(App[Exception]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, first_page: Callable[["Memtui"], Page], ascii_only: bool = False) -> None:
+    def __init__(self, first_page: Callable[[], Screen[None]], ascii_only: bool = False) -> None:
         super().__init__(ansi_color=True)
         self._first_page = first_page
+        self._over_it: Callable[[], Page] | None = None
         self.set_class(ascii_only, "ascii")
+
+    @classmethod
+    def after_loading(
+        cls,
+        label: str,
+        work: Callable[[Progress], Any],
+        page_for: Callable[[Any], Page],
+        ascii_only: bool,
+    ) -> "Memtui":
+        """An app that shows the progress of some work, and then a page for its result."""
+        app = cls(Screen, ascii_only)
+
+        def then(result: Any) -> None:
+            if result is None or isinstance(result, Exception):
+                app.exit(result)
+            else:
+                app.switch_screen(page_for(result))
+
+        app._over_it = lambda: Loading(label, work, then)
+        return app
+
+    def get_default_screen(self) -> Screen[None]:
+        return self._first_page()
 
     def run_to_end(self) -> int:
         """Run on the terminal, and return the exit status."""
@@ -47,7 +74,8 @@ class Memtui(App[Exception]):
             for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
                 # Leaving through `exit` restores the terminal.
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
-        self.push_screen(self._first_page(self))
+        if self._over_it is not None:
+            self.push_screen(self._over_it())
         self.set_timer(0.5, _resume_collecting)
 
     async def on_event(self, event: events.Event) -> None:

@@ -1,6 +1,7 @@
 """The one widget that draws. It takes styled lines, so no text is ever read as markup."""
 
 from collections.abc import Callable
+from itertools import zip_longest
 
 from rich.segment import Segment
 from rich.style import Style
@@ -9,12 +10,12 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from memtui.model.text import clean
-from memtui.report.lines import Line, crop, to_ascii
+from memtui.report.lines import Line, crop, to_ascii, width_of
 from memtui.tui import theme
 
 
 class Canvas(Widget):
-    """Repaints only the lines that changed, which keeps a key press cheap over a slow link."""
+    """Repaints only the cells that changed, which keeps a key press cheap over a slow link."""
 
     ALLOW_SELECT = False
 
@@ -32,8 +33,10 @@ class Canvas(Widget):
             return
         before, self._shown = self._shown, self.lines(width, height)
         for y in range(min(height, max(len(before), len(self._shown)))):
-            if before[y : y + 1] != self._shown[y : y + 1]:
-                self.refresh(Region(0, y, width, 1))
+            old, new = (lines[y] if y < len(lines) else [] for lines in (before, self._shown))
+            if old != new:
+                first, last = _changed_cells(old, new)
+                self.refresh(Region(first, y, min(last, width) - first, 1))
 
     def on_resize(self) -> None:
         self.redraw()
@@ -54,6 +57,17 @@ class Canvas(Widget):
             elif text:
                 merged.append(Segment(text, style))
         return Strip(merged).adjust_cell_length(self.size.width, theme.style(""))
+
+
+def _changed_cells(old: Line, new: Line) -> tuple[int, int]:
+    """The first column that differs, and the one after the last."""
+    old_cells, new_cells = (
+        [(c, style) for text, style in line for c in text] for line in (old, new)
+    )
+    if (len(old_cells), len(new_cells)) != (width_of(old), width_of(new)):  # wide characters
+        return 0, max(width_of(old), width_of(new))
+    changed = [x for x, (a, b) in enumerate(zip_longest(old_cells, new_cells)) if a != b] or [0]
+    return changed[0], changed[-1] + 1
 
 
 def _fills(style: Style | None) -> bool:

@@ -98,15 +98,17 @@ class CurveView(Canvas):
         super().__init__("curve")
         self.navigator, self._highlight = navigator, highlight
         self.drawing: Drawing | None = None
+        self.room = 0
+        """The width to draw for. It is known before the first layout, and so is the first curve."""
         self.supposing = False
         """Draw the curve as it would be without the highlighted row."""
         self._drawn: tuple[Any, list[Line]] = (None, [])
 
     def question(self) -> Question | None:
         nav = self.navigator
-        if not self.supposing and (self.size.width <= MARGIN + 1 or not nav.has_axis):
+        if not (self.supposing or nav.has_axis):
             return None
-        nav.columns = max(1, self.size.width - MARGIN - 1)
+        nav.columns = max(1, self.room - MARGIN - 1)
         return (
             _drawing,
             nav.profile,
@@ -153,9 +155,6 @@ class CurveView(Canvas):
                 (f"╌ reserved {units.size(int(line.reserved[nav.selection.cursor]))}", "dim")
             )
         return [(" ▲ ", "cursor"), *joined(parts)]
-
-    def on_resize(self) -> None:
-        self.post_message(Clicked(self))
 
     def on_click(self, event: events.Click) -> None:
         if (where := event.get_content_offset(self)) is not None:

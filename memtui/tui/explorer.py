@@ -28,6 +28,8 @@ from memtui.tui.panes.tensors import TensorsPane
 from memtui.tui.queries import Asker
 from memtui.tui.workbench import Workbench
 
+_SMALL_ROWS = 30_000
+
 
 class Explorer(Workbench):
     def __init__(
@@ -62,6 +64,14 @@ class Explorer(Workbench):
     def _no_curve(self, width: int) -> list[Line]:
         words = "one instant" if self.navigator.line else "totals, with no memory and no time axis"
         return [[(f" This file holds {words}, so there is no curve.", "dim")]]
+
+    def is_small(self) -> bool:
+        profile = self.navigator.profile
+        return len(profile.calls or ()) + sum(map(len, profile.timelines)) < _SMALL_ROWS
+
+    def fit(self, width: int, height: int) -> None:
+        super().fit(width, height)
+        self.curve.room = width - 2 * self.has_class("tall")  # its border
 
     def update(self) -> None:
         self.set_class(not self.navigator.has_axis, "timeless")

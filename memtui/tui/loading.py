@@ -8,11 +8,12 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.message import Message
 
-from memtui.readers.source import Progress
 from memtui.report.cells import bar
 from memtui.report.lines import Line, shorten
 from memtui.tui.canvas import Bar
 from memtui.tui.page import Page
+
+Progress = Callable[[float], None]
 
 
 class _Cancelled(BaseException):

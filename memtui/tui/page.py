@@ -119,7 +119,12 @@ class Page(Screen[None]):
             self.say(str(error), "alarm")
 
     def on_answered(self, message: Answered) -> None:
-        for asker, question, answer in message.answers:
+        self.take(message.answers)
+        self.queries.ask(self.askers())
+        self._take_keys()
+
+    def take(self, answers: Answers) -> None:
+        for asker, question, answer in answers:
             if not self.queries.settle(asker, question):
                 continue
             if isinstance(answer, Error):
@@ -128,8 +133,6 @@ class Page(Screen[None]):
                 raise answer
             else:
                 asker.accept(answer)
-        self.queries.ask(self.askers())
-        self._take_keys()
 
     def on_clicked(self, message: Clicked) -> None:
         self.act(message.action)

@@ -45,6 +45,12 @@ class Queries:
                 # A daemon, so that quitting never waits for a query.
                 threading.Thread(target=self._work, daemon=True).start()
 
+    def answer_now(self, askers: list[Asker]) -> Answers:
+        """On the calling thread."""
+        asked = {asker: question for asker in askers if (question := asker.question()) is not None}
+        self._asked |= asked
+        return [(asker, question, _answer(question)) for asker, question in asked.items()]
+
     def settle(self, asker: Asker, question: Question) -> bool:
         """Whether an answer is still wanted; if so, it now counts as received."""
         if self._asked.get(asker) is not question:

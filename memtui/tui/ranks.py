@@ -119,7 +119,7 @@ class Ranks(Workbench):
         self.set_filter(None)
 
     def _chosen(self) -> int:
-        self._require_row()
+        self.require_row()
         assert self._list.table is not None
         return self._list.table.link("input", self._list.row)
 

@@ -1,23 +1,19 @@
 """A screen of panes: tabs, the filter, the detail line, and sharing what is on screen."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from textual import events
-from textual.app import ComposeResult, SuspendNotSupported
+from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 
 from memtui.analysis.filters import Filter, FilterError
 from memtui.analysis.selection import Focus
 from memtui.model.errors import Error
-from memtui.report import writers
 from memtui.report.cells import cell
 from memtui.report.grid import shown_columns
-from memtui.report.lines import Line, Terminal, spread, width_of
+from memtui.report.lines import Line, spread, width_of
 from memtui.tui import details
 from memtui.tui.canvas import Bar
 from memtui.tui.overlays import TextPage, help_page
@@ -29,7 +25,6 @@ from memtui.tui.rows import Clicked
 
 _SIDE_BY_SIDE_FROM = (120, 30)
 _BRIEF_NAMES = {"Operators": "Ops", "Allocator": "Alloc"}
-_FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
 
 
 class Workbench(Page):
@@ -57,6 +52,10 @@ class Workbench(Page):
     def set_filter(self, wanted: Filter | None) -> None:
         raise NotImplementedError
 
+    def is_small(self) -> bool:
+        """Whether queries take too little time to be noticed."""
+        return False
+
     def show_callers(self, focus: Focus) -> None:
         """Lead from an operator to the stacks that called it."""
 
@@ -72,7 +71,9 @@ class Workbench(Page):
         )
 
     def compose(self) -> ComposeResult:
-        self._fit(*self.app.size)
+        self.fit(*self.app.size)
+        if self.is_small():  # so that the very first frame is whole
+            self.take(self.queries.answer_now(self.askers()))
         yield from self.top()
         yield Bar("tabs", self._tabs)
         yield Horizontal(*self.panes, id="panes")
@@ -89,10 +90,10 @@ class Workbench(Page):
         return (*self.pane.hints, ("?", "help"), ("q", "quit"))
 
     def on_resize(self, event: events.Resize) -> None:
-        self._fit(*event.size)
+        self.fit(*event.size)
         self.update()
 
-    def _fit(self, width: int, height: int) -> None:
+    def fit(self, width: int, height: int) -> None:
         self._wide = width >= _SIDE_BY_SIDE_FROM[0] and height >= _SIDE_BY_SIDE_FROM[1]
         self.set_class(height >= _SIDE_BY_SIDE_FROM[1], "tall")
         self.set_class(height < 18, "short")
@@ -182,12 +183,12 @@ class Workbench(Page):
             is_same = self.get_filter() == self._good_filter
             self.set_filter(None if is_same else self._good_filter)
 
-    def _require_row(self) -> None:
+    def require_row(self) -> None:
         if not self.pane.row_count():
             raise Error("There is no row here.")
 
     def do_details(self) -> None:
-        self._require_row()
+        self.require_row()
         table, row, frames, beside = (
             self.pane.table,
             self.pane.row,
@@ -202,7 +203,7 @@ class Workbench(Page):
         )
 
     def do_copy(self) -> None:
-        self._require_row()
+        self.require_row()
         assert self.pane.table is not None
         columns = shown_columns(self.pane.table)
         numbers = [cell(self.pane.value(c.key), c.unit) for c in columns if c.unit.is_number]
@@ -211,58 +212,12 @@ class Workbench(Page):
         self.say(f"Copied: {text}")  # whether the terminal took it cannot be known
 
     def do_write(self) -> None:
-        result = self.pane.export()
-        if result is None:
-            raise Error("There is nothing to write yet.")
+        from memtui.tui import sharing
 
-        def write(target: Path) -> None:
-            style = _FORMAT_OF_SUFFIX.get(target.suffix.lower(), "text")
-            fields = writers.envelope(self.format_name, (*self.notes(), *result.notes))
-            with writers.replacing(target, self.inputs) as file:
-                file.writelines(map(str.encode, writers.write(result, style, fields, Terminal())))
-            self.say(f"Wrote {target}", "fine")
-
-        def named(name: str) -> None:
-            target = Path(os.path.expanduser(name.strip()))
-            if not os.path.lexists(target):
-                write(target)
-                return
-
-            def answered(text: str) -> None:
-                self.prompt = None
-                write(target) if text.lower() == "y" else self.say("Nothing was written.")
-
-            self.prompt = Prompt(
-                f" {target} exists. Overwrite it? (y/n) ", changed=answered, accepted=answered
-            )
-
-        self.prompt = Prompt(
-            " Write to: ", f"memtui-{self.pane.name_shown.lower()}.txt", accepted=named
-        )
+        sharing.ask_and_write(self)
 
     def do_edit(self) -> None:
-        self._require_row()
-        found = details.best_source(self.pane.frames(), self.inputs[0].parent)
-        if found is None:
-            raise Error("None of this row's source files is on this machine.")
-        frame, path = found
-        try:
-            editor = shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "") or [
-                "vi"
-            ]
-            with self.app.suspend():
-                failure = _run(
-                    [*editor, f"+{frame.line}", str(path)]
-                )  # absolute, so never an option
-        except (ValueError, SuspendNotSupported) as error:
-            failure = str(error)
-        if failure:
-            raise Error(f"The editor did not start: {failure}")
+        from memtui.tui import sharing
 
-
-def _run(command: list[str]) -> str | None:
-    try:
-        subprocess.run(command, check=False)
-    except OSError as error:
-        return f"{command[0]}: {error.strerror}"
-    return None
+        self.require_row()
+        sharing.open_in_editor(self.app, self.pane.frames(), self.inputs[0].parent)

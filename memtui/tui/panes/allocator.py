@@ -8,6 +8,7 @@ from memtui.analysis import allocator
 from memtui.analysis.allocator import State, Use
 from memtui.analysis.selection import Selection
 from memtui.analysis.sites import site_of
+from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table
 from memtui.model import units
 from memtui.model.errors import Error
@@ -18,7 +19,6 @@ from memtui.report import text
 from memtui.report.allocator import MAP_LEGEND, figure_lines, report_lines, segment_map
 from memtui.report.grid import Grid
 from memtui.report.lines import Line, crop, joined, wrapped
-from memtui.report.summary import cursor_words
 from memtui.tui.navigator import Navigator
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.panes.tensors import block_focus

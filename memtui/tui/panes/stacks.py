@@ -6,11 +6,11 @@ import numpy as np
 
 from memtui.analysis.selection import Selection
 from memtui.analysis.shapes import Grouping, Shape, TreeBy
+from memtui.analysis.summary import cursor_words
 from memtui.analysis.tree import Metric, Tree, default_metric, metrics, tree
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
-from memtui.report.summary import cursor_words
 from memtui.tui.navigator import Navigator
 from memtui.tui.panes.base import Sort, in_order
 from memtui.tui.panes.outline import OutlinePane

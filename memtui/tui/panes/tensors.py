@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.analysis.live import tensors
 from memtui.analysis.selection import Focus, Selection
-from memtui.analysis.summary import moment
+from memtui.analysis.summary import cursor_words, moment
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.frames import Frame
@@ -14,7 +14,6 @@ from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.cells import cell
 from memtui.report.lines import Line, joined
-from memtui.report.summary import cursor_words
 from memtui.tui.navigator import Navigator
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.queries import Question
