@@ -3,6 +3,7 @@
 Usage: python screenshots/take.py [NAME ...]
 """
 
+import os
 import subprocess
 import sys
 from html import escape
@@ -14,14 +15,27 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 from corpus import DATA  # noqa: E402
 from screens import Session  # noqa: E402
 
+from memtui.cli.arguments import DEMO  # noqa: E402
+
 NARROW, WIDE = (80, 24), (160, 45)
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
+MEDIUM, SNAPSHOT = (110, 28), DATA / "synthetic-oom-fragmented.pickle"
 SHOTS = {
-    "explorer": (["--demo"], WIDE, ["n"]),
+    "explorer": (["--demo"], (140, 38), []),
     "first-screen": (["--demo"], NARROW, []),
     "transformer": ([TRANSFORMER], WIDE, []),
     "operators": ([TRANSFORMER], NARROW, ["2}"]),
-    "filter": ([TRANSFORMER], NARROW, ["/gelu|softmax"]),
+    "what-if": (["--demo"], NARROW, ["5x"]),
+    "out-of-memory": ([SNAPSHOT], NARROW, ["5"]),
+    "allocator": ([SNAPSHOT], (110, 34), ["4"]),
+    "megengine": ([DATA / "megengine_graph.json"], MEDIUM, []),
+    "jittor": ([DATA / "jittor_peak.txt"], MEDIUM, ["n"]),
+    "mindspore": ([DATA / "mindspore_plan"], MEDIUM, ["3p[[[[["]),
+    "ascend": ([DATA / "ascend"], MEDIUM, []),
+    "paddle": ([DATA / "paddle_allocator"], MEDIUM, ["4"]),
+    "tensorflow": ([DATA / "tf-mlp-memory.xplane.pb"], MEDIUM, []),
+    "diff": (["diff", DATA / "leak_before.json.gz", DEMO, "--explore"], MEDIUM, ["2"]),
+    "ranks": ([DATA / "ranks"], MEDIUM, []),
 }
 
 CELL, LINE, MARGIN = 10, 20, 12
@@ -72,7 +86,8 @@ def svg(strips, size):
 
 
 def take(target, argv, size, keys):
-    with Session(*argv, size=size) as ui:
+    relative = [os.path.relpath(word) if isinstance(word, Path) else word for word in argv]
+    with Session(*relative, size=size) as ui:
         picture = svg(ui.press(*keys).strips, size)
     subprocess.run(["rsvg-convert", "-o", target], input=picture.encode(), check=True)
 

@@ -148,6 +148,13 @@ def test_a_resaved_table_reads_the_same(tmp_path, how):
     assert memtui.load(path).curve() == memtui.load(RECORDS).curve()
 
 
+def test_mindspores_megabyte_is_told_from_the_rows_not_the_header(tmp_path):
+    original = DATA / "ascend" / "memory_record.csv.gz"
+    text = content(original).decode().replace("(", "（").replace(")", "）")
+    (path := tmp_path / "table").write_text(text.replace("\n", "\n,us,MB,MB,MB,\n", 1), "utf-8")
+    assert memtui.load(path).curve() == memtui.load(original).curve()
+
+
 def test_decimal_commas_read_the_same(tmp_path):
     original = DATA / "ascend" / "memory_record.csv.gz"
     (path := tmp_path / "table").write_bytes(

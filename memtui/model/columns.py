@@ -14,6 +14,9 @@ Mask = NDArray[np.bool_]
 UNKNOWN: Final = -(2**63)
 """Stands in an int64 column where the file gives no value. Never add it: see `known`."""
 
+LARGEST_BYTES: Final = 1 << 50
+"""A petabyte. A larger size or level can only come from damage."""
+
 T = TypeVar("T", bound=Hashable)
 
 

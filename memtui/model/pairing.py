@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.model.columns import UNKNOWN, Ints
+from memtui.model.columns import LARGEST_BYTES, Ints
 from memtui.model.memory import Axis, Blocks, Timeline
 from memtui.model.stacks import BEFORE_RECORDING
 from memtui.model.text import plural
@@ -119,7 +119,7 @@ def instant_timeline(
 
 def filled_levels(stated: Ints, change: Ints) -> Ints | None:
     """The stated levels, with any that are missing carried over from a neighbour."""
-    is_stated = stated != UNKNOWN
+    is_stated = (stated >= -LARGEST_BYTES) & (stated <= LARGEST_BYTES)
     if is_stated.all() or not is_stated.any():
         return stated if is_stated.any() else None
     anchor = np.maximum.accumulate(

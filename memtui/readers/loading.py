@@ -11,10 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from memtui.model.errors import Error, Unreadable, Unrecognised
 from memtui.model.memory import Timeline
 from memtui.model.profile import Profile
 from memtui.model.text import clean
+from memtui.model.validation import validate
 from memtui.readers import cache, registry
 from memtui.readers.source import Progress, Source
 
@@ -91,7 +94,9 @@ def _read(source: Source) -> Profile:
             " see `memtui --help` for the formats"
         )
     try:
-        profile = reader.read(source)
+        with np.errstate(all="ignore"):  # what overflows is caught just below
+            profile = reader.read(source)
+        validate(profile)
     except _WRONG_SHAPE as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:100]
         raise Unreadable(f"its content does not fit the format it starts as ({cause})") from error

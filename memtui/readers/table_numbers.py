@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from unicodedata import normalize
 
 from memtui.model.columns import UNKNOWN
 
@@ -34,7 +35,7 @@ def parse(cell: str, scale: int, mark: str | None, whole: bool) -> int:
     """
     if cell.isdecimal() and len(cell) < 16:
         return int(cell) * scale
-    text = _SPACERS.sub("", cell.lower().replace("−", "-")).strip('="')
+    text = _SPACERS.sub("", normalize("NFKC", cell).lower().replace("−", "-")).strip('="')
     if text in _MISSING:
         return UNKNOWN
     if text.startswith("0x") and whole:

@@ -19,6 +19,7 @@ from memtui.readers.source import Source
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 40
 _BATCH_ROWS = 20_000
+_DIGIT = re.compile(r"\d")
 _TOTAL_LABELS = frozenset(["total", "totals", "sum", "grandtotal"])
 
 
@@ -163,7 +164,9 @@ def _whole_rows(
                 continue
             if not is_ended and len(row) < width:
                 source.note_cut("The table is cut off; its last, partial row was left out.")
-            elif filled == 1 or _normal(row[0]) in _TOTAL_LABELS:
+            elif (
+                filled == 1 or _normal(row[0]) in _TOTAL_LABELS or not any(map(_DIGIT.search, row))
+            ):
                 skipped += 1
             elif any(cell.strip() for cell in row[len(header.names) :]):
                 line = header.line + 1 + reader.line_num
@@ -181,4 +184,6 @@ def _whole_rows(
             f"line {header.line + 1 + reader.line_num} is not a table row: {error}"
         ) from None
     if skipped:
-        source.note(f"{plural(skipped, 'line')} of titles or totals among the rows left out.")
+        source.note(
+            f"{plural(skipped, 'line')} of titles, units or totals among the rows left out."
+        )

@@ -115,7 +115,7 @@ def read(source: Source) -> Profile:
             rows[MODULES.file], origin_ns, {x.device for x in lines}
         )
     if STATIC.file in rows:
-        lines += ascend_memory.static_timelines(rows[STATIC.file], stack_of)
+        lines += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note)
     if trace is not None and not lines:
         lines = trace.process_memory()
     if kernels is None and KERNELS.file in rows:

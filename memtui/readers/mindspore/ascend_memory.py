@@ -10,6 +10,7 @@ from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, Blocks, Timeline
 from memtui.model.pairing import event_timeline, filled_levels, plan_timeline
 from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
+from memtui.model.text import plural
 from memtui.readers import limits
 from memtui.readers.tables import Rows
 
@@ -153,14 +154,17 @@ def _among(time: Ints, level: Ints, event_time: Ints, event_level: Ints) -> Ints
     return found
 
 
-def static_timelines(rows: Rows, stack_of: Callable[[str], int]) -> Iterator[Timeline]:
+def static_timelines(
+    rows: Rows, stack_of: Callable[[str], int], note: Callable[[str], None]
+) -> Iterator[Timeline]:
     """A tensor is live from its first node to its last, both included. `TOTAL` rows are no tensors."""
     is_tensor = np.array([name.upper() != "TOTAL" for name in rows.texts["name"]], bool)[
         rows["name"]
     ]
-    rows = rows.where(
-        is_tensor & (rows["start"] >= 0) & (rows["end"] >= rows["start"]) & (rows["size"] >= 0)
-    )
+    usable = (rows["start"] >= 0) & (rows["end"] >= rows["start"]) & (rows["size"] >= 0)
+    if lost := np.count_nonzero(is_tensor & ~usable):
+        note(f"{plural(lost, 'tensor')} with no usable size or lifetime left out.")
+    rows = rows.where(is_tensor & usable)
     stack, seen = ints(map(stack_of, rows.texts["name"])), set()
     for model, graph in dict.fromkeys(zip(rows["model"].tolist(), rows["graph"].tolist())):
         own = rows.where((rows["model"] == model) & (rows["graph"] == graph))

@@ -12,8 +12,8 @@ from memtui.readers.source import Source
 from memtui.readers.tables import Field, Rows, text_field, whole_field
 
 _KB, _MB, _US = 1 << 10, 1 << 20, 1000
-_MINDSPORE_MB = 1_024_000
-"""In `memory_record.csv` only: MindSpore's writer divides KiB by 1000."""
+_RECORD_SCALE = 125 * _MB
+"""A whole multiple of both meanings of MB in `memory_record.csv`: see `_to_bytes`."""
 
 
 class Kind(NamedTuple):
@@ -28,12 +28,12 @@ def _optional(header: str, scale: int) -> Field:
 
 RECORDS = Kind(
     "memory_record.csv",
-    ("Component", "Total Allocated(MB)"),
+    ("Total Allocated(MB)",),
     {
         "component": text_field("Component"),
         "time": Field("Timestamp(us)", _US),
-        "allocated": Field("Total Allocated(MB)", _MB),
-        "reserved": Field("Total Reserved(MB)", _MB),
+        "allocated": Field("Total Allocated(MB)", _RECORD_SCALE),
+        "reserved": Field("Total Reserved(MB)", _RECORD_SCALE),
         "device": text_field("Device Type", required=False),
     },
 )
@@ -103,15 +103,24 @@ def kind_of(source: Source) -> Kind | None:
     return next((kind for kind in KINDS if tables.has_columns(source, *kind.signs)), None)
 
 
+def _to_bytes(source: Source, rows: Rows) -> None:
+    """MindSpore's writer divides KiB by 1000, so its MB is 1,024,000 bytes. torch_npu's is 2^20."""
+    components = " ".join(rows.texts["component"]).lower()
+    if "mindspore" not in components and "pta" not in components:
+        source.note(
+            "No row names its framework, so MB is taken as 2^20 bytes; MindSpore's is 1,024,000."
+        )
+    divisor = _RECORD_SCALE // (1_024_000 if "mindspore" in components else _MB)
+    for name in ("allocated", "reserved"):
+        rows.columns[name] = np.where(
+            rows[name] < 0, UNKNOWN, (rows[name] + divisor // 2) // divisor
+        )
+
+
 def read(source: Source, kind: Kind) -> Rows:
-    fields = kind.fields
-    if kind is RECORDS and re.search(
-        rb"\bMindSpore\b", source.head.partition(b"(")[2], re.IGNORECASE
-    ):
-        fields = {
-            n: f._replace(scale=_MINDSPORE_MB) if f.scale == _MB else f for n, f in fields.items()
-        }
-    rows = tables.read_table(source, fields)
+    rows = tables.read_table(source, kind.fields)
+    if kind is RECORDS:
+        _to_bytes(source, rows)
     if "device" in rows.texts:
         # Only a last row that is cut off has part of a device's name.
         names = rows.texts["device"]

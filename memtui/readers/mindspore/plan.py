@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui.model.columns import Ints, distinct, ints, lookup, sum_by, take
+from memtui.model.columns import LARGEST_BYTES, Ints, distinct, ints, lookup, sum_by, take
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Blocks, Category, Tensor
 from memtui.model.profile import Profile
@@ -54,7 +54,6 @@ _LIFETIMES = {
     b"LifeLongGraphAll": 3,
 }
 _FROM_THE_START, _TO_THE_END = 1, 2
-_LARGEST_BYTES = 1 << 50
 
 
 def recognises(source: Source) -> bool:
@@ -111,7 +110,7 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
         for t in graph.tensors
     )
     ids, size, start, end, lifetime, is_workspace = ints(chain.from_iterable(rows)).reshape(-1, 6).T
-    if not (size.min() >= 0 and size.max() < _LARGEST_BYTES and 0 <= graph.static < _LARGEST_BYTES):
+    if not (size.min() >= 0 and size.max() < LARGEST_BYTES and 0 <= graph.static < LARGEST_BYTES):
         raise Unreadable(f"graph {graph.id} claims a size of over a petabyte, which is the limit")
     start, end = (
         np.where(column < 0, 2**62, column) for column in (start, end)

@@ -31,7 +31,9 @@ _ROUNDING = 256
 
 
 def recognises(source: Source) -> bool:
-    return tables.has_columns(source, "Is_Allocate", "Seq_ID")
+    return any(
+        tables.has_columns(source, name, "Cur_Alloc") for name in ("Is_Allocate", "Req_Size")
+    )
 
 
 def choose(files: Sequence[Path]) -> list[Path]:

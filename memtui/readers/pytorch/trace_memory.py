@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from memtui.model.calltree import CallTree
-from memtui.model.columns import UNKNOWN, Ints, distinct
+from memtui.model.columns import LARGEST_BYTES, UNKNOWN, Ints, distinct
 from memtui.model.memory import Axis, Oom, Timeline
 from memtui.model.pairing import event_timeline, filled_levels, with_blocks
 from memtui.model.text import plural
@@ -31,10 +31,14 @@ def timelines(events: Events, tree: CallTree) -> tuple[Timeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in FIELDS}
     time, kind, index = events.ts[rows], column["Device Type"], column["Device Id"]
-    readable = (column["Bytes"] != UNKNOWN) & (kind >= 0) & (kind < 256)
+    refused, size = events.having(lambda key: key.name == "[OutOfMemory]", rows), column["Bytes"]
+    readable = (
+        (size >= -LARGEST_BYTES) & ((size <= LARGEST_BYTES) | refused) & (kind >= 0) & (kind < 256)
+    )
     if lost := np.count_nonzero(~readable):
-        events.source.note(f"{plural(lost, 'memory event')} with no size or device left out.")
-    refused = events.having(lambda key: key.name == "[OutOfMemory]", rows)
+        events.source.note(
+            f"{plural(lost, 'memory event')} with no usable size or device left out."
+        )
     stack, call = tree.owners(events.thread(rows), time)
 
     device = np.where(kind == 0, 0, np.where(kind == 6, 1, kind) << 16 | np.clip(index, 0, 0xFFFF))
