@@ -21,7 +21,7 @@ NARROW, WIDE = (80, 24), (160, 45)
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
 MEDIUM, SNAPSHOT = (110, 28), DATA / "synthetic-oom-fragmented.pickle"
 SHOTS = {
-    "explorer": (["--demo"], (140, 38), []),
+    "explorer": (["--demo"], (160, 42), []),
     "first-screen": (["--demo"], NARROW, []),
     "transformer": ([TRANSFORMER], WIDE, []),
     "operators": ([TRANSFORMER], NARROW, ["2}"]),

@@ -238,3 +238,23 @@ def test_a_catastrophic_regex_is_stopped(tmp_path, cli):
     path = write(tmp_path, [span("a" * 60 + "!", 0, 1)])
     assert "too slow" in cli.error("ops", path, "--filter", "^(a|a)+$")
     assert "repeats" in cli.error("ops", path, "--filter", "(a{1000}){1000}")
+
+
+@pytest.mark.parametrize(
+    "name", ["megengine_graph.json", "mindspore_plan/memory_usage_details_0.json", "mlp_small.json"]
+)
+def test_a_resaved_file_may_reorder_its_keys(tmp_path, name):
+    def backwards(pairs):
+        return dict(reversed(pairs))
+
+    document = json.loads(content(DATA / name), object_pairs_hook=backwards)
+    (path := tmp_path / "resaved.json").write_text(json.dumps(document))
+    (copy := tmp_path / "copy.json").write_bytes(content(DATA / name))
+    ours, original = memtui.load(path).summary(), memtui.load(copy).summary()
+    assert ours["format"] == original["format"]
+    assert sorted(ours["devices"], key=str) == sorted(original["devices"], key=str)
+
+
+def test_whole_numbers_with_a_point_are_still_a_shape(tmp_path):
+    path = write(tmp_path, [span("aten::mm", 0, 5, **{"Input Dims": [[2.0, 3.0], [3, 4.5]]})])
+    assert memtui.load(path).ops(by="shape")[0]["input_shapes"] == [[2, 3], [3, None]]

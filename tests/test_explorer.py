@@ -116,6 +116,7 @@ def test_drilling_from_an_operator_to_its_stacks(ui):
     assert "by call" in ui.press("enter").text and len(ui.rows) == 3
     text = ui.press("enter").text
     assert "callers of aten::addmm" in text and "train.py:" in text and "host time" in text
+    assert "every call from this stack" in text
     assert "aten::addmm" in ui.press("escape", "escape", "escape").selected
     assert "by name" in ui.text
 

@@ -74,4 +74,5 @@ def test_any_mutation_gives_a_profile_or_our_own_error(name):
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("fuzz/*")), ids=lambda path: path.name)
 def test_earlier_finds(path):
+    """`examine` asserts a profile that every view can show, or our own error."""
     examine(path.read_bytes())

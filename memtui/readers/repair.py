@@ -126,6 +126,8 @@ def frozen(value: Any, depth: int = 0) -> Any:
     """Nested lists of integers as tuples. Anything else in them becomes None."""
     if isinstance(value, (list, tuple)) and depth < 8:
         return tuple(frozen(item, depth + 1) for item in value)
+    if isinstance(value, float) and value.is_integer():  # as a re-saved file may spell it
+        value = int(value)
     return value if isinstance(value, int) and abs(value) < 2**63 else None
 
 

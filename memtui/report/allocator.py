@@ -12,9 +12,9 @@ from memtui.model.memory import BUCKET_EDGES, Figure
 from memtui.report import text
 from memtui.report.lines import Line, plain, shorten, width_of
 
-_GLYPHS = {Use.FREE: ("·", "dim"), Use.LIVE: ("█", "block"), Use.PENDING: ("▒", "pending")}
+_GLYPHS = {Use.FREE: ("·", "dim"), Use.LIVE: ("▇", "block"), Use.PENDING: ("▒", "pending")}
 MAP_LEGEND: Line = [
-    ("█", "block"),
+    ("▇", "block"),
     (" live  ", "dim"),
     ("▒", "pending"),
     (" awaiting free  · free", "dim"),

@@ -16,7 +16,10 @@ from memtui.readers.mindspore import sidecars
 from memtui.readers.mindspore.graphs import Graphs
 from memtui.readers.source import Source
 
-_DETAILS = re.compile(rb'\s*\{\s*"-?\d+"\s*:\s*\{\s*"(?:graph_id|bp_end)"')
+_DETAILS = re.compile(
+    rb'\s*\{\s*"-?\d+"\s*:\s*\{\s*'
+    rb'"(?:graph_id|static_mem|nodes|fp_start|bp_end|lines|breakdowns|allocations|deallocations)"'
+)
 _POINTS = re.compile(rb'\s*\{\s*(?:"model_\d+"\s*:\s*\{\s*)?"(?:fp_start|bp_end)"\s*:\s*"')
 _SAMPLED_FROM_NODES = 2000
 

@@ -142,3 +142,5 @@ class OperatorsPane(Pane):
                 "This row is what no operator accounts for; the Stacks pane shows where it is."
             )
         self.bench.show_callers(focus)
+        if self.by in ("shape", "call"):
+            self.bench.say("These totals hold every call from this stack, of any shape.", "dim")
