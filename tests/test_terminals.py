@@ -161,8 +161,11 @@ def test_stopping_a_load_leaves_nothing_behind(slow_trace, command, how):
         assert terminal.is_restored or how == "kill"
 
 
-def test_closing_the_terminal_ends_the_program():
-    with Terminal(DEMO) as terminal:
+@pytest.mark.parametrize(
+    "parent", [[], ["sh", "-c", 'trap : HUP; "$@"; exit', "sh"]], ids=["alone", "no signal"]
+)
+def test_closing_the_terminal_ends_the_program(parent):
+    with Terminal([*parent, *DEMO]) as terminal:
         terminal.wait_for(READY)
         os.close(terminal.master)
         terminal.master = -1

@@ -21,7 +21,7 @@ from memtui.readers.source import HEAD_BYTES, Source
 
 Result = TypeVar("Result")
 
-_PROGRESS = b"%"
+_PROGRESS, _OUTCOME = b"%", b"="
 _OVER_LIMIT = "it asks for far more memory or time than a file of its size can need"
 
 
@@ -39,13 +39,14 @@ def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
                 if not (message := ours.recv_bytes()).startswith(_PROGRESS):
                     break
                 share = float(message.removeprefix(_PROGRESS))
-    except EOFError:
+        with open(ours.fileno(), "rb", closefd=False) as stream:
+            outcome = pickle.load(stream)  # our own child's
+    except (EOFError, pickle.UnpicklingError):
         raise Unreadable(f"its parser was stopped: {_OVER_LIMIT}, or memory ran out") from None
     finally:
         ours.close()
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
-    outcome = pickle.loads(message)  # our own child's, and only now that its memory is free
     if isinstance(outcome, Exception):
         raise outcome
     result, source.notes[:], source.is_partial, source.streamed_bytes = outcome
@@ -76,17 +77,20 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
             parent.send_bytes(_PROGRESS + b"%f" % share)
 
         source.progress = allow
+        outcome: object
         try:
             outcome = parse(source), source.notes, source.is_partial, source.streamed_bytes
-            parent.send_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
         except MemoryError:
-            parent.send(Unreadable(f"{_OVER_LIMIT}, or more memory than is free"))
-        except Exception as error:
-            if not isinstance(error, Error):
-                import traceback
+            outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")
+        except Error as error:
+            outcome = error
+        except Exception:
+            import traceback
 
-                error = RuntimeError(traceback.format_exc())
-            parent.send(error)
+            outcome = RuntimeError(traceback.format_exc())
+        parent.send_bytes(_OUTCOME)
+        with open(parent.fileno(), "wb", closefd=False) as stream:
+            pickle.dump(outcome, stream, 5)  # which streams arrays without copying them
     finally:
         os._exit(0)
 

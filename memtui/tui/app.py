@@ -74,9 +74,15 @@ class Memtui(App[Exception]):
             for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
                 # Leaving through `exit` restores the terminal.
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
+            self.set_interval(1, self._end_without_terminal)
         if self._over_it is not None:
             self.push_screen(self._over_it())
         self.set_timer(0.5, _resume_collecting)
+
+    def _end_without_terminal(self) -> None:
+        """A parent such as `make` keeps the hang-up to itself, and Textual would spin for ever."""
+        if not os.isatty(0):
+            self.exit(None, 128 + signal.SIGHUP)
 
     async def on_event(self, event: events.Event) -> None:
         """Keys skip Textual's focus and bindings, whose queues can reorder them across screens."""
