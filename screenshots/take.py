@@ -32,7 +32,7 @@ SHOTS = {
     "jittor": ([DATA / "jittor_peak.txt"], MEDIUM, ["n"]),
     "mindspore": ([DATA / "mindspore_plan"], MEDIUM, ["3p[[[[["]),
     "ascend": ([DATA / "ascend"], MEDIUM, []),
-    "paddle": ([DATA / "paddle_allocator"], MEDIUM, ["4"]),
+    "paddle": ([DATA / "paddle_allocator"], MEDIUM, []),
     "tensorflow": ([DATA / "tf-mlp-memory.xplane.pb"], MEDIUM, []),
     "diff": (["diff", DATA / "leak_before.json.gz", DEMO, "--explore"], MEDIUM, ["2"]),
     "ranks": ([DATA / "ranks"], MEDIUM, []),

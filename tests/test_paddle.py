@@ -197,6 +197,6 @@ def test_a_plot_without_the_extra_says_how_to_install_it(tmp_path, cli, monkeypa
 
 def test_exploring_a_block_list():
     with Session(SUMMARY.parent, size=(100, 40)) as ui:
-        text = ui.press("4").text
+        text = ui.text
         assert "Paddle's fragmentation rate 2.77%" in text and "largest free 2.24 GiB" in text
         assert "Allocator_1" in text and "Blocks by size" in text

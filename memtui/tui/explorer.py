@@ -15,6 +15,7 @@ from memtui.analysis.shapes import Grouping
 from memtui.analysis.tree import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
+from memtui.model.stacks import UNATTRIBUTED
 from memtui.report.lines import Line
 from memtui.tui.canvas import Bar
 from memtui.tui.curve import CurveView
@@ -54,8 +55,11 @@ class Explorer(Workbench):
         self.curve: CurveView
         self.header = Header(nav, lambda: self.curve.drawing.outcome if self.curve.drawing else "")
         self.curve = CurveView(nav, lambda: self.pane.highlight())
+        has_stacks = len(profile.stacks) > UNATTRIBUTED + 1
         if not profile.timelines:
             self.pane = panes[1]
+        elif nav.line and nav.line.allocator and not nav.has_axis and not has_stacks:
+            self.pane = panes[3]  # an allocator's dump has nothing else to show
 
     def top(self) -> Sequence[Widget]:
         self.curve.border_title = "Memory" if self.navigator.line else "Activity"

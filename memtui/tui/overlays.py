@@ -28,11 +28,8 @@ class _Text(RowList):
         return self._lines[1][self.row : self.row + height]
 
 
-class TextPage(Page):
-    def __init__(self, title: str, content: Callable[[int], list[Line]]) -> None:
-        super().__init__()
-        self.body = _Text(content)
-        self.body.border_title = title
+class _Overlay(Page):
+    body: RowList
 
     def compose(self) -> ComposeResult:
         yield self.body
@@ -41,16 +38,25 @@ class TextPage(Page):
     def current(self) -> RowList:
         return self.body
 
+    def do_back(self) -> None:
+        self.app.pop_screen()
+
+    do_quit = do_back
+
+
+class TextPage(_Overlay):
+    def __init__(self, title: str, content: Callable[[int], list[Line]]) -> None:
+        super().__init__()
+        self.body = _Text(content)
+        self.body.border_title = title
+
     def hints(self) -> Sequence[tuple[str, str]]:
         return (("j k", "scroll"), ("Space", "page"), ("Esc", "back"))
 
     def do_toggle(self) -> None:
         self.body.do_page_down()
 
-    def do_back(self) -> None:
-        self.app.pop_screen()
-
-    do_quit = do_open = do_help = do_details = do_back
+    do_open = do_help = do_details = _Overlay.do_back
 
 
 class _Choices(RowList):
@@ -65,7 +71,7 @@ class _Choices(RowList):
         return [[(f" {choice}", "")] for choice in self.choices[start:stop]]
 
 
-class Menu(Page):
+class Menu(_Overlay):
     def __init__(
         self, title: str, choices: Sequence[str], chosen: int, choose: Callable[[int], None]
     ) -> None:
@@ -74,24 +80,14 @@ class Menu(Page):
         self.body.border_title = title
         self.body.styles.height = len(choices) + 2
 
-    def compose(self) -> ComposeResult:
-        yield self.body
-        yield self.footer
-
-    def current(self) -> RowList:
-        return self.body
-
     def hints(self) -> Sequence[tuple[str, str]]:
         return (("j k", "move"), ("Enter", "choose"), ("Esc", "cancel"))
-
-    def do_back(self) -> None:
-        self.app.pop_screen()
 
     def do_open(self) -> None:
         self.app.pop_screen()
         self._choose(self.body.row)
 
-    do_quit = do_sort_menu = do_back
+    do_sort_menu = _Overlay.do_back
 
 
 def help_page(notes: Sequence[str]) -> TextPage:
