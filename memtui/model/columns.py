@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 Ints = NDArray[Any]
 """A column of integers: int64 for bytes and nanoseconds, often narrower for indexes."""
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 UNKNOWN: Final = -(2**63)
@@ -31,11 +30,6 @@ def unknowns(count: int) -> Ints:
 def known(column: Ints) -> Ints:
     """The column with its unknown values as zero, ready to add up."""
     return np.where(column == UNKNOWN, 0, column)
-
-
-def optional(value: Any) -> int | None:
-    """One value of a column as a Python int, or None where it is unknown."""
-    return None if value == UNKNOWN else int(value)
 
 
 def sum_by(group: Ints, values: Ints | int, groups: int) -> Ints:

@@ -25,6 +25,11 @@ class Stacks:
     def __len__(self) -> int:
         return len(self.parent)
 
+    @property
+    def are_recorded(self) -> bool:
+        """Whether there is any node besides the root and the remainders."""
+        return len(self) > UNATTRIBUTED + 1
+
     @cached_property
     def levels(self) -> list[Ints]:
         return forest.levels(self.parent)

@@ -15,7 +15,6 @@ from memtui.analysis.shapes import Grouping
 from memtui.analysis.tree import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.model.stacks import UNATTRIBUTED
 from memtui.report.lines import Line
 from memtui.tui.canvas import Bar
 from memtui.tui.curve import CurveView
@@ -55,10 +54,11 @@ class Explorer(Workbench):
         self.curve: CurveView
         self.header = Header(nav, lambda: self.curve.drawing.outcome if self.curve.drawing else "")
         self.curve = CurveView(nav, lambda: self.pane.highlight())
-        has_stacks = len(profile.stacks) > UNATTRIBUTED + 1
         if not profile.timelines:
             self.pane = panes[1]
-        elif nav.line and nav.line.allocator and not nav.has_axis and not has_stacks:
+        elif (
+            nav.line and nav.line.allocator and not nav.has_axis and not profile.stacks.are_recorded
+        ):
             self.pane = panes[3]  # an allocator's dump has nothing else to show
 
     def top(self) -> Sequence[Widget]:

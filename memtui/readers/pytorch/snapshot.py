@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Advice, Mark, Profile
-from memtui.model.stacks import UNATTRIBUTED, StackBuilder
+from memtui.model.stacks import StackBuilder
 from memtui.model.untimed import calls_from_stacks
 from memtui.readers.pytorch import names
 from memtui.readers.pytorch.snapshot_device import Device
@@ -96,7 +96,7 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
     origin_us = min((int(d.time_us[0]) for d in devices if d.time_us is not None), default=None)
     lines = [device.timeline(origin_us or 0, not converted, expandable) for device in devices]
     stacks = builder.build()
-    if len(stacks) == UNATTRIBUTED + 1:
+    if not stacks.are_recorded:
         source.note(f"The snapshot has no stacks. {_RECORD}")
     calls, timelines = calls_from_stacks(stacks, lines)
     return Profile(
