@@ -5,6 +5,12 @@ import pytest
 from memtui.cli import main
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--update-golden", action="store_true", help="rewrite golden files that differ"
+    )
+
+
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MEMTUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

@@ -1,0 +1,194 @@
+"""Every name that programs may rely on. Add to these lists, and never take anything out."""
+
+import inspect
+
+import pytest
+from corpus import DATA
+
+import memtui
+from memtui.cli.arguments import parse
+
+SNAPSHOT = "synthetic-oom-fragmented.pickle"
+
+EVERY_COMMAND = ["--rank 0", "--ascii", "--no-cache", "--format text|json|csv|markdown"]
+WINDOW = ["--step 1", "--from 1ms", "--to 2ms"]
+VIEW = ["--device cpu", "--filter x", *WINDOW]
+ROWS = ["--sort name", "--top 3"]
+FLAGS = {
+    "": [*VIEW, "--at peak", "--top 3"],
+    "summary": [*VIEW, "--at peak", "--top 3"],
+    "ops": [
+        *VIEW,
+        *ROWS,
+        "--by name|shape|type|module|call|kernel",
+        "--aggregate sum|mean|max|min",
+    ],
+    "tree": [
+        *(*VIEW, *ROWS, "--at peak", "--by path|name|module|category", "--invert"),
+        *("--metric live|allocated|host|device", "--all-frames", "--depth 2"),
+    ],
+    "tensors": [*VIEW, *ROWS, "--at peak"],
+    "allocator": ["--device cpu", *WINDOW, *ROWS, "--at peak"],
+    "curve": [*VIEW, *ROWS, "--plot a.png"],
+    "whatif --drop x": ["--device cpu", *WINDOW, "--scale 0.5"],
+    "diff": ["--device cpu", "--filter x", *ROWS, "--steps 1 2", "--explore"],
+    "ranks": [*ROWS, "--scheduler address"],
+    "check": [
+        *("--device cpu", *WINDOW),
+        *("--max-peak 1G", "--no-leaks", "--baseline old", "--max-growth 5%"),
+    ],
+    "megengine": [
+        *("-t 3", "--top -1", "--type Copy", "--opr-name x", "--input-dtype Float32"),
+        *("--aggregate-by type", "--aggregate sum|mean|max|min", "--top-end-key end|kern"),
+        *("--order-by time", "--copy-time", "--min-time 1", "--max-time 2", "--show-host"),
+        *("--dump-only-opr", "--confluence", "--wiki", "--print-only summary|device|host"),
+    ],
+}
+
+OPS_NUMBERS = (
+    "self_device_ns,device_ns,self_host_ns,host_ns,self_allocation_bytes,allocation_bytes,"
+    "self_increase_bytes,increase_bytes,self_allocation_count,allocation_count,flop,flop_per_s,"
+    "traffic_bytes,bytes_per_s,wait_ns,host_wait_ns"
+)
+
+
+def ops_columns(ranked_by):
+    others = ",".join(key for key in OPS_NUMBERS.split(",") if key != ranked_by)
+    return (
+        f"calls,id,{ranked_by},share,cumulative_share,{others},start_ns,name,type,"
+        "input_shapes,input_dtypes,input_strides,output_shapes"
+    )
+
+
+# A command's CSV columns, which are also the JSON fields of its rows, in their order.
+COLUMNS = {
+    "ops --demo": ops_columns("self_host_ns"),
+    "ops megengine_graph.json": ops_columns("self_device_ns"),
+    f"ops {SNAPSHOT}": ops_columns("self_allocation_bytes"),
+    "tree --demo": "depth,value,share,count,self_value,name,type,paths,label,names",
+    "tensors --demo": "bytes,born,freed,count,address,category,name,shape,dtype,format,site",
+    "curve --demo": "index,time_ns,allocated_bytes,reserved_bytes,change_bytes,size_bytes,"
+    "allocation_count,name,site",
+    f"allocator {SNAPSHOT}": "pool,total_bytes,used_bytes,free_bytes,largest_free_bytes,"
+    "fragmentation,largest_used_bytes,total_blocks,used_blocks,free_blocks,used_buckets,"
+    "free_buckets",
+    "whatif --demo --drop log": "peak_bytes,new_peak_bytes,matched_at_peak_bytes,saved_bytes,"
+    "new_peak_index",
+    "diff --demo --steps 3 7": "delta_bytes,delta_ns,before_bytes,after_bytes,before_ns,after_ns,"
+    "kind,name,status",
+    "ranks ranks": "rank,peak_bytes,peak_reserved_bytes,step_ns,oom,outlier,outlier_in,device,"
+    "file,error",
+    "check --demo --max-peak 1G": "check,passed,value,limit,site,file,reason",
+    "megengine megengine_graph.json": "side,name,type,id,count,time_ns,flop,flop_per_s,"
+    "traffic_bytes,bytes_per_s,input_shapes,input_strides,output_shapes",
+}
+
+FINDING = "kind device site text"
+ALLOCATOR_DEVICE = (
+    "name index allocated_bytes peak_allocated_bytes reserved_bytes peak_reserved_bytes"
+    " capacity_bytes"
+)
+# A command, the way to an object in its JSON, and that object's fields.
+OTHER_FIELDS = [
+    ("summary --demo", [], "origin_ns duration_ns device devices steps marks findings"),
+    (
+        "summary --demo",
+        ["devices", 0],
+        "name start_bytes peak_bytes end_bytes peak_index peak_reserved_bytes static_bytes"
+        " capacity_bytes relative categories",
+    ),
+    ("summary --demo", ["steps", 0], "number start_index end_index start_ns end_ns"),
+    ("summary --demo", ["marks", 0], "name index duration_ns"),
+    (
+        "summary --demo",
+        ["findings", 0],
+        f"{FINDING} bytes_per_step steps growing_steps steps_left inferred_period",
+    ),
+    (
+        f"summary {SNAPSHOT}",
+        ["findings", 0],
+        f"{FINDING} cause index requested_bytes active_bytes reserved_bytes largest_free_bytes"
+        " device_free_bytes pinned_by",
+    ),
+    (f"summary {SNAPSHOT}", ["findings", 0, "pinned_by", 0], "site free_bytes"),
+    (f"allocator {SNAPSHOT}", ["device"], ALLOCATOR_DEVICE),
+    (
+        "allocator paddle_allocator",
+        ["device"],
+        f"{ALLOCATOR_DEVICE} pools largest_free_bytes physical_used_bytes paddle_fragmentation",
+    ),
+    ("diff --demo --steps 3 7", [], "before_peak_bytes after_peak_bytes"),
+    (
+        "megengine megengine_graph.json",
+        ["totals"],
+        "device_ns host_ns copy_ns copy_wait_ns mean_copy_ns mean_copy_wait_ns",
+    ),
+]
+
+WHERE = {"device": "cpu", "filter": "a", "at": "peak", "step": 3, "start": 0, "end": "9s"}
+ARRANGED = {"sort": None, "top": 1}
+METHODS = {
+    "summary": {},
+    "ops": {"by": "name", "aggregate": "sum", **ARRANGED},
+    "tree": {"by": "path", "metric": None, "invert": True, "all_frames": True, "depth": 1}
+    | ARRANGED,
+    "tensors": ARRANGED,
+    "curve": ARRANGED,
+    "allocator": ARRANGED,
+    "whatif": {"drop": "log", "scale": 0.5},
+}
+
+
+@pytest.fixture(autouse=True)
+def among_the_samples(monkeypatch):
+    monkeypatch.chdir(DATA)
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_flags(command):
+    name = command.split()[0] if command else "explore"
+    assert parse([*command.split(), "--demo"]).command == name
+    for flag, *values in map(str.split, EVERY_COMMAND + FLAGS[command]):
+        for choice in values[0].split("|") if values else [""]:
+            words = [*command.split(), "path", flag, *choice.split(), *values[1:]]
+            assert parse(words).paths == ["path"], words
+
+
+@pytest.mark.parametrize("command", COLUMNS)
+def test_columns_keep_their_places(cli, command):
+    released = COLUMNS[command].split(",")
+    header = cli(*command.split(), "--format", "csv").partition("\n")[0]
+    assert header.split(",")[: len(released)] == released
+    document = cli.json(*command.split())
+    assert list(document["rows"][0])[: len(released)] == released
+    assert document["schema"] == 1 and {"format", "notes"} <= document.keys()
+
+
+@pytest.mark.parametrize(("command", "way", "fields"), OTHER_FIELDS)
+def test_other_json_fields(cli, command, way, fields):
+    found = cli.json(*command.split())
+    for key in way:
+        found = found[key]
+    assert set(fields.split()) <= found.keys()
+
+
+def test_exit_statuses(cli):
+    cli("check", "--demo", "--max-peak", "1GiB", status=0)
+    cli("check", "--demo", "--max-peak", "1KiB", status=1)
+    cli("check", "onnxruntime-cnn.json", "--max-peak", "1GiB", status=2)
+    cli("summary", "no-such-file", status=2)
+
+
+def test_python_names():
+    assert {"Error", "Profile", "__version__", "load"} <= set(memtui.__all__)
+    assert all(getattr(memtui, name) for name in memtui.__all__)
+    assert {"path", "rank", "cache"} <= inspect.signature(memtui.load).parameters.keys()
+    with pytest.raises(memtui.Error):
+        memtui.load("no-such-file")
+
+    profile = memtui.load("leak_before.json.gz", rank=None, cache=False)
+    assert isinstance(profile, memtui.Profile) and isinstance(profile.notes, list)
+    for method, keywords in METHODS.items():
+        result = getattr(profile, method)(**keywords, **WHERE)
+        assert isinstance(result, dict if method == "summary" else list), method
+    assert profile.diff(after=profile, steps=(3, 3), device="cpu", filter="a") == []
