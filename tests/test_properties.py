@@ -9,7 +9,7 @@ from corpus import DATA, content, profile_of, samples
 from traces import random_events, text_of, write
 
 import memtui
-from memtui.model.nesting import Nest, nesting_order
+from memtui.model.builders.nesting import Nest, nesting_order
 from memtui.readers.trace import workers
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from memtui.model.builders.span_tree import HostSpans, SpanTree
 from memtui.model.calls import Signature
-from memtui.model.calltree import CallTree, HostSpans
 from memtui.model.columns import UNKNOWN, ints
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.profile import Advice, Mark, Profile
@@ -67,7 +67,7 @@ def read(source: Source) -> Profile:
     host = HostSpans(
         events.thread(spans.row), spans.start, spans.end, ints(frames)[which], details, signatures
     )
-    tree = CallTree(builder, host)
+    tree = SpanTree(builder, host)
     if tree.overlapping:
         source.note(f"{plural(tree.overlapping, 'span')} partly overlapping the next, and kept.")
 

@@ -5,15 +5,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from memtui.model.builders.timelines import instant_timeline
+from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.columns import UNKNOWN, Interner, ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.memory import Blocks, Category, Tensor
-from memtui.model.pairing import instant_timeline
 from memtui.model.profile import Advice, Profile
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.model.text import plural
-from memtui.model.untimed import calls_from_stacks
 from memtui.readers.python_frames import origin_of
 from memtui.readers.source import Source
 

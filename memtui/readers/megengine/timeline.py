@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from memtui.model.calltree import CallTree, DeviceWork, HostSpans
+from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
+from memtui.model.builders.timelines import event_timeline
 from memtui.model.columns import UNKNOWN, Interner, Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.memory import Blocks, Tensor, Timeline
-from memtui.model.pairing import event_timeline
 from memtui.model.profile import Mark, Profile
 from memtui.model.stacks import BEFORE_RECORDING, StackBuilder
 from memtui.readers.source import Source
@@ -82,7 +82,7 @@ def read(source: Source) -> Profile:
     frame = np.zeros(len(operator), np.int32)
     for rows, kind in ((operator != UNKNOWN, Kind.OPERATOR), (operator == UNKNOWN, Kind.MODULE)):
         frame[rows] = frames(host.row[rows], kind)
-    tree = CallTree(builder, HostSpans(events.thread(host.row), host.start, host.end, frame))
+    tree = SpanTree(builder, HostSpans(events.thread(host.row), host.start, host.end, frame))
     launch = lookup(operator, events.argument("end", "operator", device.closer))
     calls, kernels = tree.calls_and_kernels(
         DeviceWork(frames(device.row, Kind.KERNEL), device.start, device.end, launch)
@@ -121,7 +121,7 @@ def _device_name(comp_node: object) -> str:
     return "cpu" if found[1] in ("cpu", "multithread") else f"{found[1]}:{found[2] or 0}"
 
 
-def _timelines(events: Events, tree: CallTree, workers: set[str]) -> tuple[Timeline, ...]:
+def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[Timeline, ...]:
     rows = events.table("tensor")
     number, elements, details = (
         events.arguments["tensor", n] for n in ("id", "elements", "details")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.calls import Calls, Kernels
 from memtui.model.columns import UNKNOWN, Ints, ints, known
 from memtui.model.errors import Error, Unreadable
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Advice, Profile
 from memtui.model.stacks import NO_STACK, StackBuilder
-from memtui.model.untimed import calls_from_stacks
 from memtui.readers.mindspore import ascend_memory, ascend_tables, ascend_trace
 from memtui.readers.mindspore.ascend_tables import (
     BLOCKS,

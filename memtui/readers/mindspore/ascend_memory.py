@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from memtui.model.builders.timelines import event_timeline, filled_levels, plan_timeline
 from memtui.model.columns import UNKNOWN, Ints, ints, known
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, Blocks, Timeline
-from memtui.model.pairing import event_timeline, filled_levels, plan_timeline
 from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
 from memtui.model.text import plural
 from memtui.readers import limits

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
+from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
 from memtui.model.calls import Calls, Kernels
-from memtui.model.calltree import CallTree, DeviceWork, HostSpans
 from memtui.model.columns import UNKNOWN, Ints, distinct, ints, lookup, take
 from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Timeline
@@ -73,7 +73,7 @@ class Trace:
         spans = HostSpans(
             events.thread(host.row), host.start, host.end, frame[events.key[host.row]]
         )
-        self.tree = CallTree(builder, spans, merge_repeats=True)
+        self.tree = SpanTree(builder, spans, merge_repeats=True)
 
     def calls_and_kernels(self) -> tuple[Calls | None, Kernels | None]:
         events = self._events

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from memtui.model.builders.timelines import plan_timeline
 from memtui.model.calls import Calls, Signature
 from memtui.model.columns import Interner, Ints, ints
 from memtui.model.frames import Phase
 from memtui.model.memory import Timeline
-from memtui.model.pairing import plan_timeline
 from memtui.model.profile import Advice, Mark, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.readers.mindspore.sidecars import Node, rank_of

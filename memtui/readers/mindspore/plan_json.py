@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from memtui.model.builders.timelines import instant_timeline
 from memtui.model.columns import ints
 from memtui.model.errors import Error, Unreadable
-from memtui.model.pairing import instant_timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import StackBuilder
 from memtui.readers import repair, tables

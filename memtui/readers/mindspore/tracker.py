@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from memtui.model.builders.timelines import event_timeline
+from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.columns import UNKNOWN, distinct, ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame
 from memtui.model.memory import Blocks, Category, Timeline
-from memtui.model.pairing import event_timeline
 from memtui.model.profile import Advice, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
-from memtui.model.untimed import calls_from_stacks
 from memtui.readers import tables
 from memtui.readers.mindspore.graphs import operator_type
 from memtui.readers.python_frames import python_frame, scoped_operator

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from memtui.model.builders.timelines import instant_timeline
 from memtui.model.columns import Ints, ints
 from memtui.model.errors import Unreadable
 from memtui.model.memory import (
@@ -18,7 +19,6 @@ from memtui.model.memory import (
     Segments,
     Timeline,
 )
-from memtui.model.pairing import instant_timeline
 from memtui.model.stacks import NO_STACK
 from memtui.readers.source import Source
 

@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
+from memtui.model.builders.timelines import instant_timeline
 from memtui.model.columns import ints
 from memtui.model.errors import Unreadable
 from memtui.model.memory import BUCKET_EDGES, Allocator, Figure, PoolStats, Timeline
-from memtui.model.pairing import instant_timeline
 from memtui.readers.source import Source
 
 FIRST_TITLE = "Global Memory Snapshot"

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from memtui.model.builders.timelines import event_timeline, with_blocks, with_start
 from memtui.model.columns import Ints, lookup, take
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Category, Layer
-from memtui.model.pairing import event_timeline, with_blocks, with_start
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers import tables

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
+from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
 from memtui.model.calls import Signature
-from memtui.model.calltree import CallTree, DeviceWork, HostSpans
 from memtui.model.columns import UNKNOWN, Ints, lookup, take
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind, Origin, Phase
 from memtui.model.memory import Timeline
-from memtui.model.pairing import event_timeline, filled_levels, with_blocks
 from memtui.model.profile import Advice, Mark, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
@@ -134,7 +134,7 @@ def read(source: Source) -> Profile:
         inputs,
         signatures,
     )
-    tree = CallTree(builder, spans, slack_ns=_SLACK_NS)
+    tree = SpanTree(builder, spans, slack_ns=_SLACK_NS)
     launch = lookup(
         *(events.argument("linked", "correlation", part.row) for part in (host, device))
     )
@@ -177,7 +177,7 @@ def _marks(events: Events, timed: Ranges) -> tuple[Mark, ...]:
     return tuple(marks)
 
 
-def _owners(events: Events, tree: CallTree, host: Ranges, rows: Ints) -> tuple[Ints, Ints]:
+def _owners(events: Events, tree: SpanTree, host: Ranges, rows: Ints) -> tuple[Ints, Ints]:
     """Paddle writes a memory event right after the host event that owns it; times are coarser."""
     thread, time = events.thread(rows), events.ts[rows]
     span = np.searchsorted(host.row, rows) - 1
@@ -189,7 +189,7 @@ def _owners(events: Events, tree: CallTree, host: Ranges, rows: Ints) -> tuple[I
     return np.where(owns, stated[0], by_time[0]), np.where(owns, stated[1], by_time[1])
 
 
-def _timelines(events: Events, tree: CallTree, host: Ranges) -> tuple[Timeline, ...]:
+def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[Timeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in _DIALECT.tables["memory"]}
     usable = (column["increase_bytes"] != UNKNOWN) & (events.ts[rows] != UNKNOWN)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Advice, Mark, Profile
 from memtui.model.stacks import StackBuilder
-from memtui.model.untimed import calls_from_stacks
 from memtui.readers.pytorch import names
 from memtui.readers.pytorch.snapshot_device import Device
 from memtui.readers.pytorch.snapshot_frames import Tracebacks, text

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from memtui.model.builders.timelines import pair, with_start
 from memtui.model.columns import Interner, Ints, ints, lookup, sum_by, take
 from memtui.model.memory import Allocator, Axis, Blocks, Category, Layout, Oom, Segments, Timeline
-from memtui.model.pairing import pair, with_start
 from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
 from memtui.model.text import plural
 from memtui.readers.pytorch import snapshot_segments

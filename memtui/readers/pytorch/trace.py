@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from memtui.model.builders.side_by_side import side_by_side
+from memtui.model.builders.span_tree import (
+    BackwardLinks,
+    DeviceWork,
+    HostSpans,
+    RuntimeOwners,
+    SpanTree,
+)
 from memtui.model.calls import Signature
-from memtui.model.calltree import BackwardLinks, CallTree, DeviceWork, HostSpans, RuntimeOwners
 from memtui.model.columns import UNKNOWN, Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.profile import Advice, Mark, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
-from memtui.model.threads import side_by_side
 from memtui.readers import repair
 from memtui.readers.pytorch import names, trace_memory
 from memtui.readers.source import Source
@@ -94,7 +100,7 @@ def read(source: Source) -> Profile:
     )
     device, marks = events.ranges(lambda key: _route(key) == "kernel"), _marks(events)
     events.dur = ints()  # no longer needed, and large
-    tree = CallTree(
+    tree = SpanTree(
         builder,
         _host_spans(events, host, frame_of_key, builder),
         merge_repeats=True,

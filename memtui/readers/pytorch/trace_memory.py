@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from memtui.model.calltree import CallTree
+from memtui.model.builders.span_tree import SpanTree
+from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
 from memtui.model.columns import LARGEST_BYTES, UNKNOWN, Ints, distinct
 from memtui.model.memory import Axis, Oom, Timeline
-from memtui.model.pairing import event_timeline, filled_levels, with_blocks
 from memtui.model.text import plural
 from memtui.readers.trace.columns import Number
 from memtui.readers.trace.events import Events
@@ -27,7 +27,7 @@ def uses_accelerator(events: Events) -> bool:
     return bool((events.arguments["memory", "Device Type"] > 0).any())
 
 
-def timelines(events: Events, tree: CallTree) -> tuple[Timeline, ...]:
+def timelines(events: Events, tree: SpanTree) -> tuple[Timeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in FIELDS}
     time, kind, index = events.ts[rows], column["Device Type"], column["Device Id"]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from memtui.model.builders.timelines import instant_timeline
+from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Blocks
-from memtui.model.pairing import instant_timeline
 from memtui.model.profile import Advice, Profile
 from memtui.model.stacks import StackBuilder
-from memtui.model.untimed import calls_from_stacks
 from memtui.readers import protobufs
 from memtui.readers.python_frames import python_frame
 from memtui.readers.source import Source

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from memtui.model.calltree import CallTree, DeviceWork, HostSpans
+from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
+from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
 from memtui.model.columns import UNKNOWN, Interner, Ints, lookup
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Tensor, Timeline
-from memtui.model.pairing import event_timeline, filled_levels, with_blocks
 from memtui.model.profile import Advice, Mark, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.readers import protobufs
@@ -161,7 +161,7 @@ def read(source: Source) -> Profile:
     host = HostSpans(
         thread, start - origin, end - origin, frame, prefix=scope, prefixes=list(found.scopes)
     )
-    tree = CallTree(found.builder, host, slack_ns=1)
+    tree = SpanTree(found.builder, host, slack_ns=1)
     work = DeviceWork(
         kernel, kernel_start - origin, kernel_end - origin, lookup(correlation, kernel_correlation)
     )
@@ -191,7 +191,7 @@ def read(source: Source) -> Profile:
 
 
 def _timeline(
-    source: Source, tree: CallTree, name: str, columns: Ints, origin: int, found: _Collected
+    source: Source, tree: SpanTree, name: str, columns: Ints, origin: int, found: _Collected
 ) -> Timeline:
     thread, time, change, tensor, address, allocated, scratch, available = columns[
         :, np.argsort(columns[1], kind="stable")

@@ -13,19 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.model import forest
+from memtui.model.builders.nesting import Nest, nesting_order
+from memtui.model.builders.side_by_side import side_by_side
 from memtui.model.calls import Calls, Kernels, Signature, Spans
 from memtui.model.columns import Ints, ints, lookup, sum_by, take
 from memtui.model.frames import Kind
-from memtui.model.nesting import Nest, nesting_order
 from memtui.model.stacks import NO_STACK, StackBuilder
-from memtui.model.threads import side_by_side
 
 
 @dataclass(frozen=True)
 class HostSpans:
     """Spans in any order. Other inputs refer to a span by its index here.
 
-    `CallTree` sorts the first four columns in place: a large trace has no room for copies.
+    `SpanTree` sorts the first four columns in place: a large trace has no room for copies.
     """
 
     thread: Ints
@@ -65,7 +65,7 @@ class BackwardLinks(NamedTuple):
 
 
 @dataclass
-class CallTree:
+class SpanTree:
     """The nested spans. Ask it for `spans`, `calls_and_kernels` and the `owners` of events."""
 
     builder: StackBuilder

@@ -1,0 +1,1 @@
+"""What readers use to build a profile. Nothing above the readers needs these."""
