@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from memtui.readers import protobufs
-from memtui.readers.mindspore.plan import SCHEMA
+from memtui.readers.formats.mindspore.plan import SCHEMA
+from memtui.readers.parsing import protobufs
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE / "work"

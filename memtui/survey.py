@@ -11,9 +11,9 @@ from memtui.analysis.table import Table
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.model.text import plural
-from memtui.readers import processes
 from memtui.readers.folders import Found
 from memtui.readers.loading import Input, load
+from memtui.readers.parallel import processes
 from memtui.readers.source import Progress
 
 _LARGE_BYTES = 32 << 20

@@ -7,8 +7,10 @@ import pytest
 from corpus import DATA, content
 
 import memtui
-from memtui.readers import cache, loading, packing
-from memtui.readers.trace import workers
+from memtui.readers import loading
+from memtui.readers.cache import entry as packing
+from memtui.readers.cache import store as cache
+from memtui.readers.parsing.trace_events import workers
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from corpus import DATA, content
 from traces import frame, memory, span, text_of, write
 
 import memtui
-from memtui.readers.trace import parsing, workers
+from memtui.readers.parsing.trace_events import parsing, workers
 
 
 def calls(profile):

@@ -7,7 +7,8 @@ from corpus import DATA, ONE_OF_EACH, content
 from screens import Session
 
 import memtui
-from memtui.readers import cache, loading
+from memtui.readers import loading
+from memtui.readers.cache import store as cache
 
 every_format = pytest.mark.parametrize("name", ONE_OF_EACH)
 COMMANDS = (

@@ -10,7 +10,7 @@ from traces import random_events, text_of, write
 
 import memtui
 from memtui.model.builders.nesting import Nest, nesting_order
-from memtui.readers.trace import workers
+from memtui.readers.parsing.trace_events import workers
 
 
 def assert_reconciles(profile, seed):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from memtui.cli.arguments import DEMO
 from memtui.cli.screen import is_ascii
-from memtui.readers import processes
+from memtui.readers.parallel import processes
 
 if TYPE_CHECKING:
     from memtui.tui.app import Memtui

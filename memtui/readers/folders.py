@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from memtui.model.errors import Error
 from memtui.model.text import plural
-from memtui.readers import registry, repair
+from memtui.readers import registry
 from memtui.readers.loading import STDIN, Input
+from memtui.readers.parsing import repair
 from memtui.readers.source import HEAD_BYTES, Source
 
 _MAX_DEPTH = 5

@@ -18,7 +18,8 @@ from memtui.model.memory import Timeline
 from memtui.model.profile import Profile
 from memtui.model.text import clean
 from memtui.model.validation import validate
-from memtui.readers import cache, registry
+from memtui.readers import registry
+from memtui.readers.cache import store as cache
 from memtui.readers.source import Progress, Source
 
 STDIN = Path("-")

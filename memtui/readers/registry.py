@@ -18,7 +18,7 @@ _MODULES = (
     "jittor.dump",
     "jittor.report",
     "paddle.trace",
-    "mindspore.ascend",
+    "ascend.output",
     "chrome",
     "mindspore.tracker",
     "mindspore.plan_json",
@@ -51,7 +51,7 @@ class FolderReader(Protocol):
 
 def readers() -> Iterator[Reader]:
     for name in _MODULES:
-        yield cast(Reader, import_module(f"memtui.readers.{name}"))
+        yield cast(Reader, import_module(f"memtui.readers.formats.{name}"))
 
 
 def reader_for(source: Source) -> Reader | None:

@@ -1,0 +1,1 @@
+"""The cache of large profiles: `store` decides what to keep, and `entry` is the file format."""

@@ -1,0 +1,1 @@
+"""A package for each producer. `registry` lists their readers."""

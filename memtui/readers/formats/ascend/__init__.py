@@ -1,0 +1,1 @@
+"""Ascend: the profiler output of torch_npu and MindSpore."""

@@ -1,0 +1,177 @@
+"""An `ASCEND_PROFILER_OUTPUT` folder from torch_npu or MindSpore as one profile, or one file of it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from memtui.model.builders.untimed import calls_from_stacks
+from memtui.model.calls import Calls, Kernels
+from memtui.model.columns import UNKNOWN, Ints, ints, known
+from memtui.model.errors import Error, Unreadable
+from memtui.model.frames import Frame, Kind
+from memtui.model.profile import Advice, Profile
+from memtui.model.stacks import NO_STACK, StackBuilder
+from memtui.readers.formats.ascend import memory as ascend_memory
+from memtui.readers.formats.ascend import tables as ascend_tables
+from memtui.readers.formats.ascend import trace as ascend_trace
+from memtui.readers.formats.ascend.tables import (
+    BLOCKS,
+    KERNELS,
+    KINDS,
+    MODULES,
+    RECORDS,
+    STATIC,
+    STATISTICS,
+)
+from memtui.readers.formats.mindspore.graphs import operator_type
+from memtui.readers.formats.pytorch import names
+from memtui.readers.parsing.python_frames import scoped_operator
+from memtui.readers.parsing.tables import Rows
+from memtui.readers.source import Source
+
+_TRACE = "trace_view.json"
+_LATEST = 2**63 - 1
+_FOLDER = "Open the whole ASCEND_PROFILER_OUTPUT folder, recorded with profile_memory=True."
+
+
+def recognises(source: Source) -> bool:
+    return ascend_trace.recognises(source) or ascend_tables.kind_of(source) is not None
+
+
+def choose(files: Sequence[Path]) -> list[Path]:
+    by_name = {path.name.removesuffix(".gz"): path for path in files}
+    return [by_name[name] for name in (*(kind.file for kind in KINDS), _TRACE) if name in by_name][
+        :1
+    ]
+
+
+def _tables(source: Source) -> dict[str, Rows]:
+    if not source.whole_folder:
+        kind = ascend_tables.kind_of(source)
+        return {} if kind is None else {kind.file: ascend_tables.read(source, kind)}
+    found = {}
+    for kind in KINDS:
+        for file in source.beside(kind.file):
+            try:
+                found[kind.file] = ascend_tables.read(file, kind)
+            except Error as error:
+                source.note(f"{file.path.name} was left out: {error}.")
+    return found
+
+
+def _trace(
+    source: Source, builder: StackBuilder, latest_origin_ns: int
+) -> ascend_trace.Trace | None:
+    if not source.whole_folder:
+        is_trace = ascend_trace.recognises(source)
+        return ascend_trace.Trace(source, builder, latest_origin_ns) if is_trace else None
+    trace = None
+    for file in source.beside(_TRACE):
+        file.progress = source.progress
+        try:
+            trace = ascend_trace.Trace(file, builder, latest_origin_ns)
+        except Error as error:
+            source.note(f"{file.path.name} was left out: {error}.")
+    return trace
+
+
+def read(source: Source) -> Profile:
+    builder = StackBuilder()
+    rows = {file: table for file, table in _tables(source).items() if len(table)}
+    times = [
+        t[c]
+        for t in rows.values()
+        if "time" in t.columns
+        for c in ("time", "end")
+        if c in t.columns
+    ]
+    origin_ns = min(
+        (int(time.min(where=time != UNKNOWN, initial=_LATEST)) for time in times), default=_LATEST
+    )
+    trace = _trace(source, builder, origin_ns)
+    if not rows and trace is None:
+        raise Unreadable(
+            source.notes[0].rstrip(".") if source.notes else f"it has no rows. {_FOLDER}"
+        )
+    origin_ns = trace.origin_ns if trace else origin_ns
+
+    def stack_of(name: str) -> int:
+        if "/" in name:
+            return builder.add(scoped_operator(name, operator_type(name), "/"))
+        return builder.add(
+            [names.operator_frame(name)._replace(kind=Kind.OPERATOR)] if name else []
+        )
+
+    calls, kernels = trace.calls_and_kernels() if trace else (None, None)
+    blocks, stack = rows.get(BLOCKS.file), ints()
+    if blocks is not None:
+        stack = ints(map(stack_of, blocks.texts["name"]))[blocks["name"]]
+        if trace is not None:
+            traced = trace.stacks_of(list(blocks.words("name")), known(blocks["time"]) - origin_ns)
+            stack = np.where(traced >= 0, traced, stack)
+    lines = list(ascend_memory.timelines(rows.get(RECORDS.file), blocks, stack, origin_ns))
+    if MODULES.file in rows:
+        lines += ascend_memory.module_timelines(
+            rows[MODULES.file], origin_ns, {x.device for x in lines}
+        )
+    if STATIC.file in rows:
+        lines += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note)
+    if trace is not None and not lines:
+        lines = trace.process_memory()
+    if kernels is None and KERNELS.file in rows:
+        kernels = _kernels(rows[KERNELS.file], builder, origin_ns)
+    if kernels is None and calls is None and STATISTICS.file in rows:
+        calls = _statistics(rows[STATISTICS.file], builder)
+
+    stacks = builder.build()
+    calls, timelines = calls_from_stacks(stacks, lines, calls)
+    return Profile(
+        format="ascend",
+        producer="Ascend",
+        stacks=stacks,
+        timelines=timelines,
+        calls=calls,
+        spans=trace.tree.spans() if trace else None,
+        kernels=kernels,
+        marks=tuple(trace.marks) if trace else (),
+        advice=Advice(memory=_FOLDER, operators=_FOLDER),
+        origin_ns=None if origin_ns == _LATEST else origin_ns,
+        rank=_rank(source.path),
+    )
+
+
+def _kernels(rows: Rows, builder: StackBuilder, origin_ns: int) -> Kernels:
+    """Communication is listed here too, and is left out as it is of `op_statistic.csv`."""
+    computes = np.array([not re.match("HCCL|COMM", core) for core in rows.texts["core"]], bool)
+    rows = rows.where(computes[rows["core"]])
+    frames = (
+        Frame(name, Kind.KERNEL, type=kind)
+        for name, kind in zip(rows.words("name"), rows.words("type"))
+    )
+    start, duration = rows["time"] - origin_ns, np.maximum(rows["duration"], 0)
+    stack: Ints = ints(builder.add([frame], NO_STACK) for frame in frames)
+    return Kernels(stack, duration, np.full(len(rows), -1), start, start + duration)
+
+
+def _statistics(rows: Rows, builder: StackBuilder) -> Calls:
+    return Calls(
+        stack=ints(
+            builder.add([Frame(name, Kind.OPERATOR, type=name)]) for name in rows.words("name")
+        ),
+        count=rows["count"],
+        device_ns=rows["total"],
+        self_device_ns=rows["total"],
+        shortest_ns=rows["shortest"],
+        longest_ns=rows["longest"],
+    )
+
+
+def _rank(path: Path) -> int | None:
+    """The profiler names a file in the folder above after the rank."""
+    found = (
+        re.fullmatch(r"profiler_info_(\d{1,9})\.json", p.name)
+        for p in path.parent.parent.glob("profiler_info_*")
+    )
+    return next((int(match[1]) for match in found if match), None)

@@ -1,0 +1,1 @@
+"""MindSpore: graph memory plans and the memory tracker."""

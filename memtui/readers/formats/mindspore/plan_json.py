@@ -1,0 +1,118 @@
+"""The details and summary JSON that MindSpore derived from a plan, for when the `.pb` is gone."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from memtui.model.builders.timelines import instant_timeline
+from memtui.model.columns import ints
+from memtui.model.errors import Error, Unreadable
+from memtui.model.profile import Profile
+from memtui.model.stacks import StackBuilder
+from memtui.readers.formats.mindspore import sidecars
+from memtui.readers.formats.mindspore.graphs import Graphs
+from memtui.readers.parsing import repair, tables
+from memtui.readers.source import Source
+
+_DETAILS = re.compile(
+    rb'\s*\{\s*"-?\d+"\s*:\s*\{\s*'
+    rb'"(?:graph_id|static_mem|nodes|fp_start|bp_end|lines|breakdowns|allocations|deallocations)"'
+)
+_POINTS = re.compile(rb'\s*\{\s*(?:"model_\d+"\s*:\s*\{\s*)?"(?:fp_start|bp_end)"\s*:\s*"')
+_SAMPLED_FROM_NODES = 2000
+
+
+def _is_summary(head: bytes) -> bool:
+    return len(head) < 1000 and b'"peak_mem"' in head and b'"capacity"' in head
+
+
+def _is_sidecar(source: Source) -> bool:
+    return bool(_POINTS.match(source.head)) or tables.has_columns(source, "op_info", "subgraph")
+
+
+def recognises(source: Source) -> bool:
+    return bool(_DETAILS.match(source.head)) or _is_summary(source.head) or _is_sidecar(source)
+
+
+def _bytes(gibibytes: Any) -> int:
+    return round(float(gibibytes) * 2**30)
+
+
+def read(source: Source) -> Profile:
+    if _is_sidecar(source):
+        raise Unreadable(
+            "this only describes the nodes of a plan; open the memory_usage_<rank>.pb beside it"
+        )
+    document = repair.load_document(source, rows_at_depth=1)
+    return _summary(source, document) if _is_summary(source.head) else _details(source, document)
+
+
+def _summary(source: Source, document: dict[str, Any]) -> Profile:
+    source.note(
+        "A plan's summary has only the peak and the capacity; its static memory counts shared"
+        " weights once per graph, and was left out. The .pb or the details file has the rest."
+    )
+    line = instant_timeline("device", None, _bytes(document["peak_mem"]))
+    return Profile(
+        format="mindspore-plan-summary",
+        producer="MindSpore",
+        stacks=StackBuilder().build(),
+        timelines=(replace(line, capacity_bytes=_bytes(document["capacity"]) or None),),
+        rank=sidecars.rank_of(source),
+    )
+
+
+def _details(source: Source, document: dict[str, Any]) -> Profile:
+    graphs = Graphs()
+    for graph in filter(lambda graph: graph["lines"], document.values()):
+        listed, level = graph["nodes"], ints(map(_bytes, graph["lines"]))
+        if len(listed) != len(level):
+            raise Unreadable(f"graph {graph['graph_id']} has not as many levels as nodes")
+        nodes = [
+            sidecars.Node(
+                str(node.get("fullname") or node["name"]),
+                *(
+                    tuple(map(sidecars.tensor_of, node.get(side) or ()))
+                    for side in ("inputs", "outputs")
+                ),
+            )
+            for node in listed
+        ]
+        ids, static = ints(node["node_id"] for node in listed), _bytes(graph["static_mem"])
+        line = graphs.timeline(
+            int(graph["graph_id"]), nodes, ids, graphs.stacks(nodes), level, static
+        )
+        line = replace(
+            line,
+            change=ints(_bytes(node["allocated"]) for node in listed),
+            requested=ints(_bytes(node["size"]) for node in listed),
+            allocations=ints(node["allocations"] for node in listed),
+        )
+        is_sampled = len(listed) >= _SAMPLED_FROM_NODES and bool(
+            (line.change[1:] != np.diff(level)).any()
+        )
+        graphs.timelines.append(replace(line, may_miss_peak=is_sampled))
+        # These two are node ids. In a sampled file the node itself may be gone.
+        points = {
+            name: graph[name] for name in ("fp_start", "bp_end") if graph.get(name) is not None
+        }
+        graphs.mark(line, {name: int(np.abs(ids - node).argmin()) for name, node in points.items()})
+        if is_sampled:
+            source.note(
+                f"MindSpore kept only some nodes of {line.device}, so its true peak may be higher."
+            )
+    if not graphs.timelines:
+        raise Unreadable("these plan details hold no graph")
+    source.note("The details file has no tensor lifetimes; memory_usage_<rank>.pb has them.")
+    return graphs.profile(source, "mindspore-plan-details", _capacity(source))
+
+
+def _capacity(source: Source) -> int | None:
+    for summary in source.beside(f"memory_usage_summary_{sidecars.rank_pattern(source)}.json"):
+        try:
+            return _bytes(repair.load_document(summary)["capacity"]) or None
+        except (Error, LookupError, TypeError, ValueError):
+            source.note(f"{summary.path.name} could not be read, so the capacity is unknown.")
+    return None

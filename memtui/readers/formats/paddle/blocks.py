@@ -1,0 +1,13 @@
+"""A block list: `vmm_all_block_info()` saved as JSON, or a `mem_info.core` dump."""
+
+from memtui.model.profile import Profile
+from memtui.readers.formats.paddle import block_list, folder
+from memtui.readers.source import Source
+
+
+def recognises(source: Source) -> bool:
+    return bool(block_list.START.match(source.head))
+
+
+def read(source: Source) -> Profile:
+    return folder.profile(source, "paddle-blocks", block_list.timeline)

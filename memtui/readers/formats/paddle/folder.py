@@ -1,0 +1,95 @@
+"""Puts together what Paddle's allocator tools leave in one folder."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatch
+from pathlib import Path
+
+import numpy as np
+
+from memtui.model.errors import Error
+from memtui.model.memory import Allocator, Figure, Timeline
+from memtui.model.profile import Advice, Profile
+from memtui.model.stacks import StackBuilder
+from memtui.readers.formats.paddle import block_list, printed
+from memtui.readers.source import Source
+
+ADVICE = Advice(
+    memory="Run with FLAGS_use_virtual_memory_auto_growth=1 and FLAGS_record_alloc_event=1.",
+    operators="Operators need a trace from paddle.profiler.",
+    allocator="Save MemoryAnalysisTool.vmm_all_block_info() as JSON.",
+)
+_LISTS, _SUMMARY = ("all_block_info.json", "mem_info.core.*"), "memory_summary.txt"
+Parser = Callable[[Source, str], Timeline]
+
+
+def device_name(source: Source) -> str:
+    """Only the file's name says which GPU it is about."""
+    found = re.search(r"_(?:id|gpu)(\d{1,4})(?!\d)", source.path.name)
+    return f"gpu:{found[1]}" if found else "device"
+
+
+def state_files(files: Sequence[Path]) -> list[Path]:
+    names = (*_LISTS, _SUMMARY)
+    return [
+        path for name in names for path in files if fnmatch(path.name.removesuffix(".gz"), name)
+    ]
+
+
+def _first(source: Source, patterns: Sequence[str], parse: Parser) -> Timeline | None:
+    found = None
+    for file in (each for pattern in patterns for each in source.beside(pattern)):
+        try:
+            found = found or parse(file, device_name(source))
+        except (Error, LookupError, ValueError) as error:
+            source.note(f"{file.path.name} was left out: {error}.")
+    return found
+
+
+def state(source: Source) -> Timeline | None:
+    """The exact blocks of a list, with the device figures that only a summary has."""
+    listed, summary = (
+        _first(source, _LISTS, block_list.timeline),
+        _first(source, [_SUMMARY], printed.timeline),
+    )
+    if listed is None or listed.allocator is None or summary is None or summary.allocator is None:
+        return listed or summary
+    only_printed = [
+        f for f in summary.allocator.figures if f.key not in ("allocated_bytes", "reserved_bytes")
+    ]
+    allocator = replace(listed.allocator, figures=(*only_printed, *listed.allocator.figures))
+    return replace(
+        listed, allocator=allocator, capacity_bytes=summary.capacity_bytes, may_miss_peak=False
+    )
+
+
+def attached(source: Source, line: Timeline, moment: Timeline) -> Timeline:
+    """A record table's timeline, with the allocator's state at a moment that may be outside it."""
+    assert moment.allocator is not None
+    layout = moment.allocator.layout
+    if layout is not None:
+        ending = np.full(len(layout.blocks), len(line))
+        segments = replace(layout.segments, freed=layout.segments.freed * len(line))
+        blocks = replace(layout.blocks, freed=ending)
+        layout = replace(
+            layout, segments=segments, blocks=blocks, released=ending, follows_cursor=False
+        )
+    own = [
+        Figure("allocated_bytes", "allocated", int(moment.allocated[0])),
+        Figure(
+            "reserved_bytes",
+            "reserved",
+            None if moment.reserved is None else int(moment.reserved[0]),
+        ),
+    ]
+    source.note("The allocator's state is from when it was saved, and does not follow the cursor.")
+    allocator = Allocator(
+        layout, moment.allocator.reported_pools, (*moment.allocator.figures, *own)
+    )
+    return replace(line, allocator=allocator, capacity_bytes=moment.capacity_bytes)
+
+
+def profile(source: Source, format_name: str, parse: Parser) -> Profile:
+    line = (state(source) if source.whole_folder else None) or parse(source, device_name(source))
+    return Profile(format_name, "Paddle", StackBuilder().build(), (line,), advice=ADVICE)

@@ -1,0 +1,215 @@
+"""Profiler traces, `*.paddle_trace.json`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
+from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
+from memtui.model.calls import Signature
+from memtui.model.columns import UNKNOWN, Ints, lookup, take
+from memtui.model.errors import Unreadable
+from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.model.memory import Timeline
+from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.stacks import StackBuilder
+from memtui.model.text import plural
+from memtui.readers.parsing import repair
+from memtui.readers.parsing.trace_events import cutting
+from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
+from memtui.readers.source import Source
+
+_SIGNS = re.compile(
+    rb'"span_ind[e]?x"|"schemaVersion"\s*:\s*"1\.|"increase_bytes"|"tid"\s*:\s*"\d+\((?:Python|C\+\+)\)"'
+)
+_PROTOBUF = re.compile(rb"\x0a\x051\.\d\.\d")
+_DURATION = re.compile(r"\[[\d.]+ ?[mun]?s\]$")
+_SLACK_NS = 1000
+"""`ts` is cut to whole microseconds and `dur` is not, so a child can overrun its parent by this."""
+_PHASES = {
+    "Dataloader": Phase.NONE,
+    "Forward": Phase.FORWARD,
+    "Backward": Phase.BACKWARD,
+    "Optimization": Phase.OPTIMIZER,
+}
+_ON_DEVICE = ("Kernel", "Memcpy", "Memset")
+_KINDS = {
+    "Operator": Kind.OPERATOR,
+    "Forward": Kind.MODULE,
+    "CudaRuntime": Kind.RUNTIME,
+    **dict.fromkeys(_ON_DEVICE, Kind.KERNEL),
+    **dict.fromkeys(
+        ("Dataloader", "Backward", "Optimization", "PythonUserDefined", "Communication"),
+        Kind.ANNOTATION,
+    ),
+}
+
+
+def _prepare(event: dict[str, Any]) -> None:
+    """Names carry their duration, and `7(Python)` and `7(C++)` are one thread."""
+    if isinstance(name := event.get("name"), str):
+        event["name"] = _DURATION.sub("", name)
+    if isinstance(thread := event.get("tid"), str):
+        event["tid"] = thread.partition("(")[0]
+
+
+def _route(key: Key) -> str | None:
+    if key.cat in ("Allocate", "Free"):
+        return "memory"
+    return (
+        "operator"
+        if key.cat == "Operator"
+        else "linked"
+        if key.cat in ("CudaRuntime", *_ON_DEVICE)
+        else None
+    )
+
+
+_DIALECT = Dialect(
+    {
+        "memory": {
+            "place": Values(("place",)),
+            **{
+                name: Number((name,))
+                for name in ("addr", "increase_bytes", "current_allocated", "current_reserved")
+            },
+        },
+        "operator": {"inputs": Values(("input_shapes", "input_dtypes"))},
+        "linked": {"correlation": Number(("correlation id",))},
+    },
+    _route,
+    _prepare,
+)
+
+
+def recognises(source: Source) -> bool:
+    head = source.head
+    return bool(_PROTOBUF.match(head) or (cutting.holds_events(head) and _SIGNS.search(head)))
+
+
+def choose(files: Sequence[Path]) -> list[Path]:
+    return [path for path in files if path.name.removesuffix(".gz").endswith(".paddle_trace.json")]
+
+
+def _frame(key: Key) -> Frame:
+    kind, phase = _KINDS.get(key.cat, Kind.NATIVE), _PHASES.get(key.cat, Phase.NONE)
+    if kind == Kind.NATIVE:  # the steps inside an operator, and the bindings around one
+        return Frame(key.name, kind, origin=Origin.FRAMEWORK)
+    if kind != Kind.OPERATOR:
+        return Frame(key.name, kind, type=key.name if kind == Kind.MODULE else "", phase=phase)
+    bare = re.sub(r"^(?:Global_|Local_|pd_op\.)| dygraph$|(?:GradNode\w*|_grad)$", "", key.name)
+    return Frame(key.name, kind, type=bare.lower().strip("_") or key.name)
+
+
+def read(source: Source) -> Profile:
+    if _PROTOBUF.match(source.head):
+        raise Unreadable(
+            "this is Paddle's protobuf export; memtui reads the JSON one, from"
+            ' export_chrome_tracing or prof.export(path, format="json")'
+        )
+    events, builder = read_events(source, _DIALECT), StackBuilder()
+    origin_ns = events.set_origin(
+        events.having(lambda key: key.ph == "X" or _route(key) == "memory")
+    )
+    timed = events.ranges(lambda key: True)
+    frame = events.per_key(
+        lambda k: builder.frame(_frame(k)) if k.ph == "X" and k.cat != "ProfileStep" else -1
+    )
+    on_device = events.having(lambda key: key.cat in _ON_DEVICE, timed.row)
+    device, host = (
+        timed.where(on_device),
+        timed.where(~on_device & (frame[events.key[timed.row]] >= 0)),
+    )
+    signatures = [_signature(*each) for each in events.distinct["operator", "inputs"]]
+    inputs = events.argument("operator", "inputs", host.row)
+    spans = HostSpans(
+        events.thread(host.row),
+        host.start.copy(),
+        host.end.copy(),
+        frame[events.key[host.row]],
+        inputs,
+        signatures,
+    )
+    tree = SpanTree(builder, spans, slack_ns=_SLACK_NS)
+    launch = lookup(
+        *(events.argument("linked", "correlation", part.row) for part in (host, device))
+    )
+    work = DeviceWork(frame[events.key[device.row]], device.start, device.end, launch)
+    calls, kernels = tree.calls_and_kernels(work if len(launch) else None)
+    return Profile(
+        format="paddle-trace",
+        producer="Paddle",
+        timelines=_timelines(events, tree, host),
+        stacks=builder.build(),
+        calls=calls,
+        spans=tree.spans(),
+        kernels=kernels,
+        marks=_marks(events, timed),
+        advice=Advice(memory="Record with paddle.profiler.Profiler(profile_memory=True)."),
+        origin_ns=origin_ns,
+    )
+
+
+def _signature(shapes: Any, dtypes: Any) -> Signature:
+    def flat(by_name: Any) -> list[Any]:
+        lists = by_name.values() if isinstance(by_name, dict) else ()
+        return [item for listed in lists if isinstance(listed, list) for item in listed]
+
+    return Signature(repair.shapes(flat(shapes)) or None, tuple(map(str, flat(dtypes))) or None)
+
+
+def _marks(events: Events, timed: Ranges) -> tuple[Mark, ...]:
+    """Steps, and the outermost event of each phase."""
+    chosen = timed.where(events.having(lambda key: key.cat in (*_PHASES, "ProfileStep"), timed.row))
+    marks, reach = [], dict[str, int]()
+    for row, _, start, end in zip(*chosen.where(np.lexsort((-chosen.end, chosen.start)))):
+        key = events.keys[events.key[row]]
+        if key.cat == "ProfileStep":
+            digits = re.search(r"\d{1,9}", key.name)
+            marks.append(Mark(key.name, int(start), int(end), int(digits[0]) if digits else 0))
+        elif end > reach.get(key.tid, UNKNOWN) + _SLACK_NS or start >= reach[key.tid]:
+            marks.append(Mark(key.cat, int(start), int(end), phase=_PHASES[key.cat]))
+            reach[key.tid] = int(end)
+    return tuple(marks)
+
+
+def _owners(events: Events, tree: SpanTree, host: Ranges, rows: Ints) -> tuple[Ints, Ints]:
+    """Paddle writes a memory event right after the host event that owns it; times are coarser."""
+    thread, time = events.thread(rows), events.ts[rows]
+    span = np.searchsorted(host.row, rows) - 1
+    adjacent = np.cumsum(events.having(lambda key: key.ph == "X"))
+    owns = (span >= 0) & (adjacent[take(host.row, span)] == adjacent[rows])
+    owns &= (events.thread(take(host.row, span)) == thread) & (time >= take(host.start, span))
+    owns &= time <= take(host.end, span) + _SLACK_NS
+    stated, by_time = tree.owners_of_spans(np.where(owns, span, -1)), tree.owners(thread, time)
+    return np.where(owns, stated[0], by_time[0]), np.where(owns, stated[1], by_time[1])
+
+
+def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[Timeline, ...]:
+    rows = events.table("memory")
+    column = {name: events.arguments["memory", name] for name in _DIALECT.tables["memory"]}
+    usable = (column["increase_bytes"] != UNKNOWN) & (events.ts[rows] != UNKNOWN)
+    if lost := np.count_nonzero(column["increase_bytes"] == UNKNOWN):
+        events.source.note(f"{plural(lost, 'memory event')} with no size left out.")
+    (stack, call), lines = _owners(events, tree, host, rows), []
+    for number, (place,) in enumerate(events.distinct["memory", "place"]):
+        own = np.flatnonzero(usable & (column["place"] == number))
+        own = own[np.argsort(events.ts[rows[own]], kind="stable")]
+        if not len(own):
+            continue
+        change = column["increase_bytes"][own]
+        line = event_timeline(
+            re.sub(r"Place\((.*)\)", r"\1", str(place)),
+            change=change,
+            stack=stack[own],
+            call=call[own],
+            time_ns=events.ts[rows[own]],
+            allocated=filled_levels(column["current_allocated"][own], change),
+            reserved=filled_levels(column["current_reserved"][own], np.zeros_like(change)),
+        )
+        lines.append(with_blocks(line, column["addr"][own], events.source.note))
+    return tuple(lines)

@@ -1,0 +1,85 @@
+"""What PyTorch's names mean: operators, labels and Python frames."""
+
+import re
+
+from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.readers.parsing.python_frames import python_frame
+
+_STEP = re.compile(r"(?:ProfilerStep#|[Ss]tep[ _#]?)(\d{1,15})")
+_PYTHON = re.compile(r"(.*?)\((-?\d+)\): (.*)", re.DOTALL)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+).*>")
+_BACKWARD = re.compile(r"^autograd::engine::|^torch::autograd::|Backward\d*$")
+_PLUMBING = re.compile(r"aten::(?:new_)?(?:empty|resize_)")
+_COLLECTIVE = re.compile(r"(?:nccl|gloo):(?:broadcast|reduce|all_reduce|all_gather|reduce_scatter)")
+_LABEL_AS_OPERATOR = re.compile(
+    r"ProfilerStep#.*|Optimizer\..*|enumerate\(DataLoader\)#.*\.__next__|enumerate\(DataPipe\)#.*"
+    r"|(?:Distributed)?DataParallel\.forward"
+)
+# Versions 1.9 to 2.0.1 left backslashes bare, so `C:\temp\new.py` parses with a tab and a newline.
+_LOST_BACKSLASHES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "long int": "int64",
+    "long": "int64",
+    "__int64": "int64",
+    "int": "int32",
+    "short int": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+}
+
+
+def dtype(cpp_name: object) -> str:
+    """An argument's type under the name that Python users know."""
+    return _DTYPES.get(str(cpp_name), str(cpp_name))
+
+
+def step_number(label: str) -> int | None:
+    found = _STEP.fullmatch(label)
+    return int(found[1]) if found else None
+
+
+def label_phase(label: str) -> Phase:
+    return Phase.OPTIMIZER if label.startswith("Optimizer.step#") else Phase.NONE
+
+
+def annotation_frame(name: str) -> Frame:
+    kind = Kind.SCOPE if _COLLECTIVE.fullmatch(name) else Kind.ANNOTATION
+    return Frame(name, kind, phase=label_phase(name))
+
+
+def operator_frame(name: str) -> Frame:
+    """Until 2022, PyTorch's own labels were written as operators."""
+    if _LABEL_AS_OPERATOR.fullmatch(name):
+        return Frame(name, Kind.SCOPE, phase=label_phase(name))
+    return Frame(
+        name,
+        Kind.OPERATOR,
+        type=_family(name),
+        origin=Origin.FRAMEWORK if _PLUMBING.match(name) else Origin.LIBRARY,
+        phase=Phase.BACKWARD if _BACKWARD.search(name) else Phase.NONE,
+    )
+
+
+def _family(name: str) -> str:
+    """One type for `aten::add`, `aten::add_` and `AddBackward0`."""
+    bare = name.rpartition(": ")[2].rpartition("::")[2]
+    bare = re.sub(r"(?:_backward|Backward).*", "", bare).strip("_")
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", bare).lower() or name
+
+
+def stack_frame(name: str) -> Frame:
+    """A frame named `path(line): function`, `nn.Module: Class_N` or `<built-in ...>`."""
+    if name.startswith("nn.Module: "):
+        instance = name.removeprefix("nn.Module: ")
+        type_name = re.sub(r"_\d+$", "", instance)
+        return Frame(instance, Kind.MODULE, type=type_name, phase=Phase.FORWARD)
+    if found := _PYTHON.fullmatch(name):
+        return python_frame(found[1].translate(_LOST_BACKSLASHES), found[2], found[3])
+    built_in = _BUILT_IN.fullmatch(name)
+    name = f"<built-in {built_in[1]}>" if built_in else _ADDRESS.sub("", name)
+    return Frame(name, Kind.NATIVE, origin=Origin.FRAMEWORK)

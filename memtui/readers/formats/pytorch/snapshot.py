@@ -1,0 +1,169 @@
+"""CUDA memory snapshots, as `torch.cuda.memory._dump_snapshot` pickles them."""
+
+import pickle
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from memtui.model.builders.untimed import calls_from_stacks
+from memtui.model.errors import Unreadable
+from memtui.model.memory import Axis, Timeline
+from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.stacks import StackBuilder
+from memtui.readers.formats.pytorch import names
+from memtui.readers.formats.pytorch.snapshot_device import Device
+from memtui.readers.formats.pytorch.snapshot_frames import Tracebacks, text
+from memtui.readers.source import Source
+
+# Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n(?:[(pq])")
+_RECORD = "Call torch.cuda.memory._record_memory_history() before the run."
+_EXPANDABLE = "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise Unreadable(
+            f"this pickle refers to {module[:60]}.{name[:60]}, and memtui runs no code from a file;"
+            " a memory snapshot holds plain data only"
+        )
+
+
+def recognises(source: Source) -> bool:
+    return bool(_PICKLE.match(source.head))
+
+
+def read(source: Source) -> Profile:
+    from memtui.readers.parallel.confinement import confined
+
+    return confined(source, _parse)
+
+
+_unpickled: list[Any] = []
+"""Keeps the snapshot alive until its process ends, since freeing it would take a second."""
+
+
+def _parse(source: Source) -> Profile:
+    try:
+        _unpickled.append(root := _DataOnly(source.stream()).load())
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise Unreadable(
+            f"the pickle is cut off or damaged ({str(error)[:80] or type(error).__name__}),"
+            " and a part of one cannot be read; copy or dump it again"
+        ) from None
+    if isinstance(root, list):  # what `torch.cuda.memory_snapshot()` returns
+        root = {"segments": root}
+    if not isinstance(root, dict) or not isinstance(root.get("segments"), list):
+        raise Unreadable("this pickle is not a memory snapshot: it has no list of segments")
+    try:
+        return _profile(source, root)
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        cause = f"a field is missing: {error}" if isinstance(error, KeyError) else str(error)
+        raise Unreadable(f"this pickle is not a valid memory snapshot ({cause[:100]})") from None
+
+
+def _profile(source: Source, root: dict[str, Any]) -> Profile:
+    builder = StackBuilder()
+    tracebacks, traces = Tracebacks(builder), dict(enumerate(root.get("device_traces") or ()))
+    segments: defaultdict[int, list[Any]] = defaultdict(list)
+    for segment in root["segments"]:
+        segments[int(segment.get("device", 0))].append(segment)
+    converted = (
+        bool(traces) and bool(segments) and not any("segment_type" in s for s in root["segments"])
+    )
+    if converted:
+        source.note("This snapshot was converted from a profiler run, so it has no real segments.")
+    devices = [
+        Device(
+            "cpu" if converted and number == len(traces) - 1 else f"cuda:{number}",
+            traces.get(number) or [],
+            segments[number],
+            tracebacks,
+            source.note,
+        )
+        for number in sorted({*segments, *(number for number, events in traces.items() if events)})
+    ]
+    if not devices:
+        raise Unreadable(f"the snapshot is empty: no device had memory. {_RECORD}")
+
+    settings = root.get("allocator_settings") or {}
+    expandable = bool(settings.get("expandable_segments")) or any(
+        segment.get("is_expandable") for segment in root["segments"]
+    )
+    origin_us = min((int(d.time_us[0]) for d in devices if d.time_us is not None), default=None)
+    lines = [device.timeline(origin_us or 0, not converted, expandable) for device in devices]
+    stacks = builder.build()
+    if not stacks.are_recorded:
+        source.note(f"The snapshot has no stacks. {_RECORD}")
+    calls, timelines = calls_from_stacks(stacks, lines)
+    return Profile(
+        format="pytorch-snapshot",
+        producer="PyTorch",
+        stacks=stacks,
+        timelines=timelines,
+        calls=calls,
+        marks=_marks(source, root, devices, lines, origin_us),
+        advice=Advice(
+            memory=_RECORD,
+            stacks=_RECORD,
+            operators="Operator times need a trace from torch.profiler.",
+            allocator="Dump a real snapshot with torch.cuda.memory._dump_snapshot().",
+            fragmentation="" if expandable else _EXPANDABLE,
+            limit="Look for torch.cuda.set_per_process_memory_fraction.",
+        ),
+        origin_ns=None if origin_us is None else origin_us * 1000,
+    )
+
+
+def _marks(
+    source: Source,
+    root: dict[str, Any],
+    devices: list[Device],
+    lines: list[Timeline],
+    origin_us: int | None,
+) -> tuple[Mark, ...]:
+    edges = [
+        (entry.get("stage"), text(entry.get("name")), entry.get("time_us"))
+        for entry in root.get("external_annotations") or ()
+    ]
+    for device in devices:  # in mid-2024, annotations were events
+        for point in device.points_of("user_defined").tolist():
+            event = device.events[point - 1]
+            for frame in (event.get("frames") or ())[:1]:
+                edges.append((frame.get("name"), text(frame.get("filename")), event.get("time_us")))
+    if origin_us is None:
+        if edges:
+            source.note("The events have no times, so the annotations cannot be placed among them.")
+        return ()
+    last = max(int(line.position[-1]) for line in lines if line.axis == Axis.TIME)
+    timed = [(s, name, (t - origin_us) * 1000) for s, name, t in edges if isinstance(t, int)]
+    inside = (
+        m
+        for m in _ranges(sorted(timed, key=lambda e: e[2]), last)
+        if m.end >= 0 and m.start <= last
+    )
+    return tuple(
+        mark._replace(start=max(mark.start, 0), end=min(mark.end, last)) for mark in inside
+    )
+
+
+def _ranges(edges: list[tuple[Any, str, int]], last: int) -> Iterable[Mark]:
+    """Annotations nest, and can lack either partner."""
+    opened: defaultdict[str, list[int]] = defaultdict(list)
+    for stage, name, time in edges:
+        if stage == "START":
+            opened[name].append(time)
+        else:
+            start = opened[name].pop() if opened[name] else time
+            yield Mark(name, start, time, names.step_number(name), names.label_phase(name))
+    step_starts = [
+        t for stage, name, t in edges if stage == "START" and names.step_number(name) is not None
+    ]
+    for name, starts in opened.items():
+        step = names.step_number(name)
+        for start in starts:
+            end = last if step is None else next((t - 1 for t in step_starts if t > start), last)
+            yield Mark(name, start, end, step)

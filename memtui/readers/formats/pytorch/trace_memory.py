@@ -1,0 +1,119 @@
+"""The `[memory]` and `[OutOfMemory]` events of a PyTorch trace, as a timeline per device."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from memtui.model.builders.span_tree import SpanTree
+from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
+from memtui.model.columns import LARGEST_BYTES, UNKNOWN, Ints, distinct
+from memtui.model.memory import Axis, Oom, Timeline
+from memtui.model.text import plural
+from memtui.readers.parsing.trace_events.columns import Number
+from memtui.readers.parsing.trace_events.events import Events
+
+EVENT_NAMES = ("[memory]", "[OutOfMemory]")
+FIELDS = {
+    name: Number((name,))
+    for name in ("Bytes", "Addr", "Total Allocated", "Total Reserved", "Device Type", "Device Id")
+}
+# ROCm reports type 6 (HIP), and PyTorch itself calls that device `cuda`.
+_DEVICE_TYPES = {1: "cuda", 6: "cuda", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
+_DEVICE_TYPES |= {2: "mkldnn", 5: "ideep", 20: "privateuse1"}
+
+
+def uses_accelerator(events: Events) -> bool:
+    return bool((events.arguments["memory", "Device Type"] > 0).any())
+
+
+def timelines(events: Events, tree: SpanTree) -> tuple[Timeline, ...]:
+    rows = events.table("memory")
+    column = {name: events.arguments["memory", name] for name in FIELDS}
+    time, kind, index = events.ts[rows], column["Device Type"], column["Device Id"]
+    refused, size = events.having(lambda key: key.name == "[OutOfMemory]", rows), column["Bytes"]
+    readable = (
+        (size >= -LARGEST_BYTES) & ((size <= LARGEST_BYTES) | refused) & (kind >= 0) & (kind < 256)
+    )
+    if lost := np.count_nonzero(~readable):
+        events.source.note(
+            f"{plural(lost, 'memory event')} with no usable size or device left out."
+        )
+    stack, call = tree.owners(events.thread(rows), time)
+
+    device = np.where(kind == 0, 0, np.where(kind == 6, 1, kind) << 16 | np.clip(index, 0, 0xFFFF))
+    device[~readable | (time == UNKNOWN)] = -1
+    found = []
+    for code in distinct(device[device >= 0]).tolist():
+        own = np.flatnonzero(device == code)
+        own = own[np.argsort(time[own], kind="stable")]
+        name = _device_name(*divmod(code, 1 << 16))
+        failed, served = own[refused[own]], own[~refused[own]]
+        if len(served):
+            line = _timeline(
+                events,
+                name,
+                {k: v[served] for k, v in column.items()},
+                time[served],
+                stack[served],
+                call[served],
+            )
+        else:
+            line = _only_a_level(name, int(column["Total Allocated"][failed[0]]))
+        points = np.cumsum(~refused[own])[refused[own]]
+        ooms = map(Oom, points.tolist(), column["Bytes"][failed].tolist(), stack[failed].tolist())
+        capacity = _capacity(events.header, name)
+        found.append(replace(line, ooms=tuple(ooms), capacity_bytes=capacity))
+    if [line.device for line in found] == ["cpu"]:
+        events.source.note(
+            "On the CPU, PyTorch counts only what is allocated while a profiler is on."
+        )
+    return tuple(found)
+
+
+def _timeline(
+    events: Events, device: str, column: dict[str, Ints], time: Ints, stack: Ints, call: Ints
+) -> Timeline:
+    note = events.source.note
+    change, reserved, address = column["Bytes"], column["Total Reserved"], column["Addr"]
+    allocated = filled_levels(column["Total Allocated"], change)
+    if allocated is not None and (gaps := np.count_nonzero(column["Total Allocated"] == UNKNOWN)):
+        note(f"{device}: the level after {plural(gaps, 'event')} is missing, and was added up.")
+    line = event_timeline(
+        device,
+        change=change,
+        stack=stack,
+        call=call,
+        time_ns=time,
+        allocated=allocated,
+        reserved=filled_levels(reserved, np.zeros_like(change)) if reserved.max() > 0 else None,
+    )
+    if line.relative:
+        note("This trace gives no memory levels, so the curve counts from the start of recording.")
+    if address.max() == UNKNOWN:
+        note(
+            "This trace has no addresses (PyTorch 1.9), so it cannot show what is live:"
+            " the stack tree shows allocated bytes instead. PyTorch 1.10 and later record them."
+        )
+        return line
+    return with_blocks(line, address, note)
+
+
+def _only_a_level(device: str, allocated: int) -> Timeline:
+    """A device whose one event is a refused request."""
+    zero = np.zeros(1, np.int64)
+    level = np.array([max(allocated, 0)])
+    return Timeline(device, Axis.TIME, zero, level, zero, zero, relative=allocated == UNKNOWN)
+
+
+def _device_name(kind: int, index: int) -> str:
+    return "cpu" if kind == 0 else f"{_DEVICE_TYPES.get(kind, f'device{kind}')}:{index}"
+
+
+def _capacity(header: dict[str, Any], device: str) -> int | None:
+    listed = header.get("deviceProperties")
+    for entry in listed if isinstance(listed, list) else []:
+        if isinstance(entry, dict) and device == f"cuda:{entry.get('id')}":
+            size = entry.get("totalGlobalMem")
+            return size if isinstance(size, int) and 0 < size < 2**62 else None
+    return None

@@ -1,0 +1,87 @@
+"""JAX device memory profiles: a pprof protobuf of the buffers alive at one instant."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from memtui.model.builders.timelines import instant_timeline
+from memtui.model.builders.untimed import calls_from_stacks
+from memtui.model.errors import Unreadable
+from memtui.model.frames import Frame, Kind, Origin
+from memtui.model.memory import Blocks
+from memtui.model.profile import Advice, Profile
+from memtui.model.stacks import StackBuilder
+from memtui.readers.formats.xla.schemas import PPROF
+from memtui.readers.parsing import protobufs
+from memtui.readers.parsing.python_frames import python_frame
+from memtui.readers.source import Source
+
+_EXECUTABLES = "executables"
+
+
+def recognises(source: Source) -> bool:
+    return {"ValueType.type", "ValueType.unit"} <= protobufs.fields_seen(source.head, PPROF)
+
+
+def _frames(message: Any, strings: list[str]) -> dict[int, list[Frame]]:
+    """By location id, outermost first. Ids are not indexes."""
+    functions = {each.id: (strings[each.file], strings[each.name]) for each in message.functions}
+
+    def frame(line: Any) -> Frame:
+        file, name = functions[line.function]
+        return (
+            python_frame(file, line.line, name)
+            if file
+            else Frame(name, Kind.NATIVE, origin=Origin.FRAMEWORK)
+        )
+
+    return {each.id: [frame(line) for line in reversed(each.lines)] for each in message.locations}
+
+
+def read(source: Source) -> Profile:
+    message, builder = protobufs.parse(source, PPROF), StackBuilder()
+    strings = list(map(protobufs.text, message.strings))
+    kinds = [(strings[each.type], strings[each.unit]) for each in message.sample_types]
+    if ("space", "bytes") not in kinds or ("allocations", "count") not in kinds:
+        measured = ", ".join(kind for kind, _ in kinds[:6])
+        raise Unreadable(
+            f"this pprof profile measures {measured}; it is not a JAX device memory profile"
+        )
+    size_at, count_at = kinds.index(("space", "bytes")), kinds.index(("allocations", "count"))
+    frames = _frames(message, strings)
+    held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
+    for sample in message.samples:
+        labels = {strings[label.key]: strings[label.text] for label in sample.labels}
+        stack = builder.add(
+            frame for place in reversed(sample.locations) for frame in frames[place]
+        )
+        device = (
+            _EXECUTABLES if labels.get("kind") == "executable" else labels.get("device", "device")
+        )
+        held[device].append((sample.values[size_at], stack, sample.values[count_at]))
+
+    lines = []
+    for device in sorted(held, key=lambda name: (name == _EXECUTABLES, name)):
+        size, stack, count = np.array(held[device], np.int64).T
+        blocks = Blocks(size, np.zeros_like(size), np.ones_like(size), stack, count=count)
+        line = instant_timeline(device, blocks)
+        lines.append(replace(line, auxiliary=device == _EXECUTABLES, may_miss_peak=True))
+    source.note(
+        "This is one instant, not a peak: temporaries inside jit never show. `memtui diff` on two"
+        " such files shows a leak. Compiled programs are listed apart, as the device `executables`."
+    )
+    stacks = builder.build()
+    calls, timelines = calls_from_stacks(stacks, lines)
+    return Profile(
+        format="jax-memory",
+        producer="JAX",
+        stacks=stacks,
+        timelines=timelines,
+        calls=calls,
+        advice=Advice(
+            memory="No array was alive when it was saved.",
+            operators="Record with jax.profiler.trace.",
+        ),
+    )

@@ -1,1 +1,0 @@
-"""MindSpore and Ascend: graph memory plans, profiler output and the memory tracker."""

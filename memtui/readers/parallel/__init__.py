@@ -1,0 +1,1 @@
+"""Work in other processes, for speed or for safety."""

@@ -1,0 +1,109 @@
+"""Runs a parser in a child process whose memory and time grow only with the input it has read.
+
+The C unpickler is the only one fast enough, and it trusts its input: a few bytes can make it
+allocate gigabytes, hash for hours or overflow its stack. Confined, each of those ends in an
+error. It also spares us freeing millions of objects, and keeps the explorer responsive.
+"""
+
+import os
+import pickle
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from memtui.model.errors import Error, Unreadable
+from memtui.readers import limits
+from memtui.readers.parallel import processes
+from memtui.readers.source import HEAD_BYTES, Source
+
+Result = TypeVar("Result")
+
+_PROGRESS, _OUTCOME = b"%", b"="
+_OVER_LIMIT = "it asks for far more memory or time than a file of its size can need"
+
+
+def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
+    ours, theirs = Pipe(duplex=False)
+    if (child := processes.fork()) == 0:
+        ours.close()
+        _serve(source, parse, theirs)
+    theirs.close()
+    share = 0.0
+    try:
+        while True:
+            source.progress(share)
+            if ours.poll(0.1):
+                if not (message := ours.recv_bytes()).startswith(_PROGRESS):
+                    break
+                share = float(message.removeprefix(_PROGRESS))
+        with open(ours.fileno(), "rb", closefd=False) as stream:
+            outcome = pickle.load(stream)  # our own child's
+    except (EOFError, pickle.UnpicklingError):
+        raise Unreadable(f"its parser was stopped: {_OVER_LIMIT}, or memory ran out") from None
+    finally:
+        ours.close()
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    if isinstance(outcome, Exception):
+        raise outcome
+    result, source.notes[:], source.is_partial, source.streamed_bytes = outcome
+    return result
+
+
+def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection) -> NoReturn:
+    try:
+        processes.become_worker()
+        _limit(resource.RLIMIT_CORE, 0)
+        baseline = _address_space()
+        memory_cap, time_cap = (
+            resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_CPU)
+        )
+
+        def allow(share: float) -> None:
+            read = source.streamed_bytes + min(
+                source.size * 30, HEAD_BYTES
+            )  # with the chunk to come
+            _limit(
+                resource.RLIMIT_CPU,
+                limits.PICKLE_SECONDS + read // limits.PICKLE_BYTES_PER_SECOND,
+                time_cap,
+            )
+            if baseline:
+                room = limits.PICKLE_MEMORY_BYTES + limits.PICKLE_MEMORY_RATIO * read
+                _limit(resource.RLIMIT_AS, baseline + room, memory_cap)
+            parent.send_bytes(_PROGRESS + b"%f" % share)
+
+        source.progress = allow
+        outcome: object
+        try:
+            outcome = parse(source), source.notes, source.is_partial, source.streamed_bytes
+        except MemoryError:
+            outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")
+        except Error as error:
+            outcome = error
+        except Exception:
+            import traceback
+
+            outcome = RuntimeError(traceback.format_exc())
+        parent.send_bytes(_OUTCOME)
+        with open(parent.fileno(), "wb", closefd=False) as stream:
+            pickle.dump(outcome, stream, 5)  # which streams arrays without copying them
+    finally:
+        os._exit(0)
+
+
+def _limit(kind: int, value: int, cap: int = resource.RLIM_INFINITY) -> None:
+    with suppress(ValueError, OSError):  # above the hard limit, or not supported on this system
+        value = value if cap == resource.RLIM_INFINITY else min(value, cap)
+        resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
+
+
+def _address_space() -> int | None:
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    except OSError:
+        return None

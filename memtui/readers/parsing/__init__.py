@@ -1,0 +1,1 @@
+"""JSON, tables, protobufs and trace events, as several producers write them."""

@@ -1,0 +1,191 @@
+"""All the events of a trace, as columns, and the steps that every trace reader takes."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.model.columns import UNKNOWN, Interner, Ints, Mask
+from memtui.model.errors import Unreadable
+from memtui.model.text import plural
+from memtui.readers.parsing import repair
+from memtui.readers.parsing.trace_events import cutting, workers
+from memtui.readers.parsing.trace_events.columns import DUR, KEY, TS, Dialect, Key, Values
+from memtui.readers.source import Source
+
+
+class Ranges(NamedTuple):
+    """Timed events. `row` is the `X` or `B` event, and `closer` the same `X` or the `E`."""
+
+    row: Ints
+    closer: Ints
+    start: Ints
+    end: Ints
+
+    def where(self, chosen: Mask | Ints) -> "Ranges":
+        return Ranges(*(column[chosen] for column in self))
+
+
+@dataclass
+class Events:
+    """A "row" is an event's index in the file."""
+
+    source: Source
+    dialect: Dialect
+    keys: list[Key]
+    key: Ints
+    ts: Ints
+    """Nanoseconds, or `UNKNOWN`; counted from the origin once `set_origin` has been called."""
+    dur: Ints
+    arguments: dict[tuple[str, str], Ints]
+    distinct: dict[tuple[str, str], list[Any]]
+    """For each `Values` column, the combinations that its numbers stand for."""
+    header: dict[str, Any]
+    """The file's other top-level keys."""
+
+    def per_key(self, value_of: Callable[[Key], int]) -> Ints:
+        return np.fromiter(map(value_of, self.keys), np.int32, len(self.keys))
+
+    def having(self, test: Callable[[Key], bool], rows: Ints | slice = slice(None)) -> Mask:
+        return self.per_key(test).astype(bool)[self.key[rows]]
+
+    @cached_property
+    def _thread_of_key(self) -> Ints:
+        return Interner[tuple[str, str]]().column((key.pid, key.tid) for key in self.keys)
+
+    def thread(self, rows: Ints) -> Ints:
+        return self._thread_of_key[self.key[rows]]
+
+    def table(self, name: str) -> Ints:
+        """The rows routed to a table. Its columns in `arguments` line up with these."""
+        return np.flatnonzero(self.having(lambda key: self.dialect.route(key) == name))
+
+    def argument(self, table: str, name: str, rows: Ints) -> Ints:
+        """A column at any rows: `UNKNOWN` for a missing `Number`, -1 for missing `Values`."""
+        column = self.arguments[table, name]
+        spread = np.full(
+            len(self.key), -1 if (table, name) in self.distinct else UNKNOWN, column.dtype
+        )
+        spread[self.table(table)] = column
+        return spread[rows]
+
+    def set_origin(self, counted: Mask, latest: int = 2**63 - 1) -> int:
+        """Count times from the first of these events, or from `latest` if earlier, and return that."""
+        timed = self.ts != UNKNOWN
+        if lost := np.count_nonzero(counted & ~timed):
+            self.source.note(f"{plural(lost, 'event')} with no readable time left out.")
+        if not (counted & timed).any():
+            raise Unreadable("the trace holds no timed events; was the profiler ever active?")
+        origin = int(self.ts.min(where=counted & timed, initial=latest))
+        np.subtract(self.ts, origin, out=self.ts, where=timed)
+        return origin
+
+    def ranges(self, wanted: Callable[[Key], bool]) -> Ranges:
+        """The wanted `X` events and `B`/`E` pairs, in the file's order."""
+        timed = self.ts != UNKNOWN
+        rows = np.flatnonzero(
+            self.having(lambda key: key.ph == "X" and wanted(key)) & timed
+        ).astype(np.int32)
+        start, duration = self.ts[rows], self.dur[rows]
+        if bad := np.count_nonzero(duration < 0):
+            self.source.note(
+                f"{plural(bad, 'span')} with a negative or missing duration kept, with no length."
+            )
+        end = np.add(start, np.maximum(duration, 0, out=duration), out=duration)
+        whole = Ranges(rows, rows, start, end)
+        edges = np.flatnonzero(self.having(lambda key: key.ph in ("B", "E")) & timed)
+        if not len(edges):
+            return whole
+        pairs = self._pairs(edges)
+        both = Ranges(*map(np.concatenate, zip(whole, pairs.where(self.having(wanted, pairs.row)))))
+        return both.where(np.argsort(both.row, kind="stable"))
+
+    def _pairs(self, rows: Ints) -> Ranges:
+        """An `E` closes the latest open `B` of its thread, so both are at the same depth."""
+        rows = rows[np.lexsort((self.ts[rows], self.thread(rows)))]
+        opens = self.having(lambda key: key.ph == "B", rows)
+        depth = np.cumsum(np.where(opens, 1, -1)) - opens
+        order = np.lexsort((depth, self.thread(rows)))
+        rows, opens, depth = rows[order], opens[order], depth[order]
+        closed = np.append(
+            (np.diff(depth) == 0) & (np.diff(self.thread(rows)) == 0) & ~opens[1:], False
+        )
+        closer = np.where(closed, np.roll(rows, -1), rows)[opens]
+        end = np.where(closed[opens], self.ts[closer], self.ts.max())
+        if unclosed := np.count_nonzero(opens & ~closed):
+            self.source.note(
+                f"{plural(unclosed, 'span')} never closed, and taken to the trace's end."
+            )
+        if unopened := np.count_nonzero(~opens) - np.count_nonzero(opens & closed):
+            self.source.note(f"{plural(unopened, 'span end')} with no beginning left out.")
+        return Ranges(rows[opens], closer, self.ts[rows[opens]], end)
+
+
+def read_events(source: Source, dialect: Dialect) -> Events:
+    opening = cutting.find_array(source)
+    keys: Interner[Key] = Interner()
+    names = [(table, name) for table, fields in dialect.tables.items() for name in fields]
+    values = {n: Interner[bytes]() for n in names if isinstance(dialect.tables[n[0]][n[1]], Values)}
+    # A bytearray grows in place. Joining a list of arrays would need everything twice.
+    buffers = {name: bytearray() for name in (KEY, TS, DUR, *names)}
+    damage: Counter[str] = Counter()
+    with closing(workers.batches(source, len(opening), dialect)) as batches:
+        for batch in batches:
+            batch.columns[KEY] = keys.column(batch.keys)[batch.columns[KEY]]
+            for name, distinct in batch.values.items():
+                batch.columns[name] = values[name].column(distinct)[batch.columns[name]]
+            for name, column in batch.columns.items():
+                buffers[name] += column.data
+            damage += batch.outcome.damage
+            if batch.outcome.tail is not None:
+                break
+    outcome = batch.outcome
+    damage["lost"] -= outcome.ends_damaged
+    columns = {
+        name: np.frombuffer(buffer, np.int32 if name == KEY or name in values else np.int64)
+        for name, buffer in buffers.items()
+    }
+    key = columns.pop(KEY)
+    if not len(key):
+        damaged = damage["lost"] or outcome.tail is None
+        cause = "it is cut off, damaged or nested too deeply" if damaged else "its array is empty"
+        raise Unreadable(f"the trace holds no readable event: {cause}")
+    if outcome.tail is None:
+        source.note_cut(
+            f"The trace is cut off; the {plural(len(key), 'whole event')} before that kept."
+        )
+    if damage["repaired"]:
+        source.note(f"{plural(damage['repaired'], 'event')} repaired: not valid JSON as written.")
+    if damage["lost"]:
+        source.note(f"{plural(damage['lost'], 'event')} left out: damaged beyond repair.")
+    return Events(
+        source,
+        dialect,
+        list(keys),
+        key,
+        columns.pop(TS),
+        columns.pop(DUR),
+        columns,
+        {name: [json.loads(b"[%s]" % text) for text in texts] for name, texts in values.items()},
+        _header(source, opening.decode(errors="replace"), outcome.tail),
+    )
+
+
+def _header(source: Source, opening: str, tail: str | None) -> dict[str, Any]:
+    """The keys around the event array, which can come before or after it."""
+    for ending in ("}",) if tail is None else (tail, "}"):
+        text = f"{opening}]{ending}".strip()
+        found = repair.value_at(text)
+        if found is None and (found := repair.mended(text)):
+            source.note("The text around the events is not valid JSON, and was repaired.")
+        if found is not None:
+            if ending == tail and found[1] < len(text):
+                source.note("Text after the end of the trace was left out.")
+            return found[0] if isinstance(found[0], dict) else {}
+        source.note("The text around the events is cut off or damaged; the events are whole.")
+    return {}
