@@ -4,18 +4,18 @@ import os
 from pathlib import Path
 from typing import Any, get_args
 
-from memtui.analysis.allocator import pools
-from memtui.analysis.call_totals import Aggregate
-from memtui.analysis.curve import curve
-from memtui.analysis.diff import Comparison, Side, changes
-from memtui.analysis.live import tensors
-from memtui.analysis.operators import OpsBy, operators
-from memtui.analysis.selection import select
-from memtui.analysis.shapes import Grouping, TreeBy
+from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.memory.allocator import pools
+from memtui.analysis.memory.curve import curve
+from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.whatif import what_if
+from memtui.analysis.operators.call_totals import Aggregate
+from memtui.analysis.operators.table import OpsBy, operators
+from memtui.analysis.selecting.selection import select
 from memtui.analysis.summary import summary, summary_notes
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Metric, default_metric, tree
-from memtui.analysis.whatif import what_if
+from memtui.analysis.tree.skeleton import Grouping, TreeBy
+from memtui.analysis.tree.values import Metric, default_metric, tree
 from memtui.model import profile as model
 from memtui.model.errors import Error
 from memtui.readers.folders import discover

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from memtui.analysis.ranks import Rank, measure, rank_in_name, rank_table
+from memtui.analysis.compare.ranks import Rank, measure, rank_in_name, rank_table
 from memtui.analysis.table import Table
 from memtui.model.errors import Error
 from memtui.model.profile import Profile

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from corpus import DATA, ONE_OF_EACH, content
 
-from memtui.analysis.allocator import pools
-from memtui.analysis.curve import curve
-from memtui.analysis.live import tensors
-from memtui.analysis.operators import operators
-from memtui.analysis.selection import select
-from memtui.analysis.shapes import Grouping
+from memtui.analysis.memory.allocator import pools
+from memtui.analysis.memory.curve import curve
+from memtui.analysis.memory.live import tensors
+from memtui.analysis.operators.table import operators
+from memtui.analysis.selecting.selection import select
 from memtui.analysis.summary import summary
-from memtui.analysis.tree import metrics, tree
+from memtui.analysis.tree.skeleton import Grouping
+from memtui.analysis.tree.values import metrics, tree
 from memtui.model.errors import Error
 from memtui.readers.loading import Input, load
 from memtui.report import summary as report

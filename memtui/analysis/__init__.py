@@ -1,1 +1,1 @@
-"""Pure functions from a profile and a selection to results. One module per question."""
+"""Pure functions from a profile and a selection to results. Its packages are layers."""

@@ -3,19 +3,18 @@
 from collections import defaultdict
 from typing import Any
 
-from memtui.analysis import oom
-from memtui.analysis.finding import Finding
-from memtui.analysis.leaks import leaks
-from memtui.analysis.live import categories_at, holdings, why_no_blocks
+from memtui.analysis.findings import oom
+from memtui.analysis.findings.finding import Finding
+from memtui.analysis.findings.leaks import leaks
 from memtui.analysis.memo import remembered
-from memtui.analysis.operators import groupings, main_measure, operators
-from memtui.analysis.phases import phases
-from memtui.analysis.selection import Selection
-from memtui.analysis.sites import largest_sites
-from memtui.analysis.steps import marks_of, step_at, steps
+from memtui.analysis.memory.live import categories_at, holdings, why_no_blocks
+from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.sites import largest_sites
+from memtui.analysis.naming.steps import marks_of, steps
+from memtui.analysis.operators.table import groupings, main_measure, operators
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
-from memtui.model.frames import Phase
 from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import UNATTRIBUTED
@@ -41,14 +40,6 @@ def unanswered(profile: Profile, device: str | None) -> tuple[str, ...]:
 
 def summary_notes(profile: Profile, device: str | None) -> list[str]:
     return [*profile.notes, *unanswered(profile, device)]
-
-
-def moment(profile: Profile, line: Timeline, point: int) -> str:
-    """Where a point is in the run, as in "step 8, backward"; empty if the file does not say."""
-    step = step_at(steps(profile, line.device), int(line.position[point]))
-    phase = Phase(int(phases(profile, line.device).phase[point]))
-    parts = [f"step {step.number}" if step else "", phase.name.lower() if phase else ""]
-    return ", ".join(filter(None, parts))
 
 
 def cursor_words(profile: Profile, line: Timeline, point: int) -> str:

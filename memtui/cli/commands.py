@@ -8,15 +8,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from memtui.analysis import allocator
-from memtui.analysis.curve import curve
-from memtui.analysis.filters import Filter
-from memtui.analysis.live import tensors
-from memtui.analysis.operators import operators
-from memtui.analysis.shapes import Grouping
+from memtui.analysis.memory import allocator
+from memtui.analysis.memory.curve import curve
+from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.whatif import what_if
+from memtui.analysis.operators.table import operators
+from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.summary import cursor_words, summary, summary_notes
-from memtui.analysis.tree import default_metric, tree
-from memtui.analysis.whatif import what_if
+from memtui.analysis.tree.skeleton import Grouping
+from memtui.analysis.tree.values import default_metric, tree
 from memtui.cli import console
 from memtui.cli.arguments import EXPLORE
 from memtui.cli.inputs import found, open_one

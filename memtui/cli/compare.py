@@ -6,9 +6,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from memtui.analysis import check as gates
-from memtui.analysis.diff import Comparison, Side, changes
-from memtui.analysis.selection import select
+from memtui.analysis.compare import check as gates
+from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.selecting.selection import select
 from memtui.cli import EXIT_BAD_INPUT, EXIT_FAILED_CHECK, console
 from memtui.cli.arguments import DEMO
 from memtui.cli.inputs import found, read, read_one, selection_of

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Tree
+from memtui.analysis.tree.values import Tree
 from memtui.cli.screen import is_ascii
 from memtui.readers.source import Progress
 from memtui.report import writers

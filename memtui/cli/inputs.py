@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from memtui.analysis.selection import Selection, select
+from memtui.analysis.selecting.selection import Selection, select
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
 from memtui.model.profile import Profile

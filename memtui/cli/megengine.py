@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from memtui.analysis.ranking import Query, Side, ranked, totals
+from memtui.analysis.operators.megengine import Query, Side, ranked, totals
 from memtui.analysis.table import Table, Unit
 from memtui.cli import console
 from memtui.cli.inputs import open_one

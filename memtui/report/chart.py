@@ -6,9 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from memtui.analysis.curve import Sampled
-from memtui.analysis.selection import Window
-from memtui.analysis.steps import marks_of, steps
+from memtui.analysis.memory.curve import Sampled
+from memtui.analysis.naming.steps import marks_of, steps
+from memtui.analysis.selecting.selection import Window
 from memtui.model import units
 from memtui.model.columns import Ints
 from memtui.model.memory import Axis, Category

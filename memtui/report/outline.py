@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Tree
+from memtui.analysis.tree.values import Tree
 from memtui.model import forest
 from memtui.model.columns import Ints, Mask
 from memtui.model.frames import Frame, Kind, Origin

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from memtui.analysis.selection import Selection, peak_in, window_points
-from memtui.analysis.steps import steps
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.selecting.selection import Selection, peak_in, window_points
 from memtui.model import units
 from memtui.model.columns import Ints, distinct
 from memtui.model.errors import Error

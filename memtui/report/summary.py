@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from memtui.analysis import curve
-from memtui.analysis.live import categories_at
-from memtui.analysis.operators import groupings, operators
-from memtui.analysis.selection import Selection
-from memtui.analysis.shapes import Grouping
+from memtui.analysis.memory import curve
+from memtui.analysis.memory.live import categories_at
+from memtui.analysis.operators.table import groupings, operators
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import (
     cursor_words,
     device_facts,
@@ -15,7 +14,8 @@ from memtui.analysis.summary import (
     peak_sentence,
 )
 from memtui.analysis.table import Table, Unit
-from memtui.analysis.tree import Tree, default_metric, tree
+from memtui.analysis.tree.skeleton import Grouping
+from memtui.analysis.tree.values import Tree, default_metric, tree
 from memtui.model import units
 from memtui.model.profile import Profile
 from memtui.report import text, writers

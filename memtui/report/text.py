@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Tree
+from memtui.analysis.tree.values import Tree
 from memtui.report.grid import Grid
 from memtui.report.lines import Line, Terminal, plain, to_ascii
 from memtui.report.outline import Outline

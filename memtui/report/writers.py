@@ -13,7 +13,7 @@ from typing import IO, Any, Literal
 import orjson
 
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Tree
+from memtui.analysis.tree.values import Tree
 from memtui.model.errors import Error
 from memtui.report import text
 from memtui.report.cells import cell

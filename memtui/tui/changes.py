@@ -5,11 +5,11 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from memtui.analysis.diff import Comparison, changed_tree, changes
-from memtui.analysis.filters import Filter
-from memtui.analysis.shapes import Grouping, TreeBy
+from memtui.analysis.compare.diff import Comparison, changed_tree, changes
+from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Metric, Tree
+from memtui.analysis.tree.skeleton import Grouping, TreeBy
+from memtui.analysis.tree.values import Metric, Tree
 from memtui.model.frames import Frame
 from memtui.model.text import basename
 from memtui.report.lines import Line, joined, shorten

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from textual import events
 
-from memtui.analysis import curve
-from memtui.analysis.live import categories_at
-from memtui.analysis.selection import Focus, Selection, Window
-from memtui.analysis.summary import moment
-from memtui.analysis.whatif import what_if
+from memtui.analysis.memory import curve
+from memtui.analysis.memory.live import categories_at
+from memtui.analysis.memory.whatif import what_if
+from memtui.analysis.naming.phases import moment
+from memtui.analysis.selecting.selection import Focus, Selection, Window
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile

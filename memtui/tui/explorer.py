@@ -6,13 +6,13 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from memtui.analysis.filters import Filter
-from memtui.analysis.finding import Finding
-from memtui.analysis.live import why_no_blocks
-from memtui.analysis.operators import main_measure
-from memtui.analysis.selection import Focus, Selection
-from memtui.analysis.shapes import Grouping
-from memtui.analysis.tree import Metric, metrics
+from memtui.analysis.findings.finding import Finding
+from memtui.analysis.memory.live import why_no_blocks
+from memtui.analysis.operators.table import main_measure
+from memtui.analysis.selecting.filters import Filter
+from memtui.analysis.selecting.selection import Focus, Selection
+from memtui.analysis.tree.skeleton import Grouping
+from memtui.analysis.tree.values import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.lines import Line

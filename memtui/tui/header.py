@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from memtui.analysis.finding import Finding
-from memtui.analysis.selection import Selection
-from memtui.analysis.shapes import Grouping
+from memtui.analysis.findings.finding import Finding
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import findings, highlight, peak_sentence
 from memtui.analysis.table import Unit
-from memtui.analysis.tree import default_metric, tree
+from memtui.analysis.tree.skeleton import Grouping
+from memtui.analysis.tree.values import default_metric, tree
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile

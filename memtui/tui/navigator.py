@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis import curve
-from memtui.analysis.selection import Focus, Selection, Window, opening_point, peak_in
-from memtui.analysis.steps import Step, step_at, steps
+from memtui.analysis.memory import curve
+from memtui.analysis.naming.steps import Step, step_at, steps
+from memtui.analysis.selecting.selection import Focus, Selection, Window, opening_point, peak_in
 from memtui.model.errors import Error
 from memtui.model.memory import Axis, Timeline
 from memtui.model.profile import Profile

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from textual.widget import Widget
 
-from memtui.analysis.diff import Comparison, Side
-from memtui.analysis.filters import Filter, search
-from memtui.analysis.ranks import median_of
-from memtui.analysis.selection import Selection
+from memtui.analysis.compare.diff import Comparison, Side
+from memtui.analysis.compare.ranks import median_of
+from memtui.analysis.selecting.filters import Filter, search
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Table
 from memtui.model.errors import Error
 from memtui.model.profile import Profile

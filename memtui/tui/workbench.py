@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 
-from memtui.analysis.filters import Filter, FilterError
-from memtui.analysis.selection import Focus
+from memtui.analysis.selecting.filters import Filter, FilterError
+from memtui.analysis.selecting.selection import Focus
 from memtui.model.errors import Error
 from memtui.report.cells import cell
 from memtui.report.grid import shown_columns

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis import allocator
-from memtui.analysis.allocator import State, Use
-from memtui.analysis.selection import Selection
-from memtui.analysis.sites import site_of
+from memtui.analysis.memory import allocator
+from memtui.analysis.memory.allocator import State, Use
+from memtui.analysis.naming.sites import site_of
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table
 from memtui.model import units

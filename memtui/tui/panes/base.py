@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Tree
+from memtui.analysis.tree.values import Tree
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.report.grid import Grid, shown_columns

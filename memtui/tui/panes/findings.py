@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from memtui.analysis.finding import Finding
+from memtui.analysis.findings.finding import Finding
 from memtui.analysis.summary import findings, unanswered
 from memtui.analysis.table import Table, Unit
 from memtui.model.errors import Error

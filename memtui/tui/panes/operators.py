@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import get_args
 
-from memtui.analysis.call_totals import Aggregate
-from memtui.analysis.operators import Only, OpsBy, groupings, operators, row_stacks
-from memtui.analysis.selection import Focus, Selection, both
-from memtui.analysis.sites import site_of
+from memtui.analysis.naming.sites import site_of
+from memtui.analysis.operators.call_totals import Aggregate
+from memtui.analysis.operators.table import Only, OpsBy, groupings, operators, row_stacks
+from memtui.analysis.selecting.selection import Focus, Selection, both
 from memtui.analysis.table import Table, Unit
 from memtui.model import forest
 from memtui.model.errors import Error

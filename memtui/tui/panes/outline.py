@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.analysis.shapes import Grouping, Shape, TreeBy
 from memtui.analysis.table import Table
-from memtui.analysis.tree import Metric, Tree
+from memtui.analysis.tree.skeleton import Grouping, Shape, TreeBy
+from memtui.analysis.tree.values import Metric, Tree
 from memtui.model import forest
 from memtui.model.columns import Mask
 from memtui.model.stacks import ROOT

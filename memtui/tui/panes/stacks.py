@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.analysis.selection import Selection
-from memtui.analysis.shapes import Grouping, Shape, TreeBy
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import cursor_words
-from memtui.analysis.tree import Metric, Tree, default_metric, metrics, tree
+from memtui.analysis.tree.skeleton import Grouping, Shape, TreeBy
+from memtui.analysis.tree.values import Metric, Tree, default_metric, metrics, tree
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT

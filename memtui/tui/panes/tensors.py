@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.analysis.live import tensors
-from memtui.analysis.selection import Focus, Selection
-from memtui.analysis.summary import cursor_words, moment
+from memtui.analysis.memory.live import tensors
+from memtui.analysis.naming.phases import moment
+from memtui.analysis.selecting.selection import Focus, Selection
+from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.frames import Frame

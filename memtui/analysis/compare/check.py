@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memtui.analysis.diff import Comparison, Side, changes
-from memtui.analysis.leaks import leaks
-from memtui.analysis.live import holdings, why_no_blocks
-from memtui.analysis.selection import Selection, peak_in
-from memtui.analysis.sites import largest_sites
+from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.findings.leaks import leaks
+from memtui.analysis.memory.live import holdings, why_no_blocks
+from memtui.analysis.naming.sites import largest_sites
+from memtui.analysis.selecting.selection import Selection, peak_in
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.profile import Profile

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.categories import block_categories
-from memtui.analysis.matching import keep_blocks, keeps_rest
-from memtui.analysis.selection import Selection
-from memtui.analysis.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.naming.categories import block_categories
+from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import UNKNOWN, Ints, ints, sum_by, take
 from memtui.model.memory import Axis, Blocks, Category, Timeline

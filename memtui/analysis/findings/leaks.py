@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.finding import Finding
+from memtui.analysis.findings.finding import Finding
 from memtui.analysis.memo import remembered
-from memtui.analysis.periods import MIN_REPEATS, period_points
-from memtui.analysis.selection import Focus
-from memtui.analysis.sites import frame_labels, site_frames
-from memtui.analysis.steps import steps
+from memtui.analysis.naming.periods import MIN_REPEATS, period_points
+from memtui.analysis.naming.sites import frame_labels, site_frames
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.selecting.selection import Focus
 from memtui.model import forest
 from memtui.model.columns import Ints, distinct, ints, sum_by
 from memtui.model.memory import Blocks, Timeline

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from memtui.analysis.categories import block_categories
-from memtui.analysis.live import rest_at, why_no_blocks
-from memtui.analysis.matching import keep_blocks, keep_work, keeps_rest
 from memtui.analysis.memo import remembered
-from memtui.analysis.selection import Selection, Window, window_points
-from memtui.analysis.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.memory.live import rest_at, why_no_blocks
+from memtui.analysis.naming.categories import block_categories
+from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.selecting.masks import keep_blocks, keep_work, keeps_rest
+from memtui.analysis.selecting.selection import Selection, Window, window_points
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, distinct, ints, sum_by, take
 from memtui.model.memory import Axis, Category, Timeline

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui.analysis.alignment import aligned_frames
-from memtui.analysis.filters import Filter
-from memtui.analysis.live import holdings
+from memtui.analysis.compare.frame_matching import aligned_frames
 from memtui.analysis.memo import remembered
-from memtui.analysis.operators import groupings, main_measure, operators
-from memtui.analysis.selection import Selection, peak_in
-from memtui.analysis.shapes import Grouping, Shape
-from memtui.analysis.sites import operator_frames
-from memtui.analysis.steps import steps
-from memtui.analysis.summary import moment
+from memtui.analysis.memory.live import holdings
+from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.sites import operator_frames
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.operators.table import groupings, main_measure, operators
+from memtui.analysis.selecting.filters import Filter
+from memtui.analysis.selecting.selection import Selection, peak_in
 from memtui.analysis.table import Table, Unit
-from memtui.analysis.tree import Metric, Tree, metrics, stack_totals, tree, weigh
+from memtui.analysis.tree.skeleton import Grouping, Shape
+from memtui.analysis.tree.values import Metric, Tree, metrics, stack_totals, tree, weigh
 from memtui.model import forest, units
 from memtui.model.columns import UNKNOWN, Ints, ints, sum_by
 from memtui.model.frames import Frame, Kind

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memtui.analysis.filters import Filter
-from memtui.analysis.steps import steps
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.selecting.filters import Filter
 from memtui.model import units
 from memtui.model.columns import Ints, Mask
 from memtui.model.errors import Error

@@ -3,7 +3,7 @@
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.phases import (
+from memtui.analysis.naming.phases import (
     BACKWARD,
     FORWARD,
     NONE,

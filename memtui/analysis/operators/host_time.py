@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.selection import Window
+from memtui.analysis.selecting.selection import Window
 from memtui.model.columns import Ints, sum_by
 from memtui.model.frames import Kind
 from memtui.model.profile import Profile

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.live import why_no_blocks
-from memtui.analysis.matching import keep_blocks, keeps_rest
-from memtui.analysis.selection import Selection, peak_in, window_points
+from memtui.analysis.memory.live import why_no_blocks
+from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
+from memtui.analysis.selecting.selection import Selection, peak_in, window_points
 from memtui.analysis.table import Table, Unit
 from memtui.model.columns import Ints
 from memtui.model.errors import Error

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.selection import Selection
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, Mask, distinct, sum_by, take
 from memtui.model.memory import BUCKET_EDGES, Axis, Figure, Layout, PoolStats, Timeline

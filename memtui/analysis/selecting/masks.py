@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from memtui.analysis.categories import block_categories
-from memtui.analysis.filters import Filter, search
 from memtui.analysis.memo import remembered
-from memtui.analysis.selection import Selection, both
+from memtui.analysis.naming.categories import block_categories
+from memtui.analysis.selecting.filters import Filter, search
+from memtui.analysis.selecting.selection import Selection, both
 from memtui.model import forest
 from memtui.model.columns import Ints, Mask, take, unknowns
 from memtui.model.frames import Kind

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.selection import Selection, Window, time_window, window_points
+from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, known, sum_by, take
 from memtui.model.profile import Profile

@@ -5,15 +5,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from memtui.analysis import call_totals
-from memtui.analysis.call_totals import Aggregate, Totals, reduce, uniform
-from memtui.analysis.matching import keep_work, needs_calls
 from memtui.analysis.memo import remembered
-from memtui.analysis.modules import modules
-from memtui.analysis.selection import Selection, Window, both, time_window
-from memtui.analysis.sites import frame_labels
+from memtui.analysis.naming.modules import modules
+from memtui.analysis.naming.sites import frame_labels
+from memtui.analysis.operators import call_totals
+from memtui.analysis.operators.call_totals import Aggregate, Totals, reduce, uniform
+from memtui.analysis.operators.host_time import host_time, touching
+from memtui.analysis.selecting.masks import keep_work, needs_calls
+from memtui.analysis.selecting.selection import Selection, Window, both, time_window
 from memtui.analysis.table import Column, Labels, Table, Unit
-from memtui.analysis.timing import host_time, touching
 from memtui.model import forest
 from memtui.model.calls import Signature
 from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, ints, known, unknowns

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from memtui.analysis.selection import Focus
+from memtui.analysis.selecting.selection import Focus
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.modules import modules
-from memtui.analysis.selection import Focus
+from memtui.analysis.naming.modules import modules
+from memtui.analysis.selecting.selection import Focus
 from memtui.model import forest
 from memtui.model.columns import Interner, Ints, Mask, distinct
 from memtui.model.frames import Frame, Kind, Origin

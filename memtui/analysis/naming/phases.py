@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.steps import marks_of, steps
+from memtui.analysis.naming.steps import marks_of, step_at, steps
 from memtui.model import forest
 from memtui.model.columns import Ints, Mask
 from memtui.model.frames import Phase
@@ -94,3 +94,11 @@ def phases(profile: Profile, device: str) -> Phases:
             True
         )
     return Phases(phase, np.cumsum(begins[:-1], dtype=np.int32))
+
+
+def moment(profile: Profile, line: Timeline, point: int) -> str:
+    """Where a point is in the run, as in "step 8, backward"; empty if the file does not say."""
+    step = step_at(steps(profile, line.device), int(line.position[point]))
+    phase = Phase(int(phases(profile, line.device).phase[point]))
+    parts = [f"step {step.number}" if step else "", phase.name.lower() if phase else ""]
+    return ", ".join(filter(None, parts))

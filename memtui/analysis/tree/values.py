@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from memtui.analysis.live import holdings, why_no_blocks
-from memtui.analysis.matching import keep_work, needs_calls
 from memtui.analysis.memo import remembered
-from memtui.analysis.selection import Selection, Window, time_window, window_points
-from memtui.analysis.shapes import Grouping, Shape, shape
+from memtui.analysis.memory.live import holdings, why_no_blocks
+from memtui.analysis.operators.host_time import host_time, touching
+from memtui.analysis.selecting.masks import keep_work, needs_calls
+from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
-from memtui.analysis.timing import host_time, touching
+from memtui.analysis.tree.skeleton import Grouping, Shape, shape
 from memtui.model import forest
 from memtui.model.columns import UNKNOWN, Ints, ints, known, sum_by, take
 from memtui.model.errors import Error

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui.analysis.allocator import State, Use, layout_of, state_at
-from memtui.analysis.finding import Finding
-from memtui.analysis.live import categories_at, holdings
-from memtui.analysis.selection import Focus, Selection
-from memtui.analysis.sites import frame_labels, largest_sites, site_frames, site_of
+from memtui.analysis.findings.finding import Finding
+from memtui.analysis.memory.allocator import State, Use, layout_of, state_at
+from memtui.analysis.memory.live import categories_at, holdings
+from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames, site_of
+from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.model.columns import Ints
 from memtui.model.memory import Oom, Timeline
 from memtui.model.profile import Profile

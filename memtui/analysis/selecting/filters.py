@@ -1,4 +1,4 @@
-"""The filter language: terms, then a regex. `matching` turns a filter into masks."""
+"""The filter language: terms, then a regex. `masks` turns a filter into masks."""
 
 import re
 import time

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.selection import default_device
-from memtui.analysis.steps import steps
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.selecting.selection import default_device
 from memtui.analysis.table import Table, Unit
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile

@@ -1,0 +1,1 @@
+"""One profile against another, against its fellow ranks, or against a limit."""

@@ -1,0 +1,1 @@
+"""What is wrong with a run. `detectors` lists a module for each kind of finding."""

@@ -1,0 +1,1 @@
+"""Names for what a file holds: sites, modules, steps, phases and categories."""

@@ -1,0 +1,1 @@
+"""The operator table, and the times behind it."""

@@ -1,0 +1,1 @@
+"""The stack tree: `skeleton` merges the stacks, and `values` weighs them."""
