@@ -20,7 +20,7 @@ from memtui.model import profile as model
 from memtui.model.errors import Error
 from memtui.readers.folders import discover
 from memtui.report.writers import envelope
-from memtui.survey import pick
+from memtui.runs import open_profile
 
 __all__ = ["Error", "Profile", "load"]
 
@@ -106,7 +106,7 @@ class Profile:
 
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
     """Read a file or a folder in any supported format. Raises `Error` if it cannot be read."""
-    return Profile(pick(discover([Path(path).expanduser()]), rank, None, cache))
+    return Profile(open_profile(discover([Path(path).expanduser()]), rank, None, cache))
 
 
 def _check(**options: tuple[str, Any]) -> None:

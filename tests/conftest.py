@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from memtui.cli import main
+from memtui.cli.main import main
 
 
 def pytest_addoption(parser):

@@ -18,7 +18,7 @@ from memtui.model.errors import Error
 from memtui.readers.loading import Input, load
 from memtui.report import summary as report
 from memtui.report import text, writers
-from memtui.report.lines import Terminal
+from memtui.report.layout.lines import Terminal
 
 SEED_BYTES = 40_000
 

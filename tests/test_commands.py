@@ -189,5 +189,7 @@ def test_bad_usage_says_what_to_do(cli, small, flags, advice):
 
 
 def test_commands_do_not_import_textual():
-    code = "import sys, memtui.cli as c; c.main(['--demo']); sys.exit('textual' in sys.modules)"
+    code = (
+        "import sys, memtui.cli.main as c; c.main(['--demo']); sys.exit('textual' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -8,7 +8,7 @@ from screens import Session
 from test_properties import assert_reconciles
 
 import memtui
-from memtui.cli import main
+from memtui.cli.main import main
 
 GRAPH = DATA / "megengine_graph.json"
 USAGE_ERRORS = (["--aggregate-by", "type"], ["--opr-name", "("], ["--aggregate", "median"])

@@ -25,7 +25,7 @@ from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
-from memtui.survey import survey
+from memtui.runs import survey
 
 
 def _summary(options: Namespace) -> None:
@@ -125,7 +125,7 @@ def _ranks(options: Namespace) -> None:
 
 
 def _check(options: Namespace) -> int:
-    from memtui.cli.compare import check
+    from memtui.cli.check import check
 
     return check(options)
 
@@ -142,7 +142,7 @@ def _without_a_screen(options: Namespace) -> None:
 
 
 def _diff(options: Namespace) -> None:
-    from memtui.cli.compare import diff
+    from memtui.cli.diff import diff
 
     diff(options)
 

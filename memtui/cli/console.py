@@ -15,7 +15,7 @@ from memtui.analysis.tree.values import Tree
 from memtui.cli.screen import is_ascii
 from memtui.readers.source import Progress
 from memtui.report import writers
-from memtui.report.lines import Terminal
+from memtui.report.layout.lines import Terminal
 
 _PIPED_ROWS = 40
 

@@ -19,7 +19,7 @@ from memtui.readers.parallel import processes
 
 if TYPE_CHECKING:
     from memtui.tui.app import Memtui
-    from memtui.tui.page import Page
+    from memtui.tui.screens.base import Page
 
 _INSTANT_BYTES = 6 << 20
 _USUAL_GZIP_RATIO = 10
@@ -33,7 +33,7 @@ def app_of(options: Namespace) -> "Memtui":
 
     ascii_only, page = is_ascii(options, sys.stderr), partial(_page, options, paths)
     if wait is not None:
-        import memtui.tui.explorer  # noqa: F401 - before waiting, not after
+        import memtui.tui.screens.explorer  # noqa: F401 - before waiting, not after
 
         return Memtui(partial(page, wait()), ascii_only)
     if Path("-") in paths:  # the keyboard can take the pipe's place only once that has ended
@@ -63,30 +63,30 @@ def _is_instant(paths: list[Path]) -> bool:
 def _read(options: Namespace, progress: Callable[[float], None] | None) -> Any:
     """A comparison; or the files found and their survey; or a profile and a selection."""
     from memtui.cli import inputs
-    from memtui.survey import pick, survey
+    from memtui.runs import open_profile, survey
 
     if options.command == "diff":
-        from memtui.cli import compare
+        from memtui.cli import diff
 
-        return compare.comparison(options, compare.sides(options), progress)
+        return diff.comparison(options, diff.sides(options), progress)
     among, use_cache = inputs.found(options), not options.no_cache
     if len(among.inputs) > 1 and options.rank is None:
         return among, survey(among.inputs, progress, use_cache)
-    profile = pick(among, options.rank, progress, use_cache)
+    profile = open_profile(among, options.rank, progress, use_cache)
     return profile, inputs.selection_of(options, profile)
 
 
 def _page(options: Namespace, paths: list[Path], result: Any) -> "Page":
     from memtui.model.profile import Profile
-    from memtui.tui.explorer import Explorer
+    from memtui.tui.screens.explorer import Explorer
 
     if options.command == "diff":
-        from memtui.tui.changes import Changes
+        from memtui.tui.screens.diff import Changes
 
         return Changes(result, paths)
     if isinstance(result[0], Profile):
         return Explorer(result[0], result[1], paths)
     from memtui.cli.inputs import selection_of
-    from memtui.tui.ranks import Ranks
+    from memtui.tui.screens.ranks import Ranks
 
     return Ranks(result[0], result[1], partial(selection_of, options), not options.no_cache)

@@ -9,7 +9,7 @@ from memtui.cli.arguments import DEMO
 from memtui.model.profile import Profile
 from memtui.readers.folders import Found, discover
 from memtui.readers.loading import Input, load
-from memtui.survey import pick
+from memtui.runs import open_profile
 
 
 def found(options: argparse.Namespace) -> Found:
@@ -23,7 +23,7 @@ def read(options: argparse.Namespace, chosen: Input) -> Profile:
 
 def read_one(options: argparse.Namespace, among: Found) -> Profile:
     with console.progress("reading") as progress:
-        return pick(among, options.rank, progress, use_cache=not options.no_cache)
+        return open_profile(among, options.rank, progress, use_cache=not options.no_cache)
 
 
 def selection_of(options: argparse.Namespace, profile: Profile) -> Selection:

@@ -8,7 +8,7 @@ from memtui.cli import console
 from memtui.cli.inputs import open_one
 from memtui.model.errors import Error
 from memtui.report import writers
-from memtui.report.lines import to_ascii
+from memtui.report.layout.lines import to_ascii
 
 _FIELDS = (
     ("side", "Side", Unit.TEXT),
@@ -66,18 +66,18 @@ def megengine(options: Namespace) -> None:
         console.tell(notes)
         return
 
-    from memtui.report import ranking
+    from memtui.report import megengine as report
 
     parts = []
     if options.print_only in (None, "summary"):
-        parts.append(ranking.summary(whole, options.copy_time, options.confluence))
+        parts.append(report.summary(whole, options.copy_time, options.confluence))
     for side, table in tables.items():
         if options.dump_only_opr:
-            parts.append(ranking.names(table))
+            parts.append(report.names(table))
         elif options.confluence:
-            parts.append(ranking.wiki(table, whole[f"{side}_ns"], bool(query.aggregate)))
+            parts.append(report.wiki(table, whole[f"{side}_ns"], bool(query.aggregate)))
         else:
-            parts.append(ranking.grid(table, side, whole[f"{side}_ns"]))
+            parts.append(report.grid(table, side, whole[f"{side}_ns"]))
     text = "\n\n".join(parts) + "\n"
     is_ascii = console.terminal(options).ascii
     console.emit(options, [to_ascii(text.translate(_ASCII_BORDERS)) if is_ascii else text])

@@ -10,7 +10,7 @@ from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.memory import BUCKET_EDGES, Figure
 from memtui.report import text
-from memtui.report.lines import Line, plain, shorten, width_of
+from memtui.report.layout.lines import Line, plain, shorten, width_of
 
 _GLYPHS = {Use.FREE: ("·", "dim"), Use.LIVE: ("▇", "block"), Use.PENDING: ("▒", "pending")}
 MAP_LEGEND: Line = [

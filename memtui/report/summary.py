@@ -19,8 +19,8 @@ from memtui.analysis.tree.values import Tree, default_metric, tree
 from memtui.model import units
 from memtui.model.profile import Profile
 from memtui.report import text, writers
-from memtui.report.chart import MARGIN, Chart
-from memtui.report.lines import Line, wrapped
+from memtui.report.layout.chart import MARGIN, Chart
+from memtui.report.layout.lines import Line, wrapped
 
 _WIDTH = 100
 _CURVE_ROWS = 5

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
-from memtui.report.grid import Grid
-from memtui.report.lines import Line, Terminal, plain, to_ascii
-from memtui.report.outline import Outline
+from memtui.report.layout.grid import Grid
+from memtui.report.layout.lines import Line, Terminal, plain, to_ascii
+from memtui.report.layout.tree_rows import Outline
 
 _BATCH = 2000
 _TREE_NAME_WIDTH = 110

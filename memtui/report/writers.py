@@ -16,9 +16,9 @@ from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
 from memtui.model.errors import Error
 from memtui.report import text
-from memtui.report.cells import cell
-from memtui.report.grid import shown_columns
-from memtui.report.lines import Terminal
+from memtui.report.layout.cells import cell
+from memtui.report.layout.grid import shown_columns
+from memtui.report.layout.lines import Terminal
 
 Format = Literal["text", "json", "csv", "markdown"]
 SCHEMA = 1

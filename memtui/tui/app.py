@@ -12,8 +12,8 @@ from textual import events
 from textual.app import App
 from textual.screen import Screen
 
-from memtui.tui.loading import Loading, Progress
-from memtui.tui.page import Page
+from memtui.tui.screens.base import Page
+from memtui.tui.screens.progress import Loading, Progress
 
 
 def _resume_collecting() -> None:

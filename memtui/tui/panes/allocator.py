@@ -17,12 +17,12 @@ from memtui.model.memory import Figure
 from memtui.model.profile import Profile
 from memtui.report import text
 from memtui.report.allocator import MAP_LEGEND, figure_lines, report_lines, segment_map
-from memtui.report.grid import Grid
-from memtui.report.lines import Line, crop, joined, wrapped
-from memtui.tui.navigator import Navigator
+from memtui.report.layout.grid import Grid
+from memtui.report.layout.lines import Line, crop, joined, wrapped
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.panes.tensors import block_focus
 from memtui.tui.queries import Question
+from memtui.tui.view_state import Navigator
 
 
 class _Answer(NamedTuple):

@@ -7,14 +7,14 @@ from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
-from memtui.report.grid import Grid, shown_columns
-from memtui.report.lines import Line, wrapped
-from memtui.tui.overlays import Menu
+from memtui.report.layout.grid import Grid, shown_columns
+from memtui.report.layout.lines import Line, wrapped
 from memtui.tui.queries import Question
-from memtui.tui.rows import RowList
+from memtui.tui.screens.overlays import Menu
+from memtui.tui.widgets.rows import RowList
 
 if TYPE_CHECKING:
-    from memtui.tui.workbench import Workbench
+    from memtui.tui.screens.paned import Workbench
 
 T = TypeVar("T")
 Result = TypeVar("Result", Table, Tree)

@@ -7,10 +7,10 @@ from memtui.analysis.summary import findings, unanswered
 from memtui.analysis.table import Table, Unit
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.report.lines import Line, pad, wrapped
-from memtui.tui.navigator import Navigator
+from memtui.report.layout.lines import Line, pad, wrapped
 from memtui.tui.panes.base import Pane
 from memtui.tui.queries import Question
+from memtui.tui.view_state import Navigator
 
 _COLUMNS = [(key, key.title(), Unit.TEXT) for key in ("kind", "device", "site", "text")]
 

@@ -12,11 +12,11 @@ from memtui.model import forest
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.model.profile import Profile
-from memtui.report.cells import cell
-from memtui.report.lines import Line, joined
-from memtui.tui.navigator import Navigator
+from memtui.report.layout.cells import cell
+from memtui.report.layout.lines import Line, joined
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.queries import Question
+from memtui.tui.view_state import Navigator
 
 
 def _table(

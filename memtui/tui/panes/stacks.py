@@ -11,10 +11,10 @@ from memtui.analysis.tree.values import Metric, Tree, default_metric, metrics, t
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
-from memtui.tui.navigator import Navigator
 from memtui.tui.panes.base import Sort, in_order
-from memtui.tui.panes.outline import OutlinePane
+from memtui.tui.panes.tree import OutlinePane
 from memtui.tui.queries import Question
+from memtui.tui.view_state import Navigator
 
 
 def _tree(

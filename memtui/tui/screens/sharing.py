@@ -11,12 +11,12 @@ from textual.app import App, SuspendNotSupported
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.report import writers
-from memtui.report.lines import Terminal
-from memtui.tui.details import best_source
-from memtui.tui.prompt import Prompt
+from memtui.report.layout.lines import Terminal
+from memtui.tui.screens.details import best_source
+from memtui.tui.widgets.prompt import Prompt
 
 if TYPE_CHECKING:
-    from memtui.tui.workbench import Workbench
+    from memtui.tui.screens.paned import Workbench
 
 _FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
 

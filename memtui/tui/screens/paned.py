@@ -11,17 +11,17 @@ from textual.widget import Widget
 from memtui.analysis.selecting.filters import Filter, FilterError
 from memtui.analysis.selecting.selection import Focus
 from memtui.model.errors import Error
-from memtui.report.cells import cell
-from memtui.report.grid import shown_columns
-from memtui.report.lines import Line, spread, width_of
-from memtui.tui import details
-from memtui.tui.canvas import Bar
-from memtui.tui.overlays import TextPage, help_page
-from memtui.tui.page import Page
+from memtui.report.layout.cells import cell
+from memtui.report.layout.grid import shown_columns
+from memtui.report.layout.lines import Line, spread, width_of
 from memtui.tui.panes.base import Pane
-from memtui.tui.prompt import Prompt
 from memtui.tui.queries import Asker
-from memtui.tui.rows import Clicked
+from memtui.tui.screens import details
+from memtui.tui.screens.base import Page
+from memtui.tui.screens.overlays import TextPage, help_page
+from memtui.tui.widgets.canvas import Bar
+from memtui.tui.widgets.prompt import Prompt
+from memtui.tui.widgets.rows import Clicked
 
 _SIDE_BY_SIDE_FROM = (120, 30)
 _BRIEF_NAMES = {"Operators": "Ops", "Allocator": "Alloc"}
@@ -212,12 +212,12 @@ class Workbench(Page):
         self.say(f"Copied: {text}")  # whether the terminal took it cannot be known
 
     def do_write(self) -> None:
-        from memtui.tui import sharing
+        from memtui.tui.screens import sharing
 
         sharing.ask_and_write(self)
 
     def do_edit(self) -> None:
-        from memtui.tui import sharing
+        from memtui.tui.screens import sharing
 
         self.require_row()
         sharing.open_in_editor(self.app, self.pane.frames(), self.inputs[0].parent)

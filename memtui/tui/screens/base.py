@@ -8,12 +8,12 @@ from textual.message import Message
 from textual.screen import Screen
 
 from memtui.model.errors import Error
-from memtui.report.lines import Line, shorten, spread, width_of
-from memtui.tui.canvas import Bar, Canvas
+from memtui.report.layout.lines import Line, shorten, spread, width_of
 from memtui.tui.keys import ACTIONS
-from memtui.tui.prompt import Prompt
 from memtui.tui.queries import Answers, Asker, Queries
-from memtui.tui.rows import Clicked
+from memtui.tui.widgets.canvas import Bar, Canvas
+from memtui.tui.widgets.prompt import Prompt
+from memtui.tui.widgets.rows import Clicked
 
 # These do not depend on the rows on screen, so they need not wait for an answer.
 _IMMEDIATE = frozenset(

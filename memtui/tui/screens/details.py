@@ -6,9 +6,9 @@ from pathlib import Path
 
 from memtui.analysis.table import Table, Unit
 from memtui.model.frames import Frame, Kind, Origin
-from memtui.report.cells import cell
-from memtui.report.lines import Line, cells, wrapped
-from memtui.report.outline import frame_style
+from memtui.report.layout.cells import cell
+from memtui.report.layout.lines import Line, cells, wrapped
+from memtui.report.layout.tree_rows import frame_style
 
 MAX_SOURCE_BYTES = 2 << 20
 _CONTEXT_LINES = 5

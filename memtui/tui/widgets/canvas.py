@@ -10,7 +10,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from memtui.model.text import clean
-from memtui.report.lines import Line, crop, to_ascii, width_of
+from memtui.report.layout.lines import Line, crop, to_ascii, width_of
 from memtui.tui import theme
 
 

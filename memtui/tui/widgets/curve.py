@@ -14,12 +14,12 @@ from memtui.analysis.selecting.selection import Focus, Selection, Window
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
-from memtui.report.chart import MARGIN, Band, Chart, category_bands
-from memtui.report.lines import Line, joined, spread, width_of
-from memtui.tui.canvas import Canvas
-from memtui.tui.navigator import Navigator
+from memtui.report.layout.chart import MARGIN, Band, Chart, category_bands
+from memtui.report.layout.lines import Line, joined, spread, width_of
 from memtui.tui.queries import Question
-from memtui.tui.rows import Clicked
+from memtui.tui.view_state import Navigator
+from memtui.tui.widgets.canvas import Canvas
+from memtui.tui.widgets.rows import Clicked
 
 
 class Drawing(NamedTuple):

@@ -15,11 +15,11 @@ from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename, plural
-from memtui.report.cells import cell
-from memtui.report.lines import Line, joined, shorten, spread, width_of
-from memtui.tui.canvas import Canvas
-from memtui.tui.navigator import Navigator
+from memtui.report.layout.cells import cell
+from memtui.report.layout.lines import Line, joined, shorten, spread, width_of
 from memtui.tui.queries import Question
+from memtui.tui.view_state import Navigator
+from memtui.tui.widgets.canvas import Canvas
 
 
 class Facts(NamedTuple):

@@ -10,9 +10,9 @@ from memtui.analysis.tree.values import Metric, Tree
 from memtui.model import forest
 from memtui.model.columns import Mask
 from memtui.model.stacks import ROOT
-from memtui.report.grid import Grid
-from memtui.report.lines import Line, joined
-from memtui.report.outline import Outline, frame_style
+from memtui.report.layout.grid import Grid
+from memtui.report.layout.lines import Line, joined
+from memtui.report.layout.tree_rows import Outline, frame_style
 from memtui.tui.panes.base import Pane
 
 _METRIC_WORDS = {

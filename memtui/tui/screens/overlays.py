@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from textual.app import ComposeResult
 
-from memtui.report.lines import Line, wrapped
+from memtui.report.layout.lines import Line, wrapped
 from memtui.tui.keys import FILTER_HELP, SECTIONS
-from memtui.tui.page import Page
-from memtui.tui.rows import RowList
+from memtui.tui.screens.base import Page
+from memtui.tui.widgets.rows import RowList
 
 
 class _Text(RowList):

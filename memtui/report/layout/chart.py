@@ -13,7 +13,7 @@ from memtui.model import units
 from memtui.model.columns import Ints
 from memtui.model.memory import Axis, Category
 from memtui.model.profile import Profile
-from memtui.report.lines import Line, Span
+from memtui.report.layout.lines import Line, Span
 
 MARGIN = 10
 """The cells left of the curve, for its scale."""

@@ -3,8 +3,8 @@
 from textual import events
 from textual.message import Message
 
-from memtui.report.lines import Line, pad
-from memtui.tui.canvas import Canvas
+from memtui.report.layout.lines import Line, pad
+from memtui.tui.widgets.canvas import Canvas
 
 
 class Clicked(Message):

@@ -1,4 +1,4 @@
-"""`memtui diff` and `memtui check`: the commands that judge one profile against another, or a limit."""
+"""`memtui check`: a gate for CI."""
 
 import re
 import sys
@@ -7,47 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from memtui.analysis.compare import check as gates
-from memtui.analysis.compare.diff import Comparison, Side, changes
-from memtui.analysis.selecting.selection import select
-from memtui.cli import EXIT_BAD_INPUT, EXIT_FAILED_CHECK, console
-from memtui.cli.arguments import DEMO
+from memtui.analysis.compare.diff import Side
+from memtui.cli import console, exit_codes
 from memtui.cli.inputs import found, read, read_one, selection_of
 from memtui.model import units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.readers.folders import Found, discover
-from memtui.readers.source import Progress
+from memtui.readers.folders import discover
 from memtui.report import text
-from memtui.survey import pick
-
-
-def sides(options: Namespace) -> list[Found]:
-    paths = [DEMO] if options.demo else list(map(Path, options.paths))
-    if len(paths) not in ((1, 2) if options.steps else (2,)):
-        raise Error(
-            "diff compares two profiles, or two steps of one: `diff A B`, `diff A --steps 3 7`"
-        )
-    return [discover([path]) for path in paths]
-
-
-def comparison(options: Namespace, among: list[Found], progress: Progress | None) -> Comparison:
-    profiles = [pick(each, options.rank, progress, not options.no_cache) for each in among]
-    chosen = (
-        Side.at_peak(
-            profile, select(profile, device=options.device, step=step, filter=options.filter)
-        )
-        for profile, step in zip((profiles[0], profiles[-1]), options.steps or (None, None))
-    )
-    return Comparison(*chosen)
-
-
-def diff(options: Namespace) -> None:
-    with console.progress("reading") as progress:
-        compared = comparison(options, sides(options), progress)
-    table = changes(compared)
-    if options.format == "text":
-        console.emit(options, text.render([[(compared.headline(), "")]], console.terminal(options)))
-    console.show(options, table, compared.after.profile.format, compared.notes())
 
 
 def _growth(given: str) -> gates.Growth:
@@ -98,10 +65,10 @@ def check(options: Namespace) -> int:
     else:
         console.show(options, gates.table(results), format_name, notes)
     if any(result.passed is False for result in results):
-        return EXIT_FAILED_CHECK
+        return exit_codes.FAILED_CHECK
     if unknown := next((result for result in results if result.passed is None), None):
         print(
             f"memtui: {unknown.file}: cannot answer --{unknown.check}. {unknown.reason}",
             file=sys.stderr,
         )
-    return EXIT_BAD_INPUT if unknown else 0
+    return exit_codes.BAD_INPUT if unknown else 0

@@ -57,7 +57,9 @@ def measure_file(
         return Rank(chosen.name, rank_in_name(chosen.name), error=str(error))
 
 
-def pick(among: Found, rank: int | None, progress: Progress | None, use_cache: bool) -> Profile:
+def open_profile(
+    among: Found, rank: int | None, progress: Progress | None, use_cache: bool
+) -> Profile:
     """The profile of one rank, or else the first. A note says so if there was a choice."""
     likely_first = sorted(
         among.inputs, key=lambda each: rank is not None and rank_in_name(each.name) != rank

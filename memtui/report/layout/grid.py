@@ -7,8 +7,8 @@ import numpy as np
 
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import UNKNOWN
-from memtui.report.cells import bar, cell
-from memtui.report.lines import Line, cells, pad, shorten
+from memtui.report.layout.cells import bar, cell
+from memtui.report.layout.lines import Line, cells, pad, shorten
 
 NameOf = Callable[[int, int], Line]
 """Draws a row's name, given the row and a width."""

@@ -15,18 +15,18 @@ from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.report.lines import Line
-from memtui.tui.canvas import Bar
-from memtui.tui.curve import CurveView
-from memtui.tui.header import Header
-from memtui.tui.navigator import Navigator
+from memtui.report.layout.lines import Line
 from memtui.tui.panes.allocator import AllocatorPane
 from memtui.tui.panes.findings import FindingsPane
 from memtui.tui.panes.operators import OperatorsPane
 from memtui.tui.panes.stacks import StacksPane
 from memtui.tui.panes.tensors import TensorsPane
 from memtui.tui.queries import Asker
-from memtui.tui.workbench import Workbench
+from memtui.tui.screens.paned import Workbench
+from memtui.tui.view_state import Navigator
+from memtui.tui.widgets.canvas import Bar
+from memtui.tui.widgets.curve import CurveView
+from memtui.tui.widgets.header import Header
 
 _SMALL_ROWS = 30_000
 

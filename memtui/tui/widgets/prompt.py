@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from memtui.report.lines import Line, cells
+from memtui.report.layout.lines import Line, cells
 
 
 def _nothing(text: str) -> None:

@@ -12,12 +12,12 @@ from memtui.analysis.tree.skeleton import Grouping, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
 from memtui.model.frames import Frame
 from memtui.model.text import basename
-from memtui.report.lines import Line, joined, shorten
-from memtui.tui.canvas import Bar
+from memtui.report.layout.lines import Line, joined, shorten
 from memtui.tui.panes.base import Pane, Sort, in_order
-from memtui.tui.panes.outline import OutlinePane
+from memtui.tui.panes.tree import OutlinePane
 from memtui.tui.queries import Question
-from memtui.tui.workbench import Workbench
+from memtui.tui.screens.paned import Workbench
+from memtui.tui.widgets.canvas import Bar
 
 _GROUPINGS: list[TreeBy] = ["path", "name", "module"]
 

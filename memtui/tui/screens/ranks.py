@@ -18,16 +18,16 @@ from memtui.model.text import plural
 from memtui.readers.folders import Found
 from memtui.readers.loading import load
 from memtui.readers.source import Progress
-from memtui.report.lines import Line, joined, shorten
-from memtui.survey import Survey
-from memtui.tui.canvas import Bar
-from memtui.tui.changes import Changes
-from memtui.tui.explorer import Explorer
-from memtui.tui.loading import Loading
-from memtui.tui.page import Page
+from memtui.report.layout.lines import Line, joined, shorten
+from memtui.runs import Survey
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.queries import Question
-from memtui.tui.workbench import Workbench
+from memtui.tui.screens.base import Page
+from memtui.tui.screens.diff import Changes
+from memtui.tui.screens.explorer import Explorer
+from memtui.tui.screens.paned import Workbench
+from memtui.tui.screens.progress import Loading
+from memtui.tui.widgets.canvas import Bar
 
 
 def _rows(table: Table, wanted: Filter | None, sort: Sort) -> Table:

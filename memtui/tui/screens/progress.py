@@ -8,10 +8,10 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.message import Message
 
-from memtui.report.cells import bar
-from memtui.report.lines import Line, shorten
-from memtui.tui.canvas import Bar
-from memtui.tui.page import Page
+from memtui.report.layout.cells import bar
+from memtui.report.layout.lines import Line, shorten
+from memtui.tui.screens.base import Page
+from memtui.tui.widgets.canvas import Bar
 
 Progress = Callable[[float], None]
 

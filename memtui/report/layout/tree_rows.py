@@ -12,7 +12,7 @@ from memtui.model.columns import Ints, Mask
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename
-from memtui.report.lines import Line, cells, shorten, width_of
+from memtui.report.layout.lines import Line, cells, shorten, width_of
 
 _FOLDS_FROM = 0.98
 """An only child joins its parent's row if it has this much of the parent's value."""

@@ -1,0 +1,73 @@
+"""Parses the arguments, then opens the explorer or prints a report."""
+
+import gc
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from memtui.cli import exit_codes
+from memtui.cli.arguments import EXPLORE, parse
+from memtui.cli.screen import can_draw
+from memtui.model.errors import Error
+
+
+def _dispatch(options: Namespace) -> int | None:
+    """Each side imports only what it needs: start-up is most of a small profile's cost."""
+    explores = options.command == EXPLORE or getattr(options, "explore", False)
+    if explores and options.format == "text" and can_draw():
+        from memtui.cli.explore import app_of
+
+        return app_of(options).run_to_end()
+    from memtui.cli.commands import COMMANDS
+
+    return COMMANDS[options.command](options)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = parse(sys.argv[1:] if argv is None else argv)
+        status = _dispatch(options)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"memtui: {error}", file=sys.stderr)
+        return exit_codes.BAD_INPUT
+    except MemoryError:
+        print("memtui: there is not enough memory for this", file=sys.stderr)
+        return exit_codes.BAD_INPUT
+    except KeyboardInterrupt:
+        return exit_codes.INTERRUPTED
+    except OSError as error:
+        # Python would try to flush again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # `| head` has what it wanted
+            return 0
+        print(f"memtui: {error.strerror or error}", file=sys.stderr)
+        return exit_codes.BAD_INPUT
+    return status or 0
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc returns each large array to the system, and the next one faults it back in."""
+    import ctypes
+
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(OSError, AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 16 << 20)
+        mallopt(trim_threshold, 64 << 20)
+
+
+def run() -> NoReturn:
+    """The console script."""
+    # memtui does no linear algebra, and a BLAS thread per core slows start-up on a large machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # importing makes no garbage; the explorer, which runs for long, turns it back on
+    _keep_freed_memory()
+    status = main()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)  # tearing down the interpreter takes as long as a small query

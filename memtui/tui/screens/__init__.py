@@ -1,0 +1,1 @@
+"""Whole screens, one to a module."""
