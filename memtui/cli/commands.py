@@ -87,13 +87,16 @@ def _curve(options: Namespace) -> None:
 
 def _allocator(options: Namespace) -> None:
     profile, selection = open_one(options)
-    pools, line = allocator.pools(profile, selection), profile.timeline(selection.device)
-    if line is None or options.format in ("json", "csv"):
+    pools, memory = allocator.pools(profile, selection), profile.timeline(selection.device)
+    if memory is None or options.format in ("json", "csv"):
         console.show(options, pools, profile.format, profile.notes)
         return
     pools = pools.arranged(options.sort, options.top or 0)
-    figures, terminal = allocator.device_figures(line, selection.cursor), console.terminal(options)
-    title = f"{line.device} {cursor_words(profile, line, selection.cursor)}"
+    figures, terminal = (
+        allocator.device_figures(memory, selection.cursor),
+        console.terminal(options),
+    )
+    title = f"{memory.device} {cursor_words(profile, memory, selection.cursor)}"
     if options.format == "markdown":
         console.emit(options, allocator_report.markdown(title, figures, pools))
     else:

@@ -71,7 +71,7 @@ class Blocks:
     count: Ints | None = None
     """Where a row is the total of several allocations, how many."""
     call: Ints | None = None
-    """The call that each block's birth and free are charged to, in place of `Timeline.call`."""
+    """The call that each block's birth and free are charged to, in place of `MemoryTimeline.call`."""
 
     def __len__(self) -> int:
         return len(self.size)
@@ -186,7 +186,7 @@ class Oom(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class MemoryTimeline:
     """The points of one allocator on one device. There is at least one.
 
     `allocated` is the truth. What blocks, layers and `static_bytes` leave unexplained is

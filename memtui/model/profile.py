@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memtui.model.calls import Calls, Kernels, Spans
 from memtui.model.columns import UNKNOWN
 from memtui.model.frames import Phase
-from memtui.model.memory import Axis, Timeline
+from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.stacks import Stacks
 
 
@@ -24,7 +24,7 @@ class Mark(NamedTuple):
     """None if it holds for every device."""
 
 
-class Advice(NamedTuple):
+class RecordingHints(NamedTuple):
     """In the producer's own terms: how to record a part that is missing, and what to try."""
 
     memory: str = ""
@@ -44,14 +44,14 @@ class Profile:
     producer: str
     """For people, as in "PyTorch"."""
     stacks: Stacks
-    timelines: tuple[Timeline, ...] = ()
+    timelines: tuple[MemoryTimeline, ...] = ()
     calls: Calls | None = None
     spans: Spans | None = None
     kernels: Kernels | None = None
     marks: tuple[Mark, ...] = ()
     notes: tuple[str, ...] = ()
     """What was repaired or left out, and what this file cannot show."""
-    advice: Advice = Advice()  # noqa: RUF009 - an immutable tuple
+    hints: RecordingHints = RecordingHints()  # noqa: RUF009 - an immutable tuple
     origin_ns: int | None = None
     """The file's own timestamp at position 0."""
     rank: int | None = None
@@ -60,13 +60,13 @@ class Profile:
     name: str = ""
     """The file as the user named it. The loader sets it."""
 
-    def timeline(self, device: str | None) -> Timeline | None:
-        return next((line for line in self.timelines if line.device == device), None)
+    def timeline(self, device: str | None) -> MemoryTimeline | None:
+        return next((memory for memory in self.timelines if memory.device == device), None)
 
     @cached_property
     def time_range(self) -> tuple[int, int] | None:
         """From the origin to the last timed event, if there is one."""
-        ends = [int(line.position[-1]) for line in self.timelines if line.axis == Axis.TIME]
+        ends = [int(memory.position[-1]) for memory in self.timelines if memory.axis == Axis.TIME]
         for part in (self.spans, self.calls, self.kernels):
             if part is not None and part.end is not None:
                 ends.append(int(part.end.max(initial=UNKNOWN)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.model.columns import LARGEST_BYTES, UNKNOWN, Ints
 from memtui.model.errors import Unreadable
-from memtui.model.memory import Timeline
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
 
 _LARGEST_TOTAL = 2**61
@@ -14,8 +14,8 @@ _LARGEST_TOTAL = 2**61
 
 
 def validate(profile: Profile) -> None:
-    for line in profile.timelines:
-        _validate_timeline(line)
+    for memory in profile.timelines:
+        _validate_timeline(memory)
     _within(
         _LARGEST_TOTAL, "time", (end for mark in profile.marks for end in (mark.start, mark.end))
     )
@@ -34,25 +34,25 @@ def validate(profile: Profile) -> None:
     _within(2 * _LARGEST_TOTAL, "time", profile.time_range or ())
 
 
-def _validate_timeline(line: Timeline) -> None:
-    blocks, allocator = line.blocks, line.allocator
+def _validate_timeline(memory: MemoryTimeline) -> None:
+    blocks, allocator = memory.blocks, memory.allocator
     layout = allocator.layout if allocator else None
     sizes = [
-        line.allocated,
-        line.reserved,
-        line.change,
-        line.requested,
-        *(each.level for each in line.layers),
+        memory.allocated,
+        memory.reserved,
+        memory.change,
+        memory.requested,
+        *(each.level for each in memory.layers),
     ]
     sizes += [blocks.size] if blocks else []
     sizes += [layout.segments.size, layout.footprint] if layout else []
     for column in sizes:
         if column is not None and len(column):
             _within(LARGEST_BYTES, "size", (int(column.min()), int(column.max())))
-    _summable(line.change, "size")
+    _summable(memory.change, "size")
     _summable(blocks.size if blocks else None, "size")
-    _within(LARGEST_BYTES, "size", (line.static_bytes, line.capacity_bytes))
-    _within(_LARGEST_TOTAL, "time", (int(line.position[0]), int(line.position[-1])))
+    _within(LARGEST_BYTES, "size", (memory.static_bytes, memory.capacity_bytes))
+    _within(_LARGEST_TOTAL, "time", (int(memory.position[0]), int(memory.position[-1])))
     if allocator is not None:
         stated = [value for pool in allocator.reported_pools for value in pool[1:-2]]
         stated += [
@@ -60,7 +60,7 @@ def _validate_timeline(line: Timeline) -> None:
         ]
         _within(LARGEST_BYTES, "size", (*stated, *(figure.value for figure in allocator.figures)))
     if (blocks and blocks.size.min() < 0) or (layout and layout.segments.size.min(initial=0) < 0):
-        raise Unreadable(f"{line.device} has a block or segment of negative size")
+        raise Unreadable(f"{memory.device} has a block or segment of negative size")
 
 
 def _within(limit: int, what: str, values: Iterable[object]) -> None:

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from memtui.model.errors import Error, Unreadable, Unrecognised
-from memtui.model.memory import Timeline
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.text import clean
 from memtui.model.validation import validate
@@ -120,10 +120,12 @@ def _safe(value: Any) -> Any:
     return getattr(value, "_make", tuple)(map(_safe, value))
 
 
-def _safe_timeline(line: Timeline) -> Timeline:
-    if line.blocks is not None and line.blocks.tensors:
-        line = replace(line, blocks=replace(line.blocks, tensors=_safe(line.blocks.tensors)))
-    return replace(line, device=clean(line.device))
+def _safe_timeline(memory: MemoryTimeline) -> MemoryTimeline:
+    if memory.blocks is not None and memory.blocks.tensors:
+        memory = replace(
+            memory, blocks=replace(memory.blocks, tensors=_safe(memory.blocks.tensors))
+        )
+    return replace(memory, device=clean(memory.device))
 
 
 @contextmanager

@@ -47,34 +47,36 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
     from matplotlib.figure import Figure
     from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-    line = profile.timeline(selection.device)
-    if line is None:
-        raise Error(f"{profile.name}: it holds no memory to plot. {profile.advice.memory}".strip())
+    memory = profile.timeline(selection.device)
+    if memory is None:
+        raise Error(f"{profile.name}: it holds no memory to plot. {profile.hints.memory}".strip())
     points = (
-        slice(0, len(line)) if selection.window is None else window_points(line, selection.window)
+        slice(0, len(memory))
+        if selection.window is None
+        else window_points(memory, selection.window)
     )
     if points.start == points.stop:
         raise Error(f"{profile.name}: there is no memory event in that window")
-    per_unit = 1e6 if line.axis == Axis.TIME else 1
+    per_unit = 1e6 if memory.axis == Axis.TIME else 1
     x, level, requested = (
-        line.position[points] / per_unit,
-        line.allocated[points],
-        line.requests(points)[0],
+        memory.position[points] / per_unit,
+        memory.allocated[points],
+        memory.requests(points)[0],
     )
 
     figure = Figure(figsize=(13, 7), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 3))
     figure.suptitle(title(profile, selection), parse_math=False, fontsize=11)
     asked = np.flatnonzero(requested > 0)
-    if line.axis == Axis.INSTANT and line.blocks is not None and len(line.blocks):
-        sizes = np.sort(line.blocks.size[line.blocks.size > 0])[::-1]
+    if memory.axis == Axis.INSTANT and memory.blocks is not None and len(memory.blocks):
+        sizes = np.sort(memory.blocks.size[memory.blocks.size > 0])[::-1]
         above.scatter(np.linspace(-0.5, 0.5, len(sizes)), sizes, s=9, color=_BLUE, linewidths=0)
     else:
         asked = asked[_extremes(requested[asked])]
         above.scatter(x[asked], requested[asked], s=9, color=_BLUE, alpha=0.55, linewidths=0)
-    if len(asked) or line.axis == Axis.INSTANT:
+    if len(asked) or memory.axis == Axis.INSTANT:
         above.set_yscale("log", base=2)
-    above.set_ylabel("block size" if line.axis == Axis.INSTANT else "request size")
+    above.set_ylabel("block size" if memory.axis == Axis.INSTANT else "request size")
 
     def draw(values: Ints, **style: Any) -> tuple[Ints, Ints]:
         kept = _extremes(values)
@@ -86,16 +88,16 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
         below.step(where, values, where="post", **style)
         return where, values
 
-    if line.reserved is not None and not line.stand_in:
-        draw(line.reserved[points], color=_GREY, linestyle="--", label="reserved")
-    filled = draw(level, color=_BLUE, linewidth=1, label=line.stand_in or "allocated")
+    if memory.reserved is not None and not memory.stand_in:
+        draw(memory.reserved[points], color=_GREY, linestyle="--", label="reserved")
+    filled = draw(level, color=_BLUE, linewidth=1, label=memory.stand_in or "allocated")
     below.fill_between(*filled, step="post", color=_BLUE, alpha=0.2, linewidth=0)
-    peak = peak_in(line, selection.window)
-    place = (line.position[peak] / per_unit, line.allocated[peak])
+    peak = peak_in(memory, selection.window)
+    place = (memory.position[peak] / per_unit, memory.allocated[peak])
     below.plot(*place, "v", color=_RED, label=f"peak {units.size(int(place[1]))}", clip_on=False)
-    for oom in line.ooms[-1:]:
-        below.axvline(line.position[oom.point] / per_unit, color=_RED, label="out of memory")
-    for step in steps(profile, line.device)[:60]:
+    for oom in memory.ooms[-1:]:
+        below.axvline(memory.position[oom.point] / per_unit, color=_RED, label="out of memory")
+    for step in steps(profile, memory.device)[:60]:
         if x[0] <= step.start / per_unit <= x[-1]:
             below.axvline(step.start / per_unit, color=_GREY, linewidth=0.5, alpha=0.6)
 
@@ -105,7 +107,7 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
         [t * unit for t in MaxNLocator(6).tick_values(0, below.get_ylim()[1] / unit)][:-1]
     )
     below.set_xlabel(
-        {Axis.TIME: "time (ms)", Axis.ORDER: "execution order"}.get(line.axis, "one instant")
+        {Axis.TIME: "time (ms)", Axis.ORDER: "execution order"}.get(memory.axis, "one instant")
     )
     below.legend(loc="upper left", ncols=4, frameon=False)
     for axes in (above, below):

@@ -27,10 +27,10 @@ _CURVE_ROWS = 5
 
 
 def title(profile: Profile, selection: Selection) -> str:
-    line = profile.timeline(selection.device)
+    memory = profile.timeline(selection.device)
     parts = [profile.name, profile.producer]
-    if line is not None:
-        parts += [line.device, peak_sentence(profile, line)]
+    if memory is not None:
+        parts += [memory.device, peak_sentence(profile, memory)]
     elif profile.time_range:
         parts.append(units.duration(profile.time_range[1]))
     return " · ".join(parts)
@@ -39,13 +39,13 @@ def title(profile: Profile, selection: Selection) -> str:
 def _sections(
     profile: Profile, selection: Selection, top: int
 ) -> Iterator[tuple[str, Table | Tree]]:
-    line = profile.timeline(selection.device)
-    where = "" if line is None else cursor_words(profile, line, selection.cursor)
-    if line is not None:
+    memory = profile.timeline(selection.device)
+    where = "" if memory is None else cursor_words(profile, memory, selection.cursor)
+    if memory is not None:
         yield "Memory", _devices(profile)
         categories = categories_at(profile, selection)
         if categories.keys() - {"unknown", "before_recording"}:
-            level = max(1, int(line.allocated[selection.cursor]))
+            level = max(1, int(memory.allocated[selection.cursor]))
             spec = [
                 ("bytes", "Live", Unit.BYTES),
                 ("share", "%", Unit.SHARE),
@@ -77,19 +77,21 @@ def _devices(profile: Profile) -> Table:
     }
     spec = [(f"{key}_bytes", title, Unit.BYTES) for key, title in titles.items()]
     spec.append(("name", "Device", Unit.TEXT))
-    facts = (device_facts(profile, line) for line in profile.timelines)
+    facts = (device_facts(profile, memory) for memory in profile.timelines)
     return Table.of_rows(spec, [[each[key] for key, _, _ in spec] for each in facts])
 
 
 def chart_lines(profile: Profile, selection: Selection, width: int | None) -> list[Line]:
-    line = profile.timeline(selection.device)
-    if line is None or len(line) < 2:
+    memory = profile.timeline(selection.device)
+    if memory is None or len(memory) < 2:
         return []
     columns = max(10, (width or _WIDTH) - MARGIN - 1)
-    drawn = curve.sampled(profile, line.device, curve.full_range(profile, line), columns)
-    bands = [("curve", line.allocated[drawn.point])]
-    position = int(line.position[selection.cursor])
-    return Chart(profile, line.device, drawn, bands, position, selection.window).lines(_CURVE_ROWS)
+    drawn = curve.sampled(profile, memory.device, curve.full_range(profile, memory), columns)
+    bands = [("curve", memory.allocated[drawn.point])]
+    position = int(memory.position[selection.cursor])
+    return Chart(profile, memory.device, drawn, bands, position, selection.window).lines(
+        _CURVE_ROWS
+    )
 
 
 def text_lines(

@@ -10,7 +10,7 @@ from memtui.analysis.memory import curve
 from memtui.analysis.naming.steps import Step, step_at, steps
 from memtui.analysis.selecting.selection import Focus, Selection, Window, opening_point, peak_in
 from memtui.model.errors import Error
-from memtui.model.memory import Axis, Timeline
+from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 
 
@@ -36,12 +36,12 @@ class Navigator:
         self.go_to_point(selection.cursor)
 
     @property
-    def line(self) -> Timeline | None:
+    def memory(self) -> MemoryTimeline | None:
         return self.profile.timeline(self.selection.device)
 
     @property
     def whole(self) -> Window:
-        return curve.full_range(self.profile, self.line)
+        return curve.full_range(self.profile, self.memory)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -53,17 +53,19 @@ class Navigator:
 
     @property
     def has_axis(self) -> bool:
-        line = self.line
-        return self.profile.time_range is not None if line is None else line.axis != Axis.INSTANT
+        memory = self.memory
+        return (
+            self.profile.time_range is not None if memory is None else memory.axis != Axis.INSTANT
+        )
 
     def _require_axis(self) -> None:
         if not self.has_axis:
             raise Error("This file is one instant: there is no time to move through.")
 
     def go_to_point(self, point: int) -> None:
-        if (line := self.line) is not None:
+        if (memory := self.memory) is not None:
             self.selection = replace(self.selection, cursor=point)
-            self._go_to_position(int(line.position[point]))
+            self._go_to_position(int(memory.position[point]))
 
     def _go_to_position(self, position: int) -> None:
         self.position = position
@@ -82,7 +84,7 @@ class Navigator:
     def go_to_column(self, column: int) -> None:
         drawn = curve.sampled(self.profile, self.selection.device, self.view, self.columns)
         column = max(0, min(column, len(drawn) - 1))
-        if self.line is None:
+        if self.memory is None:
             self._go_to_position(int(drawn.edges[column]))
         else:
             self.go_to_point(int(drawn.point[column]))
@@ -91,25 +93,25 @@ class Navigator:
         """To the highest point of the next column that has one of its own."""
         self._require_axis()
         first, last = self.whole
-        if (line := self.line) is None:
+        if (memory := self.memory) is None:
             stride = max(1, (self.view[1] - self.view[0]) // self.columns)
             self._go_to_position(max(first, min(last, self.position + direction * stride)))
             return
-        stops = curve.sampled(self.profile, line.device, self.view, self.columns).stops
+        stops = curve.sampled(self.profile, memory.device, self.view, self.columns).stops
         cursor = self.selection.cursor
         ahead = stops[stops > cursor] if direction > 0 else stops[stops < cursor][::-1]
         if len(ahead):
             self.go_to_point(int(ahead[0]))
         else:  # off the edge of the view, or to the very first or last point
-            edge = line.point_at(self.view[direction > 0]) + direction
-            self.go_to_point(int(np.clip(edge, 0, len(line) - 1)))
+            edge = memory.point_at(self.view[direction > 0]) + direction
+            self.go_to_point(int(np.clip(edge, 0, len(memory) - 1)))
 
     def nudge(self, direction: int) -> None:
         self._require_axis()
-        if (line := self.line) is None:
+        if (memory := self.memory) is None:
             self.move(direction)
         else:
-            self.go_to_point(max(0, min(len(line) - 1, self.selection.cursor + direction)))
+            self.go_to_point(max(0, min(len(memory) - 1, self.selection.cursor + direction)))
 
     def step(self, direction: int) -> None:
         """Make a step the window, and go to its peak. The first press picks the cursor's own."""
@@ -123,17 +125,17 @@ class Navigator:
             chosen = step_at(known, self.position) or nearest
         self.anchor = None
         self.selection = replace(self.selection, window=(chosen.start, chosen.end))
-        if (line := self.line) is None:
+        if (memory := self.memory) is None:
             self._go_to_position(chosen.start)
         else:
-            self.go_to_point(peak_in(line, self.selection.window))
+            self.go_to_point(peak_in(memory, self.selection.window))
 
     def peak(self) -> None:
-        if (line := self.line) is None:
+        if (memory := self.memory) is None:
             raise Error("This file holds no memory events, so it has no peak.")
-        peak = peak_in(line, None if self.anchor is not None else self.selection.window)
+        peak = peak_in(memory, None if self.anchor is not None else self.selection.window)
         self.go_to_point(
-            opening_point(line) if self.selection.cursor == peak and line.ooms else peak
+            opening_point(memory) if self.selection.cursor == peak and memory.ooms else peak
         )
 
     def zoom(self, direction: int) -> None:
@@ -147,15 +149,15 @@ class Navigator:
         self._go_to_position(self.position)
 
     def show_device(self, device: str) -> None:
-        before, line = self.line, self.profile.timeline(device)
-        if line is None or before is None or line is before:
+        before, memory = self.memory, self.profile.timeline(device)
+        if memory is None or before is None or memory is before:
             return
         while self.trail:
             self.back()
-        window = self.selection.window if line.axis == before.axis == Axis.TIME else None
+        window = self.selection.window if memory.axis == before.axis == Axis.TIME else None
         self.selection = replace(self.selection, device=device, window=window)
         self.view, self.anchor = self.whole, None
-        self.go_to_point(opening_point(line, window))
+        self.go_to_point(opening_point(memory, window))
 
     def enter(self, label: str, focus: Focus | None, undo: Callable[[], None]) -> None:
         """Go one level in. A focus narrows every pane."""

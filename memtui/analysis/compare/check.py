@@ -52,21 +52,23 @@ def table(results: list[Result]) -> Table:
 
 def _peak(profile: Profile, selection: Selection) -> tuple[int | None, str]:
     """The peak, and why the true one could be higher, if it could."""
-    line = profile.timeline(selection.device)
-    if line is None or line.highest_bytes is None:
-        return None, why_no_blocks(profile, line)[0]
+    memory = profile.timeline(selection.device)
+    if memory is None or memory.highest_bytes is None:
+        return None, why_no_blocks(profile, memory)[0]
     peak = (
-        line.highest_bytes
+        memory.highest_bytes
         if selection.window is None
-        else int(line.allocated[peak_in(line, selection.window)])
+        else int(memory.allocated[peak_in(memory, selection.window)])
     )
-    if line.relative:
+    if memory.relative:
         return peak, "It gives no absolute memory levels."
     if profile.is_partial:
         return peak, "It is cut off, so the peak may be missing."
     return (
         peak,
-        "It does not hold every moment, so the peak may be missing." if line.may_miss_peak else "",
+        "It does not hold every moment, so the peak may be missing."
+        if memory.may_miss_peak
+        else "",
     )
 
 
@@ -82,7 +84,9 @@ def max_peak(profile: Profile, selection: Selection, limit: int) -> Result:
 def no_leaks(profile: Profile, selection: Selection, every_device: bool) -> Iterator[Result]:
     """A leak on any device fails. Passing needs the chosen device to have been judged."""
     devices = [
-        line.device for line in profile.timelines if every_device or line.device == selection.device
+        memory.device
+        for memory in profile.timelines
+        if every_device or memory.device == selection.device
     ]
     found = [finding for device in devices for finding in leaks(profile, device).findings]
     for finding in found:
@@ -114,9 +118,9 @@ def max_growth(baseline: Side, current: Side, allowed: Growth) -> Result:
         _peak(*current),
         current.profile.name,
     )
-    lines = [side.profile.timeline(side.selection.device) for side in (baseline, current)]
+    memories = [side.profile.timeline(side.selection.device) for side in (baseline, current)]
     are_moments = (
-        all(line is not None and len(line) == 1 for line in lines)
+        all(memory is not None and len(memory) == 1 for memory in memories)
         and not current.profile.is_partial
     )
     if old is None or (old_doubt and not are_moments):

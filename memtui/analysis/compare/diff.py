@@ -36,15 +36,19 @@ class Side(NamedTuple):
 
     @classmethod
     def at_peak(cls, profile: Profile, selection: Selection) -> "Side":
-        line = profile.timeline(selection.device)
+        memory = profile.timeline(selection.device)
         return cls(
-            profile, replace(selection, cursor=peak_in(line, selection.window) if line else 0)
+            profile, replace(selection, cursor=peak_in(memory, selection.window) if memory else 0)
         )
 
     @property
     def peak_bytes(self) -> int | None:
-        line = self.profile.timeline(self.selection.device)
-        return None if line is None or line.stand_in else int(line.allocated[self.selection.cursor])
+        memory = self.profile.timeline(self.selection.device)
+        return (
+            None
+            if memory is None or memory.stand_in
+            else int(memory.allocated[self.selection.cursor])
+        )
 
     def label(self, name: str) -> str:
         known = steps(self.profile, self.selection.device)
@@ -115,13 +119,13 @@ class Comparison:
 
     def notes(self) -> list[str]:
         notes = list(dict.fromkeys(note for side in self.sides for note in side.profile.notes))
-        lines = [side.profile.timeline(side.selection.device) for side in self.sides]
+        memories = [side.profile.timeline(side.selection.device) for side in self.sides]
         if None in (self.before.peak_bytes, self.after.peak_bytes):
             notes.append("Memory is not compared: both profiles need it.")
         elif self.before.selection.window == self.after.selection.window:
             old, new = (
-                moment(s.profile, line, s.selection.cursor) if line else ""
-                for s, line in zip(self.sides, lines)
+                moment(s.profile, memory, s.selection.cursor) if memory else ""
+                for s, memory in zip(self.sides, memories)
             )
             if old != new and old and new:
                 notes.append(f"The peaks fall at different moments: {old}; and {new}.")

@@ -39,16 +39,16 @@ def rank_in_name(file: str) -> int | None:
 
 def measure(profile: Profile) -> Rank:
     device = default_device(profile)
-    line, known = profile.timeline(device), steps(profile, device)
-    is_timed = bool(known) and (line is None or line.axis == Axis.TIME)
+    memory, known = profile.timeline(device), steps(profile, device)
+    is_timed = bool(known) and (memory is None or memory.axis == Axis.TIME)
     return Rank(
         profile.name,
         rank_in_name(profile.name) if profile.rank is None else profile.rank,
         device,
-        peak_bytes=line.highest_bytes if line else None,
-        peak_reserved_bytes=line.peak_reserved_bytes if line else None,
+        peak_bytes=memory.highest_bytes if memory else None,
+        peak_reserved_bytes=memory.peak_reserved_bytes if memory else None,
         step_ns=sum(step.end - step.start for step in known) // len(known) if is_timed else None,
-        oom=bool(line.ooms) if line else None,
+        oom=bool(memory.ooms) if memory else None,
         format=profile.format,
         notes=profile.notes,
     )

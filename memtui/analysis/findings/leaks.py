@@ -12,7 +12,7 @@ from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.selection import Focus
 from memtui.model import forest
 from memtui.model.columns import Ints, distinct, ints, sum_by
-from memtui.model.memory import Blocks, Timeline
+from memtui.model.memory import Blocks, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK, UNATTRIBUTED
 from memtui.model.text import plural
@@ -46,15 +46,15 @@ class _Growth(NamedTuple):
 
 @remembered
 def leaks(profile: Profile, device: str) -> Verdict:
-    line = profile.timeline(device)
-    assert line is not None
-    blocks = line.blocks
-    if blocks is None or len(line) == 1 or not line.has_start:
+    memory = profile.timeline(device)
+    assert memory is not None
+    blocks = memory.blocks
+    if blocks is None or len(memory) == 1 or not memory.has_start:
         return Verdict(
             cannot_tell=f"{device} has no history of blocks, so leaks cannot be looked for."
         )
-    edges, place = _step_edges(profile, line), None
-    if not len(edges) and (found := period_points(line)):
+    edges, place = _step_edges(profile, memory), None
+    if not len(edges) and (found := period_points(memory)):
         points, period = found
         edges = np.append(0, points[period - 1 :: period])
         place = np.searchsorted(points, blocks.born) % period
@@ -94,7 +94,7 @@ def leaks(profile: Profile, device: str) -> Verdict:
     findings = tuple(
         _finding(
             profile,
-            line,
+            memory,
             growth,
             labels[at] if at < len(labels) else None,
             edges,
@@ -113,20 +113,20 @@ def leaks(profile: Profile, device: str) -> Verdict:
     return Verdict(findings, remark=remark)
 
 
-def _step_edges(profile: Profile, line: Timeline) -> Ints:
+def _step_edges(profile: Profile, memory: MemoryTimeline) -> Ints:
     """The point before the first step, and the last point of each. Empty if there are no steps."""
-    known = steps(profile, line.device)
+    known = steps(profile, memory.device)
     if not known:
         return ints()
-    ends = np.searchsorted(line.position, [step.end for step in known], "right") - 1
+    ends = np.searchsorted(memory.position, [step.end for step in known], "right") - 1
     edges = distinct(
-        np.append(line.points_between(known[0].start, known[0].end).start - 1, ends).clip(0)
+        np.append(memory.points_between(known[0].start, known[0].end).start - 1, ends).clip(0)
     )
     # A last step that the recording or a failure cut short has not yet freed what it will.
     events = np.diff(edges)
     is_cut = len(events) > 1 and (
         events[-1] < 0.6 * np.sort(events[:-1])[len(events) // 2 - 1]
-        or any(edges[-2] < oom.point <= edges[-1] for oom in line.ooms)
+        or any(edges[-2] < oom.point <= edges[-1] for oom in memory.ooms)
     )
     return edges[:-1] if is_cut else edges
 
@@ -165,24 +165,24 @@ def _is_leak(per_step: Ints, born: Ints, freed: Ints, is_concatenation: bool) ->
 
 def _finding(
     profile: Profile,
-    line: Timeline,
+    memory: MemoryTimeline,
     growth: _Growth,
     site: str | None,
     edges: Ints,
     inferred: bool,
     total: int,
 ) -> Finding:
-    assert line.blocks is not None
+    assert memory.blocks is not None
     unit, last = "period" if inferred else "step", int(edges[-1])
-    kept = growth.blocks[line.blocks.freed[growth.blocks] > last]
+    kept = growth.blocks[memory.blocks.freed[growth.blocks] > last]
     grew, count = int(np.count_nonzero(growth.per_step > 0)), len(growth.per_step)
     where = f"from {site}" if site else f"from one request in each {unit}"
     headline = "Possible leak" if inferred else "Leak"
     headline += f": +{size(growth.mean)} per {unit} {where} ({grew} of {count} {unit}s)"
-    held = size(int(line.blocks.size[kept].sum()))
+    held = size(int(memory.blocks.size[kept].sum()))
     evidence = [
         f"{plural(len(kept), 'block')} allocated there, {held} in all,"
-        f" were still live after the last {unit} on {line.device}.",
+        f" were still live after the last {unit} on {memory.device}.",
         "A profile shows who allocated a block, not who keeps it: look for what holds the result.",
     ]
     if inferred:
@@ -192,10 +192,12 @@ def _finding(
     if total > growth.mean:
         evidence.append(f"All leaking sites together add {size(total)} per {unit}.")
     steps_left = None
-    if line.capacity_bytes:
-        highest = int(line.allocated[edges[-2] : last + 1].max())
-        steps_left = max(0, (line.capacity_bytes - highest) // total)
-        evidence.append(f"At this rate {line.device} is full in about {plural(steps_left, unit)}.")
+    if memory.capacity_bytes:
+        highest = int(memory.allocated[edges[-2] : last + 1].max())
+        steps_left = max(0, (memory.capacity_bytes - highest) // total)
+        evidence.append(
+            f"At this rate {memory.device} is full in about {plural(steps_left, unit)}."
+        )
     fields = {
         "bytes_per_step": growth.mean,
         "steps": count,
@@ -203,5 +205,5 @@ def _finding(
         "steps_left": steps_left,
         "inferred_period": inferred,
     }
-    focus = Focus.on_blocks(profile, line, growth.blocks, f"leaked {where}")
-    return Finding("leak", line.device, site, headline, tuple(evidence), fields, last, focus)
+    focus = Focus.on_blocks(profile, memory, growth.blocks, f"leaked {where}")
+    return Finding("leak", memory.device, site, headline, tuple(evidence), fields, last, focus)

@@ -10,7 +10,7 @@ from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames, site_of
 from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.model.columns import Ints
-from memtui.model.memory import Oom, Timeline
+from memtui.model.memory import MemoryTimeline, Oom
 from memtui.model.profile import Profile
 from memtui.model.text import plural
 from memtui.model.units import size
@@ -27,15 +27,15 @@ class _Cause(NamedTuple):
     pinned_by: tuple[tuple[str, int], ...] = ()
 
 
-def verdicts(profile: Profile, line: Timeline) -> list[Finding]:
+def verdicts(profile: Profile, memory: MemoryTimeline) -> list[Finding]:
     """The latest first: the run survived the earlier ones."""
-    return [_verdict(profile, line, oom) for oom in line.ooms[::-1][:_MOST_VERDICTS]]
+    return [_verdict(profile, memory, oom) for oom in memory.ooms[::-1][:_MOST_VERDICTS]]
 
 
-def _verdict(profile: Profile, line: Timeline, oom: Oom) -> Finding:
-    layout, site = layout_of(line), site_of(profile, oom.stack)
-    active = None if line.relative else int(line.allocated[oom.point])
-    reserved = None if line.reserved is None else int(line.reserved[oom.point])
+def _verdict(profile: Profile, memory: MemoryTimeline, oom: Oom) -> Finding:
+    layout, site = layout_of(memory), site_of(profile, oom.stack)
+    active = None if memory.relative else int(memory.allocated[oom.point])
+    reserved = None if memory.reserved is None else int(memory.reserved[oom.point])
     fields: dict[str, Any] = {
         "index": oom.point,
         "requested_bytes": oom.requested_bytes,
@@ -46,35 +46,42 @@ def _verdict(profile: Profile, line: Timeline, oom: Oom) -> Finding:
     }
     if layout is None:
         cause, facts = (
-            _unknown(profile, line, oom),
-            f"{site} asked {line.device} for {size(oom.requested_bytes)}",
+            _unknown(profile, memory, oom),
+            f"{site} asked {memory.device} for {size(oom.requested_bytes)}",
         )
         facts += "." if active is None else f", with {size(active)} allocated."
     else:
         state = state_at(layout, oom.point)
         fields["largest_free_bytes"] = state.largest_run(state.block < 0)
-        cause, facts = _cause(profile, line, oom, state), _split(line, oom, state)
+        cause, facts = _cause(profile, memory, oom, state), _split(memory, oom, state)
     evidence = [facts, *cause.evidence]
-    if len(line.ooms) > 1:
-        evidence.append(f"This is refusal {line.ooms.index(oom) + 1} of {len(line.ooms)}.")
+    if len(memory.ooms) > 1:
+        evidence.append(f"This is refusal {memory.ooms.index(oom) + 1} of {len(memory.ooms)}.")
     focus = None
-    if cause.blocks is not None and line.blocks is not None:
-        in_curve = cause.blocks[cause.blocks < len(line.blocks)]
-        focus = Focus.on_blocks(profile, line, in_curve, "blocks behind the failure")
+    if cause.blocks is not None and memory.blocks is not None:
+        in_curve = cause.blocks[cause.blocks < len(memory.blocks)]
+        focus = Focus.on_blocks(profile, memory, in_curve, "blocks behind the failure")
     fields["pinned_by"] = [{"site": name, "free_bytes": free} for name, free in cause.pinned_by]
     headline = f"Out of memory, {cause.brief}: {size(oom.requested_bytes)} for {site}"
     fields = {"cause": cause.name, **fields}
     return Finding(
-        "oom", line.device, site, headline, tuple(filter(None, evidence)), fields, oom.point, focus
+        "oom",
+        memory.device,
+        site,
+        headline,
+        tuple(filter(None, evidence)),
+        fields,
+        oom.point,
+        focus,
     )
 
 
-def _unknown(profile: Profile, line: Timeline, oom: Oom) -> _Cause:
+def _unknown(profile: Profile, memory: MemoryTimeline, oom: Oom) -> _Cause:
     evidence = ["This file has no allocator state, so it cannot show why."]
-    if line.capacity_bytes and oom.requested_bytes > line.capacity_bytes:
-        evidence.insert(0, f"That is more than the whole device, {size(line.capacity_bytes)}.")
-    advice = profile.advice.allocator if line.device != "cpu" else ""
-    return _Cause("unknown", "cause unknown", (*evidence, *_holders(profile, line, oom), advice))
+    if memory.capacity_bytes and oom.requested_bytes > memory.capacity_bytes:
+        evidence.insert(0, f"That is more than the whole device, {size(memory.capacity_bytes)}.")
+    advice = profile.hints.allocator if memory.device != "cpu" else ""
+    return _Cause("unknown", "cause unknown", (*evidence, *_holders(profile, memory, oom), advice))
 
 
 def _pools(state: State, oom: Oom) -> tuple[Ints, Ints]:
@@ -88,7 +95,7 @@ def _pools(state: State, oom: Oom) -> tuple[Ints, Ints]:
     return own[state.pool], foreign[state.pool]
 
 
-def _split(line: Timeline, oom: Oom, state: State) -> str:
+def _split(memory: MemoryTimeline, oom: Oom, state: State) -> str:
     own, free = _pools(state, oom)[0], state.use == Use.FREE
     parts = {
         "live": state.use == Use.LIVE,
@@ -100,13 +107,13 @@ def _split(line: Timeline, oom: Oom, state: State) -> str:
         f"{size(int(state.size[part].sum()))} {name}" for name, part in parts.items() if part.any()
     ]
     listed = ", ".join(words)
-    text = f"Of {size(int(state.size.sum()))} reserved on {line.device}: {listed or 'nothing'}."
+    text = f"Of {size(int(state.size.sum()))} reserved on {memory.device}: {listed or 'nothing'}."
     if oom.device_free_bytes is not None:
         text += f" The device had {size(oom.device_free_bytes)} more."
     return text
 
 
-def _cause(profile: Profile, line: Timeline, oom: Oom, state: State) -> _Cause:
+def _cause(profile: Profile, memory: MemoryTimeline, oom: Oom, state: State) -> _Cause:
     """The first that fits wins."""
     request, device_free = oom.requested_bytes, oom.device_free_bytes or 0
     (own, foreign), free, pending = (
@@ -116,7 +123,7 @@ def _cause(profile: Profile, line: Timeline, oom: Oom, state: State) -> _Cause:
     )
     if device_free >= (oom.driver_bytes or request):
         evidence = "The device itself had room, so a cap on this process is likely."
-        return _Cause("limit", "process limit", (evidence, profile.advice.limit))
+        return _Cause("limit", "process limit", (evidence, profile.hints.limit))
 
     if len(stranded := np.flatnonzero(free & foreign & (state.size >= request))):
         hole = stranded[state.size[stranded].argmax()]
@@ -146,7 +153,7 @@ def _cause(profile: Profile, line: Timeline, oom: Oom, state: State) -> _Cause:
         evidence = (
             f"All the free memory together is {size(cached + device_free)}, less than the request."
         )
-        return _Cause("full", "device full", (evidence, *_holders(profile, line, oom)))
+        return _Cause("full", "device full", (evidence, *_holders(profile, memory, oom)))
     return _fragmented(profile, state, cached + device_free, largest)
 
 
@@ -170,7 +177,7 @@ def _fragmented(profile: Profile, state: State, available: int, largest: int) ->
             f"{ranked[0][0]} pins {size(ranked[0][1])} of it with {plural(len(blamed), 'live block')}"
             f" ({held})" + (f"; then {_listed(ranked[1:])}." if ranked[1:] else ".")
         )
-    evidence.append(profile.advice.fragmentation)
+    evidence.append(profile.hints.fragmentation)
     return _Cause("fragmented", "fragmented", tuple(evidence), blamed, tuple(ranked))
 
 
@@ -182,10 +189,10 @@ def _listed(amounts: list[tuple[str, int]]) -> str:
     return ", ".join(f"{name} ({size(amount)})" for name, amount in amounts)
 
 
-def _holders(profile: Profile, line: Timeline, oom: Oom) -> list[str]:
-    selection = Selection(line.device, oom.point)
+def _holders(profile: Profile, memory: MemoryTimeline, oom: Oom) -> list[str]:
+    selection = Selection(memory.device, oom.point)
     held, sentences = holdings(profile, selection), []
-    if line.blocks is not None and (sites := largest_sites(profile, held.stack, held.size)):
+    if memory.blocks is not None and (sites := largest_sites(profile, held.stack, held.size)):
         sentences.append(f"The largest holders: {_listed(sites)}.")
     categories = categories_at(profile, selection)
     if categories.keys() - {"unknown", "before_recording"}:

@@ -9,7 +9,7 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, Mask, distinct, sum_by, take
-from memtui.model.memory import BUCKET_EDGES, Axis, Figure, Layout, PoolStats, Timeline
+from memtui.model.memory import BUCKET_EDGES, Axis, Figure, Layout, MemoryTimeline, PoolStats
 from memtui.model.profile import Profile
 from memtui.model.text import plural
 
@@ -53,8 +53,8 @@ class State:
         return int(sum_by(run, self.size * chosen, len(run) + 1).max())
 
 
-def layout_of(line: Timeline | None) -> Layout | None:
-    return None if line is None or line.allocator is None else line.allocator.layout
+def layout_of(memory: MemoryTimeline | None) -> Layout | None:
+    return None if memory is None or memory.allocator is None else memory.allocator.layout
 
 
 @remembered
@@ -134,25 +134,27 @@ def _pool_stats(state: State) -> list[PoolStats]:
     return stats
 
 
-def device_figures(line: Timeline, point: int) -> list[Figure]:
-    has_history = line.axis != Axis.INSTANT
+def device_figures(memory: MemoryTimeline, point: int) -> list[Figure]:
+    has_history = memory.axis != Axis.INSTANT
     figures = (
         Figure(
-            "allocated_bytes", "allocated", None if line.stand_in else int(line.allocated[point])
+            "allocated_bytes",
+            "allocated",
+            None if memory.stand_in else int(memory.allocated[point]),
         ),
-        Figure("peak_allocated_bytes", "peak", line.highest_bytes if has_history else None),
+        Figure("peak_allocated_bytes", "peak", memory.highest_bytes if has_history else None),
         Figure(
             "reserved_bytes",
             "reserved",
-            None if line.reserved is None else int(line.reserved[point]),
+            None if memory.reserved is None else int(memory.reserved[point]),
         ),
         Figure(
             "peak_reserved_bytes",
             "peak reserved",
-            line.peak_reserved_bytes if has_history else None,
+            memory.peak_reserved_bytes if has_history else None,
         ),
-        Figure("capacity_bytes", "capacity", line.capacity_bytes),
-        *(line.allocator.figures if line.allocator else ()),
+        Figure("capacity_bytes", "capacity", memory.capacity_bytes),
+        *(memory.allocator.figures if memory.allocator else ()),
     )
     return list({figure.key: figure for figure in figures}.values())
 
@@ -175,14 +177,14 @@ _POOL_COLUMNS = (
 
 def pools(profile: Profile, selection: Selection) -> Table:
     """A row per pool at the cursor. Fragmentation is 1 - largest free / total free."""
-    line, notes = profile.timeline(selection.device), []
-    stats = list(line.allocator.reported_pools) if line and line.allocator else []
-    if (layout := layout_of(line)) is not None:
+    memory, notes = profile.timeline(selection.device), []
+    stats = list(memory.allocator.reported_pools) if memory and memory.allocator else []
+    if (layout := layout_of(memory)) is not None:
         stats = _pool_stats(state := state_at(layout, selection.cursor))
         if state.misplaced:
             notes.append(f"{plural(state.misplaced, 'live block')} outside every segment left out.")
     elif not stats:
-        notes.append(f"This file holds no allocator state. {profile.advice.allocator}".strip())
+        notes.append(f"This file holds no allocator state. {profile.hints.allocator}".strip())
 
     def row(pool: PoolStats) -> list[object]:
         fields: dict[str, object] = {**pool._asdict(), "pool": pool.name, "fragmentation": None}
@@ -194,9 +196,9 @@ def pools(profile: Profile, selection: Selection) -> Table:
         return [fields[key] for key, _, _ in _POOL_COLUMNS]
 
     device = None
-    if line is not None:
-        figures = device_figures(line, selection.cursor)
-        device = {"name": line.device, "index": selection.cursor} | {
+    if memory is not None:
+        figures = device_figures(memory, selection.cursor)
+        device = {"name": memory.device, "index": selection.cursor} | {
             f.key: f.value for f in figures
         }
     return Table.of_rows(

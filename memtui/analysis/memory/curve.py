@@ -14,54 +14,59 @@ from memtui.analysis.selecting.masks import keep_blocks, keep_work, keeps_rest
 from memtui.analysis.selecting.selection import Selection, Window, window_points
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, distinct, ints, sum_by, take
-from memtui.model.memory import Axis, Category, Timeline
+from memtui.model.memory import Axis, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK
 
 
 def curve(profile: Profile, selection: Selection) -> Table:
     """The points in the window, unsampled. The filter keeps the points whose stack matches."""
-    line = profile.timeline(selection.device)
+    memory = profile.timeline(selection.device)
     notes: tuple[str, ...] = ()
-    if line is None:
-        notes = why_no_blocks(profile, line)
-        line = Timeline("", Axis.ORDER, ints(), ints(), ints(), ints())
-    elif line.axis == Axis.INSTANT:
+    if memory is None:
+        notes = why_no_blocks(profile, memory)
+        memory = MemoryTimeline("", Axis.ORDER, ints(), ints(), ints(), ints())
+    elif memory.axis == Axis.INSTANT:
         notes = ("This file is one instant, so there is no curve: it has one point.",)
-    index = np.arange(len(line))
-    points = slice(None) if selection.window is None else window_points(line, selection.window)
-    requested, allocations = line.requests(slice(None))
-    call = None if line.call is None else line.call[points]
-    kept = keep_work(profile, selection, line.stack[points], call=call, size=requested[points])
+    index = np.arange(len(memory))
+    points = slice(None) if selection.window is None else window_points(memory, selection.window)
+    requested, allocations = memory.requests(slice(None))
+    call = None if memory.call is None else memory.call[points]
+    kept = keep_work(profile, selection, memory.stack[points], call=call, size=requested[points])
 
-    site = site_frames(profile)[line.stack]
-    name = np.where(line.stack > NO_STACK, operator_frames(profile)[line.stack], -1)
-    if line.call is not None and profile.calls is not None:
-        owner = take(profile.stacks.frame, take(profile.calls.stack, line.call))
+    site = site_frames(profile)[memory.stack]
+    name = np.where(memory.stack > NO_STACK, operator_frames(profile)[memory.stack], -1)
+    if memory.call is not None and profile.calls is not None:
+        owner = take(profile.stacks.frame, take(profile.calls.stack, memory.call))
         name = np.where(owner >= 0, owner, name)
     labels = frame_labels(profile)
     columns = (
         Column("index", "Point", Unit.INDEX, index),
-        Column("time_ns", "Time", Unit.NS, line.position if line.axis == Axis.TIME else None),
+        Column("time_ns", "Time", Unit.NS, memory.position if memory.axis == Axis.TIME else None),
         Column(
-            "allocated_bytes", "Allocated", Unit.BYTES, None if line.stand_in else line.allocated
+            "allocated_bytes",
+            "Allocated",
+            Unit.BYTES,
+            None if memory.stand_in else memory.allocated,
         ),
-        Column("reserved_bytes", "Reserved", Unit.BYTES, line.reserved),
-        Column("change_bytes", "Change", Unit.SIGNED_BYTES, line.change),
-        Column("size_bytes", "Size", Unit.BYTES, requested, line.requested is not None),
-        Column("allocation_count", "Allocs", Unit.COUNT, allocations, line.allocations is not None),
+        Column("reserved_bytes", "Reserved", Unit.BYTES, memory.reserved),
+        Column("change_bytes", "Change", Unit.SIGNED_BYTES, memory.change),
+        Column("size_bytes", "Size", Unit.BYTES, requested, memory.requested is not None),
+        Column(
+            "allocation_count", "Allocs", Unit.COUNT, allocations, memory.allocations is not None
+        ),
         Column("name", "Name", Unit.TEXT, Labels(name, labels)),
         Column(
-            "site", "Site", Unit.TEXT, Labels(np.where(line.stack > NO_STACK, site, -1), labels)
+            "site", "Site", Unit.TEXT, Labels(np.where(memory.stack > NO_STACK, site, -1), labels)
         ),
     )
     return Table(columns, index[points] if kept is None else index[points][kept], notes)
 
 
-def full_range(profile: Profile, line: Timeline | None) -> Window:
-    if line is None or line.axis == Axis.TIME:
+def full_range(profile: Profile, memory: MemoryTimeline | None) -> Window:
+    if memory is None or memory.axis == Axis.TIME:
         return profile.time_range or (0, 0)
-    return int(line.position[0]), int(line.position[-1])
+    return int(memory.position[0]), int(memory.position[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,40 +104,42 @@ class Sampled:
 
 @remembered
 def sampled(profile: Profile, device: str | None, view: Window, columns: int) -> Sampled:
-    line = profile.timeline(device)
+    memory = profile.timeline(device)
     low, high = view
     edges = ints(low + (high - low + 1) * column // columns for column in range(columns + 1))
-    if line is None:
+    if memory is None:
         return Sampled(view, edges, np.zeros(columns, np.int64), None)
-    first = np.searchsorted(line.position, edges[:-1], "left")
-    last = np.searchsorted(line.position, np.maximum(edges[1:], edges[:-1] + 1), "left")
-    carried = (first == last) | (line.axis == Axis.TIME)
-    first = np.clip(first - carried, 0, len(line) - 1)
+    first = np.searchsorted(memory.position, edges[:-1], "left")
+    last = np.searchsorted(memory.position, np.maximum(edges[1:], edges[:-1] + 1), "left")
+    carried = (first == last) | (memory.axis == Axis.TIME)
+    first = np.clip(first - carried, 0, len(memory) - 1)
     parts = [slice(a, max(b, a + 1)) for a, b in zip(first.tolist(), last.tolist())]
-    point = first + ints(line.allocated[part].argmax() for part in parts)
-    reserved = None if line.reserved is None else ints(line.reserved[part].max() for part in parts)
+    point = first + ints(memory.allocated[part].argmax() for part in parts)
+    reserved = (
+        None if memory.reserved is None else ints(memory.reserved[part].max() for part in parts)
+    )
     return Sampled(view, edges, point, reserved, parts)
 
 
 @remembered
 def _seen_blocks(profile: Profile, device: str, drawn: Sampled) -> tuple[Ints, Ints, Ints]:
     """The blocks that are live in some column, with their first column and the one after."""
-    line = profile.timeline(device)
-    if line is None or line.blocks is None:
+    memory = profile.timeline(device)
+    if memory is None or memory.blocks is None:
         return ints(), ints(), ints()
     columns_before = np.cumsum(
-        np.bincount(drawn.point + 1, minlength=len(line) + 1), dtype=np.int32
+        np.bincount(drawn.point + 1, minlength=len(memory) + 1), dtype=np.int32
     )
-    first, after = columns_before[line.blocks.born], columns_before[line.blocks.freed]
+    first, after = columns_before[memory.blocks.born], columns_before[memory.blocks.freed]
     index = np.flatnonzero(after > first)
     return index, first[index], after[index]
 
 
 def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
     """The bytes that the selection keeps, as a row per category and a value per column."""
-    line = profile.timeline(selection.device)
-    assert line is not None
-    index, first, after = _seen_blocks(profile, line.device, drawn)
+    memory = profile.timeline(selection.device)
+    assert memory is not None
+    index, first, after = _seen_blocks(profile, memory.device, drawn)
     width = len(drawn) + 1
 
     def levels(size: Ints, row: Ints) -> Ints:
@@ -141,16 +148,16 @@ def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
         return np.cumsum(change.reshape(-1, width), axis=1)[:, :-1]
 
     size, category = ints(), ints()
-    if line.blocks is not None:
-        size = line.blocks.size[index]
-        category = block_categories(profile, line.device)[index].astype(np.int64)
+    if memory.blocks is not None:
+        size = memory.blocks.size[index]
+        category = block_categories(profile, memory.device)[index].astype(np.int64)
     result = levels(size, category)
     in_blocks = result.sum(axis=0).tolist()
-    if len(index) and (kept := keep_blocks(profile, selection, line, index)) is not None:
+    if len(index) and (kept := keep_blocks(profile, selection, memory, index)) is not None:
         result = levels(size * kept, category)
     verdicts: dict[int, bool] = {}
     for column, point in enumerate(drawn.point.tolist()):
-        for part in rest_at(line, point, in_blocks[column]):
+        for part in rest_at(memory, point, in_blocks[column]):
             if part.stack not in verdicts:
                 verdicts[part.stack] = keeps_rest(profile, selection, *part)
             result[part.category, column] += part.size * verdicts[part.stack]

@@ -10,7 +10,7 @@ from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import UNKNOWN, Ints, ints, sum_by, take
-from memtui.model.memory import Axis, Blocks, Category, Timeline
+from memtui.model.memory import Axis, Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, STATIC, UNATTRIBUTED
 
@@ -33,29 +33,31 @@ class Holdings(NamedTuple):
     stack: Ints
     size: Ints
 
-    def categories(self, profile: Profile, line: Timeline) -> Ints:
-        of_stack = {layer.stack: layer.category for layer in line.layers}
+    def categories(self, profile: Profile, memory: MemoryTimeline) -> Ints:
+        of_stack = {layer.stack: layer.category for layer in memory.layers}
         of_stack |= {BEFORE_RECORDING: Category.BEFORE_RECORDING, STATIC: Category.STATIC}
         rest = ints(of_stack.get(s, Category.UNKNOWN) for s in self.stack[self.block < 0].tolist())
-        if line.blocks is None:
+        if memory.blocks is None:
             return rest
-        return np.append(block_categories(profile, line.device)[self.block[self.block >= 0]], rest)
+        return np.append(
+            block_categories(profile, memory.device)[self.block[self.block >= 0]], rest
+        )
 
 
-def rest_at(line: Timeline, point: int, in_blocks: int) -> list[Rest]:
+def rest_at(memory: MemoryTimeline, point: int, in_blocks: int) -> list[Rest]:
     """What the curve holds at a point beyond the bytes in live blocks."""
 
     def unexplained(at: int, in_blocks: int) -> int:
-        in_layers = sum(int(layer.level[at]) for layer in line.layers)
-        return int(line.allocated[at]) - in_blocks - in_layers - (line.static_bytes or 0)
+        in_layers = sum(int(layer.level[at]) for layer in memory.layers)
+        return int(memory.allocated[at]) - in_blocks - in_layers - (memory.static_bytes or 0)
 
     left = unexplained(point, in_blocks)
     older = 0
-    if line.has_start:
-        older = max(0, min(left, unexplained(0, line.starting_block_bytes)))
-    rest = [Rest(layer.stack, layer.category, int(layer.level[point])) for layer in line.layers]
+    if memory.has_start:
+        older = max(0, min(left, unexplained(0, memory.starting_block_bytes)))
+    rest = [Rest(layer.stack, layer.category, int(layer.level[point])) for layer in memory.layers]
     rest += [
-        Rest(STATIC, Category.STATIC, line.static_bytes or 0),
+        Rest(STATIC, Category.STATIC, memory.static_bytes or 0),
         Rest(BEFORE_RECORDING, Category.BEFORE_RECORDING, older),
         Rest(UNATTRIBUTED, Category.UNKNOWN, left - older),
     ]
@@ -63,14 +65,14 @@ def rest_at(line: Timeline, point: int, in_blocks: int) -> list[Rest]:
 
 
 def holdings(profile: Profile, selection: Selection) -> Holdings:
-    line = profile.timeline(selection.device)
-    if line is None or line.stand_in:
+    memory = profile.timeline(selection.device)
+    if memory is None or memory.stand_in:
         return Holdings(ints(), ints(), ints())
-    blocks = line.blocks or _NO_BLOCKS
+    blocks = memory.blocks or _NO_BLOCKS
     live = blocks.live_at(selection.cursor)
-    rest = rest_at(line, selection.cursor, int(blocks.size[live].sum()))
+    rest = rest_at(memory, selection.cursor, int(blocks.size[live].sum()))
     rest = [part for part in rest if keeps_rest(profile, selection, *part)]
-    if len(live) and (kept := keep_blocks(profile, selection, line, live)) is not None:
+    if len(live) and (kept := keep_blocks(profile, selection, memory, live)) is not None:
         live = live[kept]
     return Holdings(
         np.append(live, np.full(len(rest), -1)),
@@ -79,13 +81,13 @@ def holdings(profile: Profile, selection: Selection) -> Holdings:
     )
 
 
-def why_no_blocks(profile: Profile, line: Timeline | None) -> tuple[str, ...]:
+def why_no_blocks(profile: Profile, memory: MemoryTimeline | None) -> tuple[str, ...]:
     """A note for a view of live memory, if the file cannot fill it."""
-    if line is None:
-        return (f"This file holds no memory events. {profile.advice.memory}".strip(),)
-    if line.stand_in:
-        return (f"The file gives only the {line.stand_in} memory of {line.device}.",)
-    if line.blocks is None and not line.layers:
+    if memory is None:
+        return (f"This file holds no memory events. {profile.hints.memory}".strip(),)
+    if memory.stand_in:
+        return (f"The file gives only the {memory.stand_in} memory of {memory.device}.",)
+    if memory.blocks is None and not memory.layers:
         return (
             "This file has no addresses or lifetimes, so its memory cannot be traced to blocks.",
         )
@@ -94,8 +96,8 @@ def why_no_blocks(profile: Profile, line: Timeline | None) -> tuple[str, ...]:
 
 def tensors(profile: Profile, selection: Selection) -> Table:
     """The blocks live at the cursor, largest first."""
-    line, held = profile.timeline(selection.device), holdings(profile, selection)
-    blocks = (line and line.blocks) or _NO_BLOCKS
+    memory, held = profile.timeline(selection.device), holdings(profile, selection)
+    blocks = (memory and memory.blocks) or _NO_BLOCKS
     labels, site = frame_labels(profile), site_frames(profile)[held.stack]
 
     def of_block(column: Ints | None) -> Ints | None:
@@ -114,10 +116,10 @@ def tensors(profile: Profile, selection: Selection) -> Table:
     name = np.where(held.block < 0, site, operator_frames(profile)[held.stack])
     name = np.where(np.array(list(map(bool, own_names)), bool)[which], len(labels) + which, name)
     born, freed = of_block(blocks.born), of_block(blocks.freed)
-    if line is not None and freed is not None:
-        freed[freed == len(line)] = UNKNOWN
-    over_time = line is not None and line.axis != Axis.INSTANT
-    category = ints() if line is None else held.categories(profile, line)
+    if memory is not None and freed is not None:
+        freed[freed == len(memory)] = UNKNOWN
+    over_time = memory is not None and memory.axis != Axis.INSTANT
+    category = ints() if memory is None else held.categories(profile, memory)
     columns = (
         Column("bytes", "Size", Unit.BYTES, held.size),
         Column("born", "Born", Unit.INDEX, born, over_time),
@@ -132,16 +134,16 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         Column("site", "Site", Unit.TEXT, Labels(site, labels)),
     )
     links = {"block": held.block, "stack": held.stack}
-    table = Table(columns, np.arange(len(held.size)), why_no_blocks(profile, line), links=links)
+    table = Table(columns, np.arange(len(held.size)), why_no_blocks(profile, memory), links=links)
     return table.sorted("bytes")
 
 
 def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:
     """The bytes of each category at the cursor, largest first. They add up to the curve."""
-    line = profile.timeline(selection.device)
-    if line is None:
+    memory = profile.timeline(selection.device)
+    if memory is None:
         return {}
     held = holdings(profile, selection)
-    totals = sum_by(held.categories(profile, line), held.size, len(Category))
+    totals = sum_by(held.categories(profile, memory), held.size, len(Category))
     order = np.argsort(-totals, kind="stable")
     return {Category(at).label: int(totals[at]) for at in order.tolist() if totals[at]}

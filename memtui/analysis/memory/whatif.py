@@ -14,7 +14,7 @@ from memtui.analysis.selecting.selection import Selection, peak_in, window_point
 from memtui.analysis.table import Table, Unit
 from memtui.model.columns import Ints
 from memtui.model.errors import Error
-from memtui.model.memory import Category, Layer, Timeline
+from memtui.model.memory import Category, Layer, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, STATIC
 
@@ -51,13 +51,13 @@ class Outcome(NamedTuple):
         return Table.of_rows(spec, [row], notes=(note,))
 
 
-def _without_blocks(line: Timeline) -> list[Layer]:
+def _without_blocks(memory: MemoryTimeline) -> list[Layer]:
     """`live.rest_at`, for every point at once."""
-    static = np.full(len(line), line.static_bytes or 0)
-    layers = [*line.layers, Layer(STATIC, Category.STATIC, static)]
-    if line.has_start:
-        left = line.allocated - sum(layer.level for layer in layers)
-        left -= 0 if line.blocks is None else line.blocks.level(len(line))
+    static = np.full(len(memory), memory.static_bytes or 0)
+    layers = [*memory.layers, Layer(STATIC, Category.STATIC, static)]
+    if memory.has_start:
+        left = memory.allocated - sum(layer.level for layer in layers)
+        left -= 0 if memory.blocks is None else memory.blocks.level(len(memory))
         layers.append(
             Layer(BEFORE_RECORDING, Category.BEFORE_RECORDING, left.clip(0, max(0, left[0])))
         )
@@ -66,8 +66,8 @@ def _without_blocks(line: Timeline) -> list[Layer]:
 
 def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outcome:
     """Multiply what the selection keeps by `scale`, over the whole run."""
-    line = profile.timeline(selection.device)
-    if (why_not := why_no_blocks(profile, line)) or line is None:
+    memory = profile.timeline(selection.device)
+    if (why_not := why_no_blocks(profile, memory)) or memory is None:
         raise Error(f"{profile.name}: {why_not[0]}")
     if not 0 <= scale <= 1024:
         raise Error(f"the scale must be from 0 to 1024, not {scale}")
@@ -75,21 +75,21 @@ def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outco
     def scaled(size: Ints) -> Ints:
         return np.rint(size * scale).astype(np.int64)
 
-    peak, level, matched = peak_in(line, selection.window), line.allocated.copy(), 0
-    if (blocks := line.blocks) is not None:
+    peak, level, matched = peak_in(memory, selection.window), memory.allocated.copy(), 0
+    if (blocks := memory.blocks) is not None:
         chosen = np.arange(len(blocks))
-        if (kept := keep_blocks(profile, selection, line, chosen)) is not None:
+        if (kept := keep_blocks(profile, selection, memory, chosen)) is not None:
             chosen = chosen[kept]
         size = blocks.size[chosen]
-        level += blocks.level(len(line), chosen, scaled(size) - size)
+        level += blocks.level(len(memory), chosen, scaled(size) - size)
         matched = int(size[(blocks.born[chosen] <= peak) & (blocks.freed[chosen] > peak)].sum())
-    for stack, category, part in _without_blocks(line):
+    for stack, category, part in _without_blocks(memory):
         if keeps_rest(profile, selection, stack, category, int(part[peak])):
             level += scaled(part) - part
             matched += int(part[peak])
-    points = window_points(line, selection.window) if selection.window else slice(0, len(line))
+    points = window_points(memory, selection.window) if selection.window else slice(0, len(memory))
     new_peak = points.start + int(level[points].argmax()) if points.stop > points.start else peak
-    has_matched = bool(matched or (level != line.allocated).any())
+    has_matched = bool(matched or (level != memory.allocated).any())
     return Outcome(
-        level, int(line.allocated[peak]), int(level[new_peak]), matched, new_peak, has_matched
+        level, int(memory.allocated[peak]), int(level[new_peak]), matched, new_peak, has_matched
     )

@@ -14,7 +14,7 @@ from memtui.analysis.naming.phases import (
     stack_phases,
 )
 from memtui.model.columns import Interner, Ints, Mask, distinct, take
-from memtui.model.memory import Blocks, Category, Timeline
+from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, UNATTRIBUTED
 
@@ -26,21 +26,21 @@ _REBINDING_POINTS = 16
 @remembered
 def block_categories(profile: Profile, device: str) -> Ints:
     """The file's own labels win. What fits no rule stays unknown."""
-    line = profile.timeline(device)
-    assert line is not None and line.blocks is not None
-    blocks, category = line.blocks, _by_lifetime(profile, line, line.blocks)
+    memory = profile.timeline(device)
+    assert memory is not None and memory.blocks is not None
+    blocks, category = memory.blocks, _by_lifetime(profile, memory, memory.blocks)
     category[blocks.stack == BEFORE_RECORDING] = Category.BEFORE_RECORDING
     if blocks.category is not None:
         category = np.where(blocks.category == Category.UNKNOWN, category, blocks.category)
     return category
 
 
-def _by_lifetime(profile: Profile, line: Timeline, blocks: Blocks) -> Ints:
-    phase, cycle = phases(profile, line.device)
-    stacks, never = profile.stacks, blocks.freed >= len(line)
+def _by_lifetime(profile: Profile, memory: MemoryTimeline, blocks: Blocks) -> Ints:
+    phase, cycle = phases(profile, memory.device)
+    stacks, never = profile.stacks, blocks.freed >= len(memory)
     # In a plan a tensor is freed by the node after its last; an event frees it where it happens.
-    death = np.clip(blocks.freed - (not line.has_start), 0, len(line) - 1)
-    is_old = (blocks.born == 0) & (line.has_start or len(line) == 1)
+    death = np.clip(blocks.freed - (not memory.has_start), 0, len(memory) - 1)
+    is_old = (blocks.born == 0) & (memory.has_start or len(memory) == 1)
     born_in = np.where(is_old, stack_phases(profile)[blocks.stack], phase[blocks.born])
     dies_in, born_cycle = phase[death], cycle[blocks.born]
     cycles_lived = cycle[death] - born_cycle

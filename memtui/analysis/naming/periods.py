@@ -3,7 +3,7 @@
 import numpy as np
 
 from memtui.model.columns import Ints
-from memtui.model.memory import Timeline
+from memtui.model.memory import MemoryTimeline
 
 MIN_REPEATS = 3
 _AGREEMENT = 0.99
@@ -13,16 +13,16 @@ _GOLDEN_RATIO = 0.6180339887
 """Its multiples spread evenly, and fall in step with no period."""
 
 
-def period_points(line: Timeline) -> tuple[Ints, int] | None:
+def period_points(memory: MemoryTimeline) -> tuple[Ints, int] | None:
     """The points of all allocations and frees, and how many of them make a period.
 
     What must repeat is which events are frees, and where the allocations come from. Sizes
     need not: they vary with the batch.
     """
-    blocks = line.blocks
-    if blocks is None or not line.has_start:
+    blocks = memory.blocks
+    if blocks is None or not memory.has_start:
         return None
-    symbol = np.zeros(len(line) + 1, np.int32)
+    symbol = np.zeros(len(memory) + 1, np.int32)
     symbol[blocks.born], symbol[blocks.freed] = blocks.stack + 1, -1
     points = np.flatnonzero(symbol[1:-1]) + 1
     sequence, longest = symbol[points], len(points) // MIN_REPEATS

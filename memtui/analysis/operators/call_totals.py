@@ -74,9 +74,9 @@ class _Events(NamedTuple):
 
 
 def _memory_events(profile: Profile, device: str | None, window: Window | None) -> _Events | None:
-    line = profile.timeline(device)
-    if line is not None and (blocks := line.blocks) is not None and blocks.call is not None:
-        points = window_points(line, window)
+    memory = profile.timeline(device)
+    if memory is not None and (blocks := memory.blocks) is not None and blocks.call is not None:
+        points = window_points(memory, window)
         if (
             window is None and not blocks.born.any()
         ):  # with no history, what is held is all there is
@@ -91,11 +91,11 @@ def _memory_events(profile: Profile, device: str | None, window: Window | None) 
             count * is_birth.astype(np.int64),
         )
         return _Events(blocks.call[rows], blocks.stack[rows], amounts)
-    if line is None or line.call is None:
+    if memory is None or memory.call is None:
         return None
-    points = window_points(line, window)
+    points = window_points(memory, window)
     return _Events(
-        line.call[points], line.stack[points], (line.change[points], *line.requests(points))
+        memory.call[points], memory.stack[points], (memory.change[points], *memory.requests(points))
     )
 
 

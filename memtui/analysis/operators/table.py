@@ -365,10 +365,10 @@ def _notes(profile: Profile, by: str) -> tuple[str, ...]:
     if by == "kernel" and profile.kernels is None:
         return ("This file holds no device kernels.",)
     if by != "kernel" and profile.calls is None:
-        return (f"This file holds no operators. {profile.advice.operators}".strip(),)
+        return (f"This file holds no operators. {profile.hints.operators}".strip(),)
     if by in ("module", "shape") and by not in groupings(profile):
         return (
-            f"This file records no {by}s. {profile.advice.stacks if by == 'module' else ''}".strip(),
+            f"This file records no {by}s. {profile.hints.stacks if by == 'module' else ''}".strip(),
         )
     return ()
 

@@ -9,7 +9,7 @@ from memtui.analysis.selecting.selection import Selection, both
 from memtui.model import forest
 from memtui.model.columns import Ints, Mask, take, unknowns
 from memtui.model.frames import Kind
-from memtui.model.memory import Category, Timeline
+from memtui.model.memory import Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 
@@ -114,30 +114,32 @@ def needs_calls(wanted: Filter | None) -> bool:
     return wanted is not None and bool(wanted.time or wanted.size or wanted.dtype)
 
 
-def keep_blocks(profile: Profile, selection: Selection, line: Timeline, index: Ints) -> Mask | None:
+def keep_blocks(
+    profile: Profile, selection: Selection, memory: MemoryTimeline, index: Ints
+) -> Mask | None:
     """Which of these blocks are kept. `time` and `dtype` test the call that allocated one."""
-    blocks, wanted, focus = line.blocks, selection.filter, selection.focus
+    blocks, wanted, focus = memory.blocks, selection.filter, selection.focus
     assert blocks is not None
     stack = blocks.stack[index]
     kept = _focused(selection, stack)
     if focus is not None and focus.blocks is not None:
         kept = both(kept, focus.blocks[index])
     if focus is not None and focus.category is not None:
-        kept = both(kept, block_categories(profile, line.device)[index] == focus.category)
+        kept = both(kept, block_categories(profile, memory.device)[index] == focus.category)
     if wanted is None:
         return kept
 
     def in_tensors(pattern: str, field: str) -> Mask:
         if blocks.tensor is None:
             return np.zeros(len(index), bool)
-        found = _tensors_matching(profile, line.device, field, pattern)
+        found = _tensors_matching(profile, memory.device, field, pattern)
         return take(found, blocks.tensor[index], False)
 
     regex = None
     if wanted.pattern:
         regex = _stacks_matching(profile, "any", wanted.pattern)[stack]
         regex |= in_tensors(wanted.pattern, "name")
-    call = None if line.call is None else line.call[blocks.born[index]]
+    call = None if memory.call is None else memory.call[blocks.born[index]]
     terms = [_by_call(profile, Filter(time=wanted.time), call, len(index))]
     if wanted.dtype and any(tensor.dtype for tensor in blocks.tensors):
         terms.append(in_tensors(wanted.dtype, "dtype"))
@@ -148,15 +150,15 @@ def keep_blocks(profile: Profile, selection: Selection, line: Timeline, index: I
     if wanted.size is not None:
         terms.append(wanted.size.hold(blocks.size[index]))
     if wanted.category is not None:
-        terms.append(block_categories(profile, line.device)[index] == wanted.category)
+        terms.append(block_categories(profile, memory.device)[index] == wanted.category)
     return both(kept, _finish(wanted, regex, terms, len(index)))
 
 
 @remembered
 def _tensors_matching(profile: Profile, device: str, field: str, pattern: str) -> Mask:
-    line = profile.timeline(device)
-    assert line is not None and line.blocks is not None
-    return search(pattern, ((getattr(tensor, field),) for tensor in line.blocks.tensors))
+    memory = profile.timeline(device)
+    assert memory is not None and memory.blocks is not None
+    return search(pattern, ((getattr(tensor, field),) for tensor in memory.blocks.tensors))
 
 
 def keeps_rest(

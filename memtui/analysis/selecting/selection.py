@@ -9,7 +9,7 @@ from memtui.analysis.selecting.filters import Filter
 from memtui.model import units
 from memtui.model.columns import Ints, Mask
 from memtui.model.errors import Error
-from memtui.model.memory import Axis, Category, Timeline
+from memtui.model.memory import Axis, Category, MemoryTimeline
 from memtui.model.profile import Profile
 
 Window = tuple[int, int]
@@ -28,11 +28,13 @@ class Focus:
     category: Category | None = None
 
     @classmethod
-    def on_blocks(cls, profile: Profile, line: Timeline, index: Ints, label: str) -> "Focus":
+    def on_blocks(
+        cls, profile: Profile, memory: MemoryTimeline, index: Ints, label: str
+    ) -> "Focus":
         """Some blocks of a device; and for the views of time, the stacks that allocated them."""
-        assert line.blocks is not None
-        stacks, blocks = np.zeros(len(profile.stacks), bool), np.zeros(len(line.blocks), bool)
-        stacks[line.blocks.stack[index]] = blocks[index] = True
+        assert memory.blocks is not None
+        stacks, blocks = np.zeros(len(profile.stacks), bool), np.zeros(len(memory.blocks), bool)
+        stacks[memory.blocks.stack[index]] = blocks[index] = True
         return cls(label, stacks, blocks)
 
     def within(self, outer: "Focus | None") -> "Focus":
@@ -65,35 +67,35 @@ class Selection:
 def default_device(profile: Profile) -> str | None:
     """The one that ran out of memory, else the accelerator with the highest peak, else the CPU."""
 
-    def interest(line: Timeline) -> tuple[bool, bool, bool, int]:
-        return bool(line.ooms), not line.auxiliary, line.device != "cpu", line.peak_bytes
+    def interest(memory: MemoryTimeline) -> tuple[bool, bool, bool, int]:
+        return bool(memory.ooms), not memory.auxiliary, memory.device != "cpu", memory.peak_bytes
 
     return max(profile.timelines, key=interest).device if profile.timelines else None
 
 
-def window_points(line: Timeline, window: Window | None) -> slice:
+def window_points(memory: MemoryTimeline, window: Window | None) -> slice:
     """The memory events in a window."""
-    return line.points_between(*(window or (-_FAR, _FAR)))
+    return memory.points_between(*(window or (-_FAR, _FAR)))
 
 
 def time_window(profile: Profile, selection: Selection) -> Window | None:
     """The window, unless it is on an axis that calls have no place on."""
-    line = profile.timeline(selection.device)
-    return selection.window if line is None or line.axis == Axis.TIME else None
+    memory = profile.timeline(selection.device)
+    return selection.window if memory is None or memory.axis == Axis.TIME else None
 
 
-def peak_in(line: Timeline, window: Window | None) -> int:
+def peak_in(memory: MemoryTimeline, window: Window | None) -> int:
     if window is None:
-        return line.peak
-    points = window_points(line, window)
+        return memory.peak
+    points = window_points(memory, window)
     if points.start == points.stop:
-        return line.point_at(window[0])
-    return int(points.start + np.argmax(line.allocated[points]))
+        return memory.point_at(window[0])
+    return int(points.start + np.argmax(memory.allocated[points]))
 
 
-def opening_point(line: Timeline, window: Window | None = None) -> int:
+def opening_point(memory: MemoryTimeline, window: Window | None = None) -> int:
     """The last refused request if there is one, since earlier ones were survived; else the peak."""
-    return line.ooms[-1].point if line.ooms and window is None else peak_in(line, window)
+    return memory.ooms[-1].point if memory.ooms and window is None else peak_in(memory, window)
 
 
 def select(
@@ -108,19 +110,19 @@ def select(
 ) -> Selection:
     """A selection from what the user typed. Every argument is checked against the profile."""
     if device is not None and profile.timeline(device) is None:
-        names = ", ".join(line.device for line in profile.timelines)
+        names = ", ".join(memory.device for memory in profile.timelines)
         choice = f"choose from {names}" if names else "it holds no memory events"
         raise Error(f"{profile.name}: there is no device {device!r}; {choice}")
     device = device or default_device(profile)
-    line = profile.timeline(device)
-    window = _window(profile, line, step, start, end)
-    cursor = 0 if line is None else _point(profile, line, window, at)
+    memory = profile.timeline(device)
+    window = _window(profile, memory, step, start, end)
+    cursor = 0 if memory is None else _point(profile, memory, window, at)
     return Selection(device, cursor, window, Filter.parse(filter or ""))
 
 
 def _window(
     profile: Profile,
-    line: Timeline | None,
+    memory: MemoryTimeline | None,
     step: int | None,
     start: str | int | None,
     end: str | int | None,
@@ -129,7 +131,7 @@ def _window(
         return None
     low, high = 0, _FAR
     if step is not None:
-        known = steps(profile, line.device if line else None)
+        known = steps(profile, memory.device if memory else None)
         found = next((each for each in known if each.number == step), None)
         if found is None:
             choice = (
@@ -137,7 +139,7 @@ def _window(
             )
             raise Error(f"{profile.name}: there is no step {step}; {choice}")
         low, high = found.start, found.end
-    axis = line.axis if line else Axis.TIME if profile.time_range else Axis.INSTANT
+    axis = memory.axis if memory else Axis.TIME if profile.time_range else Axis.INSTANT
     if axis == Axis.INSTANT:
         raise Error(f"{profile.name}: it has no time axis, so --from and --to do not apply")
     if start is not None:
@@ -159,21 +161,25 @@ def _position(given: str | int, axis: Axis) -> int:
     return min(int(given[:30]), _FAR)
 
 
-def _point(profile: Profile, line: Timeline, window: Window | None, at: str | int | None) -> int:
+def _point(
+    profile: Profile, memory: MemoryTimeline, window: Window | None, at: str | int | None
+) -> int:
     if at is None:
-        return opening_point(line, window)
+        return opening_point(memory, window)
     if at == "peak":
-        return peak_in(line, window)
+        return peak_in(memory, window)
     if at == "start":
-        return 0 if window is None else max(0, window_points(line, window).start - line.has_start)
+        return (
+            0 if window is None else max(0, window_points(memory, window).start - memory.has_start)
+        )
     if at == "end":
-        return len(line) - 1 if window is None else line.point_at(window[1])
+        return len(memory) - 1 if window is None else memory.point_at(window[1])
     if at == "oom":
-        if not line.ooms:
-            raise Error(f"{profile.name}: {line.device} has no out-of-memory event")
-        return opening_point(line)
-    if not str(at).isdecimal() or int(str(at)[:30]) >= len(line):
+        if not memory.ooms:
+            raise Error(f"{profile.name}: {memory.device} has no out-of-memory event")
+        return opening_point(memory)
+    if not str(at).isdecimal() or int(str(at)[:30]) >= len(memory):
         raise Error(
-            f"--at takes peak, start, end, oom or a point from 0 to {len(line) - 1}, not {at!r}"
+            f"--at takes peak, start, end, oom or a point from 0 to {len(memory) - 1}, not {at!r}"
         )
     return int(at)

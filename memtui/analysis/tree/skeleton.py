@@ -93,10 +93,10 @@ def shape(profile: Profile, grouping: Grouping, memory_only: bool = False) -> Sh
 
 def _holding_memory(profile: Profile) -> Mask:
     used = np.arange(len(profile.stacks)) <= UNATTRIBUTED
-    for line in profile.timelines:
-        used[line.stack] = used[[layer.stack for layer in line.layers]] = True
-        if line.blocks is not None:
-            used[line.blocks.stack] = True
+    for memory in profile.timelines:
+        used[memory.stack] = used[[layer.stack for layer in memory.layers]] = True
+        if memory.blocks is not None:
+            used[memory.blocks.stack] = True
     return used
 
 

@@ -155,12 +155,13 @@ def weigh(
 
 def metrics(profile: Profile, device: str | None) -> list[Metric]:
     """The metrics that this profile can fill, the most telling first."""
-    line, calls = profile.timeline(device), profile.calls
+    memory, calls = profile.timeline(device), profile.calls
     has: dict[Metric, bool] = {
-        "live": line is not None and not (line.stand_in or (line.relative and line.blocks is None)),
-        "allocated": line is not None
-        and len(line) > 1
-        and (line.blocks is not None or line.call is not None),
+        "live": memory is not None
+        and not (memory.stand_in or (memory.relative and memory.blocks is None)),
+        "allocated": memory is not None
+        and len(memory) > 1
+        and (memory.blocks is not None or memory.call is not None),
         "device": profile.kernels is not None
         or (profile.spans is None and calls is not None and calls.self_device_ns is not None),
         "host": profile.spans is not None or (calls is not None and calls.self_host_ns is not None),
@@ -176,20 +177,20 @@ def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Met
     if grouping.by == "category" and metric != "live":
         raise Error("only live memory has categories; use --metric live")
     form = shape(profile, grouping, grouping.invert and metric in ("live", "allocated"))
-    line = profile.timeline(selection.device)
+    memory = profile.timeline(selection.device)
     notes: tuple[str, ...] = ()
     if metric == "live":
         held = holdings(profile, selection)
-        if line is not None and grouping.by == "category":
-            leaf = form.of_stack[held.categories(profile, line), held.stack]
+        if memory is not None and grouping.by == "category":
+            leaf = form.of_stack[held.categories(profile, memory), held.stack]
         else:
             leaf = form.of_stack.ravel()[held.stack]
         count = np.where(held.block < 0, UNKNOWN, 1)
-        if line is not None and line.blocks is not None and line.blocks.count is not None:
-            count = take(line.blocks.count, held.block, UNKNOWN)
-        whole = 0 if line is None or line.stand_in else int(line.allocated[selection.cursor])
+        if memory is not None and memory.blocks is not None and memory.blocks.count is not None:
+            count = take(memory.blocks.count, held.block, UNKNOWN)
+        whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
         result = weigh(form, leaf, held.size, count, TITLES[metric], Unit.BYTES, whole)
-        notes = why_no_blocks(profile, line)
+        notes = why_no_blocks(profile, memory)
     else:
         work, whole = _work(profile, selection, metric)
         unit = Unit.BYTES if metric == "allocated" else Unit.NS
@@ -199,7 +200,7 @@ def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Met
             result = _count_calls(profile, result, work, grouping.invert)
         if metric not in metrics(profile, selection.device):
             what = "allocations over time" if metric == "allocated" else f"{metric} times"
-            advice = profile.advice.memory if metric == "allocated" else profile.advice.operators
+            advice = profile.hints.memory if metric == "allocated" else profile.hints.operators
             notes = (f"This file holds no {what}. {advice}".strip(),)
     return replace(result, notes=(*notes, *form.notes))
 
@@ -246,11 +247,11 @@ def _totals(profile: Profile, metric: Metric, device: str | None, window: Window
 
 def _items(profile: Profile, metric: Metric, device: str | None, window: Window | None) -> _Work:
     """Each allocation, kernel or call in the window."""
-    line, calls, kernels = profile.timeline(device), profile.calls, profile.kernels
-    if metric == "allocated" and line is not None:
-        points = window_points(line, window)
-        call = None if line.call is None else line.call[points]
-        return _Work(line.stack[points], *line.requests(points), call)
+    memory, calls, kernels = profile.timeline(device), profile.calls, profile.kernels
+    if metric == "allocated" and memory is not None:
+        points = window_points(memory, window)
+        call = None if memory.call is None else memory.call[points]
+        return _Work(memory.stack[points], *memory.requests(points), call)
     if metric == "device" and kernels is not None:
         rows = touching(kernels.start, kernels.end, window)
         spent = kernels.duration_ns[rows]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.model.columns import LARGEST_BYTES, Ints
-from memtui.model.memory import Axis, Blocks, Timeline
+from memtui.model.memory import Axis, Blocks, MemoryTimeline
 from memtui.model.stacks import BEFORE_RECORDING
 from memtui.model.text import plural
 
@@ -62,7 +62,7 @@ def event_timeline(
     allocated: Ints | None = None,
     reserved: Ints | None = None,
     call: Ints | None = None,
-) -> Timeline:
+) -> MemoryTimeline:
     """A timeline, without blocks, from one or more events in order.
 
     `allocated` and `reserved` are the levels after each event. With no `allocated`, the
@@ -72,7 +72,7 @@ def event_timeline(
         level = with_start(np.cumsum(change), 0)
     else:
         level = with_start(allocated, int(allocated[0] - change[0]))
-    return Timeline(
+    return MemoryTimeline(
         device=device,
         axis=Axis.ORDER if time_ns is None else Axis.TIME,
         position=np.arange(len(level)) if time_ns is None else with_start(time_ns, 0),
@@ -85,27 +85,29 @@ def event_timeline(
     )
 
 
-def with_blocks(line: Timeline, address: Ints, note: Callable[[str], None]) -> Timeline:
+def with_blocks(
+    memory: MemoryTimeline, address: Ints, note: Callable[[str], None]
+) -> MemoryTimeline:
     """The timeline with its events, one address each, paired into blocks."""
-    paired = pair(with_start(address, 0), line.change, line.stack)
+    paired = pair(with_start(address, 0), memory.change, memory.stack)
     if paired.unmatched_frees:
         count = plural(paired.unmatched_frees, "freed block")
-        note(f"{line.device}: {count} older than the recording, shown as (before recording).")
+        note(f"{memory.device}: {count} older than the recording, shown as (before recording).")
     if paired.missing_frees:
         count = plural(paired.missing_frees, "block")
-        note(f"{line.device}: {count} with no free, ended where the address was used again.")
-    return replace(line, blocks=paired.blocks)
+        note(f"{memory.device}: {count} with no free, ended where the address was used again.")
+    return replace(memory, blocks=paired.blocks)
 
 
 def instant_timeline(
     device: str, blocks: Blocks | None, allocated_bytes: int | None = None
-) -> Timeline:
+) -> MemoryTimeline:
     """A timeline for one moment. Its blocks have `born` 0 and `freed` 1."""
     level = allocated_bytes
     if level is None:
         level = 0 if blocks is None else int(blocks.size.sum())
     zero = np.zeros(1, np.int64)
-    return Timeline(
+    return MemoryTimeline(
         device,
         Axis.INSTANT,
         zero,
@@ -130,9 +132,11 @@ def filled_levels(stated: Ints, change: Ints) -> Ints | None:
     return levels
 
 
-def plan_timeline(device: str, allocated: Ints, stack: Ints, static_bytes: int | None) -> Timeline:
+def plan_timeline(
+    device: str, allocated: Ints, stack: Ints, static_bytes: int | None
+) -> MemoryTimeline:
     """A timeline whose points are the nodes of a graph, in execution order."""
-    return Timeline(
+    return MemoryTimeline(
         device,
         Axis.ORDER,
         position=np.arange(len(allocated)),

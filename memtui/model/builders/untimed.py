@@ -10,13 +10,13 @@ from memtui.model import forest
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Ints, ints, take, unknowns
 from memtui.model.frames import Kind
-from memtui.model.memory import Timeline
+from memtui.model.memory import MemoryTimeline
 from memtui.model.stacks import UNATTRIBUTED, Stacks
 
 
 def calls_from_stacks(
-    stacks: Stacks, timelines: Sequence[Timeline], timed: Calls | None = None
-) -> tuple[Calls | None, tuple[Timeline, ...]]:
+    stacks: Stacks, timelines: Sequence[MemoryTimeline], timed: Calls | None = None
+) -> tuple[Calls | None, tuple[MemoryTimeline, ...]]:
     """A row for each operator in an allocation's stack, or else for its call site.
 
     How often they ran is unknown, and so is who freed a block: a free is charged to the row
@@ -27,8 +27,8 @@ def calls_from_stacks(
     innermost = forest.nearest(stacks.parent, is_operator)
     owner = np.where(innermost >= 0, innermost, stacks.site)
     used = np.zeros(len(stacks), np.int64)
-    for line in timelines:
-        used[owner[line.blocks.stack if line.blocks else ints()]] = 1
+    for memory in timelines:
+        used[owner[memory.blocks.stack if memory.blocks else ints()]] = 1
     is_row = (used > 0) | (is_operator & (forest.roll_up(stacks.parent, stacks.levels, used) > 0))
     is_row[: UNATTRIBUTED + 1] = False
     nodes = np.flatnonzero(is_row)
@@ -36,10 +36,12 @@ def calls_from_stacks(
         return timed, tuple(timelines)
     row_of = np.where(is_row, np.cumsum(is_row) - 1 + len(timed or ()), -1).astype(np.int32)
 
-    def linked(line: Timeline) -> Timeline:
-        if line.blocks is None:
-            return line
-        return replace(line, blocks=replace(line.blocks, call=row_of[owner[line.blocks.stack]]))
+    def linked(memory: MemoryTimeline) -> MemoryTimeline:
+        if memory.blocks is None:
+            return memory
+        return replace(
+            memory, blocks=replace(memory.blocks, call=row_of[owner[memory.blocks.stack]])
+        )
 
     parent = take(row_of, innermost[stacks.parent[nodes]])
     calls = Calls(nodes, parent if parent.max() >= 0 else None, count=unknowns(len(nodes)))

@@ -9,7 +9,7 @@ from memtui.model.builders.span_tree import HostSpans, SpanTree
 from memtui.model.calls import Signature
 from memtui.model.columns import UNKNOWN, ints
 from memtui.model.frames import Frame, Kind, Origin
-from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing import repair
@@ -80,7 +80,7 @@ def read(source: Source) -> Profile:
         calls=tree.calls_and_kernels()[0],
         spans=tree.spans(),
         marks=tuple(Mark(f"step {number}", start, end, number) for number, start, end in steps),
-        advice=Advice(memory="Plain Chrome traces hold only times."),
+        hints=RecordingHints(memory="Plain Chrome traces hold only times."),
         origin_ns=origin_ns,
     )
 

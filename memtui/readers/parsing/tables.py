@@ -143,11 +143,11 @@ def _whole_rows(
     def lines() -> Iterator[str]:
         nonlocal is_ended
         text = io.TextIOWrapper(source.stream(), "utf-8", "replace", newline="")
-        while line := text.readline(limits.MAX_EVENT_BYTES):
-            is_ended = line.endswith(("\n", "\r"))
-            if "\ufffd" in line:
+        while memory := text.readline(limits.MAX_EVENT_BYTES):
+            is_ended = memory.endswith(("\n", "\r"))
+            if "\ufffd" in memory:
                 source.note("Bytes that are not UTF-8 were replaced.")
-            yield line.replace("\0", "")
+            yield memory.replace("\0", "")
 
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     text, last, skipped = lines(), max(used), 0
@@ -170,9 +170,9 @@ def _whole_rows(
             ):
                 skipped += 1
             elif any(cell.strip() for cell in row[len(header.names) :]):
-                line = header.line + 1 + reader.line_num
+                memory = header.line + 1 + reader.line_num
                 raise Unreadable(
-                    f"line {line} has more cells than the header; is a delimiter unquoted?"
+                    f"line {memory} has more cells than the header; is a delimiter unquoted?"
                 )
             else:
                 if not is_ended and ends_in_newline and len(row) == last + 1:

@@ -43,7 +43,7 @@ class Chart:
 
     def lines(self, height: int) -> list[Line]:
         """`height` rows of curve, and then the axis."""
-        line, drawn = self.profile.timeline(self.device), self.drawn
+        memory, drawn = self.profile.timeline(self.device), self.drawn
         tops = np.cumsum([np.maximum(values, 0) for _, values in self.bands], axis=0)
         ceiling, reserved = max(1, int(tops.max())), drawn.reserved
         if (
@@ -62,15 +62,17 @@ class Chart:
             overlay(column, (level * height - 1) // ceiling, ("╌", "reserved"))
         for row in range(height if self.cursor is not None else 0):
             overlay(drawn.column_of(self.cursor or 0), row, ("│", "cursor-line"))
-        for oom in line.ooms if line else ():
-            if line and 0 <= (at := drawn.column_of(int(line.position[oom.point]))) < len(columns):
+        for oom in memory.ooms if memory else ():
+            if memory and 0 <= (at := drawn.column_of(int(memory.position[oom.point]))) < len(
+                columns
+            ):
                 columns[at][-1] = ("X", "alarm")
 
         def scale(row: int) -> str:
             if row != height - 1 and (height < 8 or row != height // 2 - 1):
                 return "│".rjust(MARGIN)
             level = ceiling * (row + 1) / height
-            return f"{units.size(level) if line else units.metric(round(level))}┤".rjust(MARGIN)
+            return f"{units.size(level) if memory else units.metric(round(level))}┤".rjust(MARGIN)
 
         rows = [
             [(scale(row), "dim"), *_merged([column[row] for column in columns])]
@@ -121,7 +123,7 @@ class Chart:
 
     def _labels(self) -> list[tuple[int, str]]:
         """Steps if there are any, else named moments, else positions."""
-        drawn, line = self.drawn, self.profile.timeline(self.device)
+        drawn, memory = self.drawn, self.profile.timeline(self.device)
         known, marks = steps(self.profile, self.device), marks_of(self.profile, self.device)
         labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in known]
         labels = labels or [
@@ -131,7 +133,7 @@ class Chart:
         placed = [(column, text) for column, text in placed if 0 <= column < len(drawn)]
         if len(placed) > 1:
             return placed
-        in_time = line is None or line.axis == Axis.TIME
+        in_time = memory is None or memory.axis == Axis.TIME
         for column in range(len(drawn) // 5, len(drawn) - 8, max(12, len(drawn) // 5)):
             position = int(drawn.edges[column])
             if all(not -10 < column - taken < len(text) + 3 for taken, text in placed[:1]):

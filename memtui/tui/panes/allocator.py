@@ -34,9 +34,9 @@ class _Answer(NamedTuple):
 
 
 def _answer(profile: Profile, device: str | None, cursor: int, sort: Sort) -> _Answer:
-    line, pools = profile.timeline(device), allocator.pools(profile, Selection(device, cursor))
-    figures = [] if line is None else allocator.device_figures(line, cursor)
-    if (layout := allocator.layout_of(line)) is None:
+    memory, pools = profile.timeline(device), allocator.pools(profile, Selection(device, cursor))
+    figures = [] if memory is None else allocator.device_figures(memory, cursor)
+    if (layout := allocator.layout_of(memory)) is None:
         return _Answer(device, figures, pools, None, None)
     state = allocator.state_at(layout, cursor)
     return _Answer(device, figures, pools, state, in_order(allocator.segments(state), sort))
@@ -65,8 +65,8 @@ class AllocatorPane(Pane):
         self.go_to(self.row)
 
     def caption(self) -> str:
-        nav, line = self.navigator, self.navigator.line
-        return "" if line is None else cursor_words(nav.profile, line, nav.selection.cursor)
+        nav, memory = self.navigator, self.navigator.memory
+        return "" if memory is None else cursor_words(nav.profile, memory, nav.selection.cursor)
 
     def export(self) -> Table | None:
         return None if self.answer is None else self.answer.pools

@@ -40,10 +40,10 @@ class StacksPane(OutlinePane):
         return (_tree, profile, selection, self.grouping, self.metric, self.sort)
 
     def metric_words(self) -> str:
-        nav, line = self.navigator, self.navigator.line
-        if self.metric != "live" or line is None:
+        nav, memory = self.navigator, self.navigator.memory
+        if self.metric != "live" or memory is None:
             return super().metric_words()
-        return f"live {cursor_words(nav.profile, line, nav.selection.cursor)}"
+        return f"live {cursor_words(nav.profile, memory, nav.selection.cursor)}"
 
     def metric_choices(self) -> list[Metric]:
         return metrics(self.navigator.profile, self.navigator.selection.device)

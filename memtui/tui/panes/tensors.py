@@ -26,10 +26,10 @@ def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
 
 def block_focus(profile: Profile, device: str, block: int, stack: int, label: str) -> Focus:
     """One block, or for -1 the memory with no block that stands at a stack."""
-    line = profile.timeline(device)
-    if line is None or line.blocks is None or not 0 <= block < len(line.blocks):
+    memory = profile.timeline(device)
+    if memory is None or memory.blocks is None or not 0 <= block < len(memory.blocks):
         return Focus(label, np.arange(len(profile.stacks)) == stack)
-    return Focus.on_blocks(profile, line, np.array([block]), label)
+    return Focus.on_blocks(profile, memory, np.array([block]), label)
 
 
 class TensorsPane(Pane):
@@ -55,8 +55,8 @@ class TensorsPane(Pane):
         self.go_to(self.row)
 
     def caption(self) -> str:
-        nav, line = self.navigator, self.navigator.line
-        where = "" if line is None else cursor_words(nav.profile, line, nav.selection.cursor)
+        nav, memory = self.navigator, self.navigator.memory
+        where = "" if memory is None else cursor_words(nav.profile, memory, nav.selection.cursor)
         return where and f"{self.row_count():,} live {where}"
 
     def highlight(self) -> Question | None:
@@ -72,11 +72,11 @@ class TensorsPane(Pane):
 
     def detail(self) -> Line:
         profile = self.navigator.profile
-        line, freed, life = profile.timeline(self._device), self.value("freed"), ""
-        if line is not None and line.axis != Axis.INSTANT and self.value("born") is not None:
+        memory, freed, life = profile.timeline(self._device), self.value("freed"), ""
+        if memory is not None and memory.axis != Axis.INSTANT and self.value("born") is not None:
             life = "never freed"
             if freed is not None:
-                life = f"freed in {moment(profile, line, freed) or f'point {freed:,}'}"
+                life = f"freed in {moment(profile, memory, freed) or f'point {freed:,}'}"
         what = (self.value("name"), cell(self.value("shape"), Unit.SHAPES), self.value("dtype"))
         site = self.value("site")
         name = " ".join(filter(None, what))

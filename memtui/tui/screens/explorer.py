@@ -57,16 +57,21 @@ class Explorer(Workbench):
         if not profile.timelines:
             self.pane = panes[1]
         elif (
-            nav.line and nav.line.allocator and not nav.has_axis and not profile.stacks.are_recorded
+            nav.memory
+            and nav.memory.allocator
+            and not nav.has_axis
+            and not profile.stacks.are_recorded
         ):
             self.pane = panes[3]  # an allocator's dump has nothing else to show
 
     def top(self) -> Sequence[Widget]:
-        self.curve.border_title = "Memory" if self.navigator.line else "Activity"
+        self.curve.border_title = "Memory" if self.navigator.memory else "Activity"
         return [self.header, self.curve, Bar("no-curve", self._no_curve)]
 
     def _no_curve(self, width: int) -> list[Line]:
-        words = "one instant" if self.navigator.line else "totals, with no memory and no time axis"
+        words = (
+            "one instant" if self.navigator.memory else "totals, with no memory and no time axis"
+        )
         return [[(f" This file holds {words}, so there is no curve.", "dim")]]
 
     def is_small(self) -> bool:
@@ -90,9 +95,9 @@ class Explorer(Workbench):
     def hints(self) -> Sequence[tuple[str, str]]:
         nav = self.navigator
         more = [("[ ]", "time")] * nav.has_axis + [("{ }", "step")] * bool(nav.steps)
-        more += [("p", "peak")] * (nav.has_axis and nav.line is not None)
+        more += [("p", "peak")] * (nav.has_axis and nav.memory is not None)
         more += [("d", "device")] * (len(nav.profile.timelines) > 1)
-        more += [("t", "details"), ("x", "what if")] if nav.line else []
+        more += [("t", "details"), ("x", "what if")] if nav.memory else []
         own = self.pane.hints
         return list(
             dict([*own[:3], *more[:2], *own[3:], *more[2:], ("?", "help"), ("q", "quit")]).items()
@@ -147,7 +152,7 @@ class Explorer(Workbench):
 
     def do_what_if(self) -> None:
         """It follows the highlighted row until it is switched off."""
-        if why_not := why_no_blocks(self.navigator.profile, self.navigator.line):
+        if why_not := why_no_blocks(self.navigator.profile, self.navigator.memory):
             raise Error(why_not[0])
         self.curve.supposing, self.curve.drawing = not self.curve.supposing, None
 
@@ -182,7 +187,7 @@ class Explorer(Workbench):
 
     def do_device(self) -> None:
         nav = self.navigator
-        names = [line.device for line in nav.profile.timelines]
+        names = [memory.device for memory in nav.profile.timelines]
         if len(names) > 1:
             self.curve.supposing = False
             nav.show_device(self.pane.cycle("device", names, nav.selection.device or ""))

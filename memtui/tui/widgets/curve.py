@@ -41,39 +41,39 @@ def _drawing(
     supposing: bool,
 ) -> Drawing:
     """`highlight` is a question whose answer is the highlighted row's `Focus`, or None."""
-    line, drawn = (
+    memory, drawn = (
         profile.timeline(selection.device),
         curve.sampled(profile, selection.device, view, columns),
     )
-    if line is None:
+    if memory is None:
         what = "kernels" if profile.kernels else "calls"
         legend = [(f"no memory events: the chart counts {what}", "dim")]
         return Drawing(None, drawn, [("curve", curve.activity(profile, view, columns))], legend, "")
 
     focus: Focus | None = highlight[0](*highlight[1:]) if highlight else None
-    level, where = line.allocated[drawn.point], moment(profile, line, selection.cursor)
+    level, where = memory.allocated[drawn.point], moment(profile, memory, selection.cursor)
     if focus is not None:
         selection = replace(selection, focus=focus.within(selection.focus))
-    if line.blocks is None and not line.layers:
-        return Drawing(line.device, drawn, [("curve", level)], [], where)
+    if memory.blocks is None and not memory.layers:
+        return Drawing(memory.device, drawn, [("curve", level)], [], where)
     if supposing:
         return _supposed(profile, selection, drawn, where)
     parts = curve.by_category(profile, selection, drawn)
     if selection.focus is None and selection.filter is None:
         bands = category_bands(parts)
         legend = _legend(categories_at(profile, selection)) if bands[0][0] != "curve" else []
-        return Drawing(line.device, drawn, bands, legend, where)
+        return Drawing(memory.device, drawn, bands, legend, where)
     share = parts.sum(axis=0)
     name = selection.focus.label if selection.focus else "matches"
     bands = [("share", share), ("rest", level - share)]
-    return Drawing(line.device, drawn, bands, [("■ ", "share"), (name, "dim")], where)
+    return Drawing(memory.device, drawn, bands, [("■ ", "share"), (name, "dim")], where)
 
 
 def _supposed(profile: Profile, selection: Selection, drawn: curve.Sampled, where: str) -> Drawing:
     """The new curve in front of the old."""
-    line, outcome = profile.timeline(selection.device), what_if(profile, selection)
-    assert line is not None
-    new, old = drawn.highest(outcome.level), line.allocated[drawn.point]
+    memory, outcome = profile.timeline(selection.device), what_if(profile, selection)
+    assert memory is not None
+    new, old = drawn.highest(outcome.level), memory.allocated[drawn.point]
     words = (
         f"peak {units.size(outcome.peak_bytes)} → {units.size(outcome.new_peak_bytes)},"
         f" saves {units.size(outcome.saved_bytes)} of {units.size(outcome.matched_at_peak_bytes)} held"
@@ -82,7 +82,9 @@ def _supposed(profile: Profile, selection: Selection, drawn: curve.Sampled, wher
         ("■ ", "share"),
         (f"estimate without {selection.focus.label if selection.focus else 'all this'}", "dim"),
     ]
-    return Drawing(line.device, drawn, [("share", new), ("rest", old - new)], legend, where, words)
+    return Drawing(
+        memory.device, drawn, [("share", new), ("rest", old - new)], legend, where, words
+    )
 
 
 def _legend(categories: dict[str, int]) -> Line:
@@ -139,9 +141,9 @@ class CurveView(Canvas):
         return [*self._drawn[1], spread(status, legend, width)]
 
     def _status(self, where: str) -> Line:
-        nav, line = self.navigator, self.navigator.line
-        in_time = line is None or line.axis == Axis.TIME
-        level = "" if line is None else units.size(int(line.allocated[nav.selection.cursor]))
+        nav, memory = self.navigator, self.navigator.memory
+        in_time = memory is None or memory.axis == Axis.TIME
+        level = "" if memory is None else units.size(int(memory.allocated[nav.selection.cursor]))
         place = units.duration(nav.position) if in_time else f"point {nav.position:,}"
         zoom = (nav.whole[1] - nav.whole[0] + 1) / (nav.view[1] - nav.view[0] + 1)
         parts = [
@@ -150,9 +152,9 @@ class CurveView(Canvas):
             (where, ""),
             (f"×{zoom:,.0f}" if zoom > 1.4 else "", ""),
         ]
-        if line is not None and line.reserved is not None and self.size.width >= 100:
+        if memory is not None and memory.reserved is not None and self.size.width >= 100:
             parts.append(
-                (f"╌ reserved {units.size(int(line.reserved[nav.selection.cursor]))}", "dim")
+                (f"╌ reserved {units.size(int(memory.reserved[nav.selection.cursor]))}", "dim")
             )
         return [(" ▲ ", "cursor"), *joined(parts)]
 

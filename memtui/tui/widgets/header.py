@@ -30,12 +30,12 @@ class Facts(NamedTuple):
 
 
 def _facts(profile: Profile, selection: Selection) -> Facts:
-    line, matched = profile.timeline(selection.device), ""
+    memory, matched = profile.timeline(selection.device), ""
     if selection.filter is not None:
         kept = tree(profile, selection, Grouping(), default_metric(profile, selection.device))
         unit = kept.unit if kept.whole else Unit.COUNT
         matched = f"{cell(int(kept.value[ROOT]), unit)} of {cell(kept.whole, unit)}"
-    peak = "" if line is None else peak_sentence(profile, line)
+    peak = "" if memory is None else peak_sentence(profile, memory)
     return Facts(peak, findings(profile), highlight(profile, selection.device), matched)
 
 
@@ -102,8 +102,8 @@ class Header(Canvas):
         if step := nav.chosen_step:
             parts.append((f"step {step.number}", "window"))
         elif selection.window is not None:
-            line = nav.line
-            show = units.duration if line is None or line.axis == Axis.TIME else str
+            memory = nav.memory
+            show = units.duration if memory is None or memory.axis == Axis.TIME else str
             low, high = selection.window[0], min(selection.window[1], nav.whole[1])
             parts.append((f"window {show(low)} to {show(high)}", "window"))
         if nav.trail:

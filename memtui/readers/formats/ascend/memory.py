@@ -8,7 +8,7 @@ import numpy as np
 from memtui.model.builders.timelines import event_timeline, filled_levels, plan_timeline
 from memtui.model.columns import UNKNOWN, Ints, ints, known
 from memtui.model.errors import Unreadable
-from memtui.model.memory import Axis, Blocks, Timeline
+from memtui.model.memory import Axis, Blocks, MemoryTimeline
 from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
 from memtui.model.text import plural
 from memtui.readers import limits
@@ -29,10 +29,10 @@ def _series(rows: Rows, component: list[str]) -> dict[str, Ints]:
     return {name: ints(chosen) for name, chosen in found.items()}
 
 
-def reserved_only(device: str, time: Ints, reserved: Ints) -> Timeline:
+def reserved_only(device: str, time: Ints, reserved: Ints) -> MemoryTimeline:
     order = np.argsort(time, kind="stable")
     level = known(reserved[order])
-    return Timeline(
+    return MemoryTimeline(
         device,
         Axis.TIME,
         position=time[order],
@@ -46,7 +46,7 @@ def reserved_only(device: str, time: Ints, reserved: Ints) -> Timeline:
     )
 
 
-def module_timelines(rows: Rows, origin_ns: int, taken: set[str]) -> Iterator[Timeline]:
+def module_timelines(rows: Rows, origin_ns: int, taken: set[str]) -> Iterator[MemoryTimeline]:
     for name, chosen in _series(rows, list(rows.words("component"))).items():
         if rows["reserved"][chosen].max() > 0:
             name += " module" if name in taken else ""
@@ -55,7 +55,7 @@ def module_timelines(rows: Rows, origin_ns: int, taken: set[str]) -> Iterator[Ti
 
 def timelines(
     records: Rows | None, blocks: Rows | None, stack: Ints, origin_ns: int
-) -> Iterator[Timeline]:
+) -> Iterator[MemoryTimeline]:
     """`stack` has an entry for each row of `blocks`."""
     levels = {} if records is None else _series(records, list(records.words("component")))
     owned = {}
@@ -66,21 +66,21 @@ def timelines(
     for name in sorted(levels.keys() | owned.keys()):
         level = None if records is None or name not in levels else records.where(levels[name])
         if blocks is not None and name in owned:
-            line = _with_blocks(
+            memory = _with_blocks(
                 name, level, blocks.where(owned[name]), stack[owned[name]], origin_ns
             )
         elif level is not None and level["allocated"].max() > 0:
-            line = _levels_only(name, level, origin_ns)
+            memory = _levels_only(name, level, origin_ns)
         elif level is not None:
-            line = reserved_only(name, level["time"] - origin_ns, level["reserved"])
+            memory = reserved_only(name, level["time"] - origin_ns, level["reserved"])
         yield replace(
-            line,
+            memory,
             auxiliary="/" in name
-            and bool(line.stand_in or name.split("/")[0] in levels.keys() | owned.keys()),
+            and bool(memory.stand_in or name.split("/")[0] in levels.keys() | owned.keys()),
         )
 
 
-def _levels_only(device: str, rows: Rows, origin_ns: int) -> Timeline:
+def _levels_only(device: str, rows: Rows, origin_ns: int) -> MemoryTimeline:
     rows = rows.where(np.argsort(rows["time"], kind="stable"))
     none = np.zeros(len(rows), np.int64)
     level = filled_levels(rows["allocated"], none)
@@ -97,7 +97,7 @@ def _levels_only(device: str, rows: Rows, origin_ns: int) -> Timeline:
 
 def _with_blocks(
     device: str, records: Rows | None, rows: Rows, stack: Ints, origin_ns: int
-) -> Timeline:
+) -> MemoryTimeline:
     """The events of the blocks, and between them the records that are no such event."""
     births, frees = np.flatnonzero(rows["time"] != UNKNOWN), np.flatnonzero(rows["end"] != UNKNOWN)
     stack = np.where(rows["time"] == UNKNOWN, BEFORE_RECORDING, stack)
@@ -126,7 +126,7 @@ def _with_blocks(
     allocated = filled_levels(level[order], change)
     if allocated is not None:
         change = np.where(order < events, change, np.diff(allocated, prepend=allocated[0]))
-    line = event_timeline(
+    memory = event_timeline(
         device,
         change=change,
         stack=where[order],
@@ -135,9 +135,9 @@ def _with_blocks(
         reserved=filled_levels(reserved[order], np.zeros_like(change)),
     )
     point = np.argsort(order) + 1
-    born, freed = np.zeros(len(rows), np.int64), np.full(len(rows), len(line))
+    born, freed = np.zeros(len(rows), np.int64), np.full(len(rows), len(memory))
     born[births], freed[frees] = point[: len(births)], point[len(births) : events]
-    return replace(line, blocks=Blocks(rows["size"], born, freed, stack))
+    return replace(memory, blocks=Blocks(rows["size"], born, freed, stack))
 
 
 def _among(time: Ints, level: Ints, event_time: Ints, event_level: Ints) -> Ints:
@@ -156,7 +156,7 @@ def _among(time: Ints, level: Ints, event_time: Ints, event_level: Ints) -> Ints
 
 def static_timelines(
     rows: Rows, stack_of: Callable[[str], int], note: Callable[[str], None]
-) -> Iterator[Timeline]:
+) -> Iterator[MemoryTimeline]:
     """A tensor is live from its first node to its last, both included. `TOTAL` rows are no tensors."""
     is_tensor = np.array([name.upper() != "TOTAL" for name in rows.texts["name"]], bool)[
         rows["name"]

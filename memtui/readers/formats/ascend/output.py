@@ -11,7 +11,7 @@ from memtui.model.calls import Calls, Kernels
 from memtui.model.columns import UNKNOWN, Ints, ints, known
 from memtui.model.errors import Error, Unreadable
 from memtui.model.frames import Frame, Kind
-from memtui.model.profile import Advice, Profile
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.formats.ascend import memory as ascend_memory
 from memtui.readers.formats.ascend import tables as ascend_tables
@@ -111,22 +111,22 @@ def read(source: Source) -> Profile:
         if trace is not None:
             traced = trace.stacks_of(list(blocks.words("name")), known(blocks["time"]) - origin_ns)
             stack = np.where(traced >= 0, traced, stack)
-    lines = list(ascend_memory.timelines(rows.get(RECORDS.file), blocks, stack, origin_ns))
+    memories = list(ascend_memory.timelines(rows.get(RECORDS.file), blocks, stack, origin_ns))
     if MODULES.file in rows:
-        lines += ascend_memory.module_timelines(
-            rows[MODULES.file], origin_ns, {x.device for x in lines}
+        memories += ascend_memory.module_timelines(
+            rows[MODULES.file], origin_ns, {x.device for x in memories}
         )
     if STATIC.file in rows:
-        lines += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note)
-    if trace is not None and not lines:
-        lines = trace.process_memory()
+        memories += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note)
+    if trace is not None and not memories:
+        memories = trace.process_memory()
     if kernels is None and KERNELS.file in rows:
         kernels = _kernels(rows[KERNELS.file], builder, origin_ns)
     if kernels is None and calls is None and STATISTICS.file in rows:
         calls = _statistics(rows[STATISTICS.file], builder)
 
     stacks = builder.build()
-    calls, timelines = calls_from_stacks(stacks, lines, calls)
+    calls, timelines = calls_from_stacks(stacks, memories, calls)
     return Profile(
         format="ascend",
         producer="Ascend",
@@ -136,7 +136,7 @@ def read(source: Source) -> Profile:
         spans=trace.tree.spans() if trace else None,
         kernels=kernels,
         marks=tuple(trace.marks) if trace else (),
-        advice=Advice(memory=_FOLDER, operators=_FOLDER),
+        hints=RecordingHints(memory=_FOLDER, operators=_FOLDER),
         origin_ns=None if origin_ns == _LATEST else origin_ns,
         rank=_rank(source.path),
     )

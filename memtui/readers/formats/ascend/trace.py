@@ -8,7 +8,7 @@ from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
 from memtui.model.calls import Calls, Kernels
 from memtui.model.columns import UNKNOWN, Ints, distinct, ints, lookup, take
 from memtui.model.frames import Frame, Kind
-from memtui.model.memory import Timeline
+from memtui.model.memory import MemoryTimeline
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.ascend.memory import reserved_only
@@ -118,7 +118,7 @@ class Trace:
                 stack = np.maximum(stacks.parent[stack], 0)
         return found
 
-    def process_memory(self) -> list[Timeline]:
+    def process_memory(self) -> list[MemoryTimeline]:
         rows, size = self._events.table("counter"), self._events.arguments["counter", "size"]
         usable = (self._events.ts[rows] >= 0) & (size >= 0)
         if not usable.any():

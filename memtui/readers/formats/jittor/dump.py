@@ -11,7 +11,7 @@ from memtui.model.columns import UNKNOWN, Interner, ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.memory import Blocks, Category, Tensor
-from memtui.model.profile import Advice, Profile
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing.python_frames import origin_of
@@ -78,7 +78,7 @@ def read(source: Source) -> Profile:
         stacks=stacks,
         timelines=timelines,
         calls=calls,
-        advice=Advice(
+        hints=RecordingHints(
             memory=_RECORD, stacks=_RECORD, operators="Save the report of jt.profile_scope()."
         ),
     )

@@ -7,7 +7,7 @@ from itertools import takewhile
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Ints, ints
 from memtui.model.frames import Frame, Kind
-from memtui.model.profile import Advice, Profile
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.parsing import repair
 from memtui.readers.source import Source
@@ -87,7 +87,7 @@ def read(source: Source) -> Profile:
         producer="Jittor",
         stacks=builder.build(),
         calls=calls if rows else None,
-        advice=Advice(
+        hints=RecordingHints(
             memory="Save jt.get_max_memory_info() to see the peak.",
             operators="Nothing was recorded: sync the model inside jt.profile_scope().",
         ),

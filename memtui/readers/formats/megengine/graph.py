@@ -6,7 +6,7 @@ from typing import Any
 from memtui.model.calls import Calls, Signature
 from memtui.model.columns import UNKNOWN, Interner, Ints, ints
 from memtui.model.errors import Unreadable
-from memtui.model.profile import Advice, Profile
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing import repair
@@ -73,7 +73,9 @@ def read(source: Source) -> Profile:
         producer="MegEngine",
         stacks=builder.build(),
         calls=calls,
-        advice=Advice(memory="For a memory curve, record with megengine.utils.profiler.Profiler."),
+        hints=RecordingHints(
+            memory="For a memory curve, record with megengine.utils.profiler.Profiler."
+        ),
     )
 
 

@@ -14,7 +14,7 @@ from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
 from memtui.model.builders.timelines import event_timeline
 from memtui.model.columns import UNKNOWN, Interner, Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
-from memtui.model.memory import Blocks, Tensor, Timeline
+from memtui.model.memory import Blocks, MemoryTimeline, Tensor
 from memtui.model.profile import Mark, Profile
 from memtui.model.stacks import BEFORE_RECORDING, StackBuilder
 from memtui.readers.parsing.trace_events import cutting
@@ -121,7 +121,7 @@ def _device_name(comp_node: object) -> str:
     return "cpu" if found[1] in ("cpu", "multithread") else f"{found[1]}:{found[2] or 0}"
 
 
-def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[Timeline, ...]:
+def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[MemoryTimeline, ...]:
     rows = events.table("tensor")
     number, elements, details = (
         events.arguments["tensor", n] for n in ("id", "elements", "details")
@@ -145,7 +145,7 @@ def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[Timel
     # A tensor is known by its first event. If that does not make it, it was there from the start.
     firsts = np.sort(np.unique(number, return_index=True)[1])
     last = take(np.flatnonzero(deletes), lookup(number[deletes], number[firsts]))
-    lines = []
+    memories = []
     for code, name in enumerate(devices):
         first, end = firsts[device[firsts] == code], last[device[firsts] == code]
         moves = np.union1d(first[makes[first]], end[end >= 0])
@@ -165,7 +165,7 @@ def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[Timel
             tensors=tensors,
         )
         level = blocks.level(len(moves) + 1)
-        line = event_timeline(
+        memory = event_timeline(
             name,
             change=np.diff(level),
             stack=stack,
@@ -173,12 +173,12 @@ def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[Timel
             time_ns=np.maximum.accumulate(np.maximum(time, 0)),
             allocated=level[1:],
         )
-        lines.append(replace(line, blocks=blocks))
-    if lines:
+        memories.append(replace(memory, blocks=blocks))
+    if memories:
         events.source.note(
             "Memory is rebuilt from tensor events: views count in full, and workspaces not at all."
         )
-    return tuple(lines)
+    return tuple(memories)
 
 
 def _shape(text: object) -> tuple[int, ...] | None:

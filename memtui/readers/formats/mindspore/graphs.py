@@ -10,8 +10,8 @@ from memtui.model.builders.timelines import plan_timeline
 from memtui.model.calls import Calls, Signature
 from memtui.model.columns import Interner, Ints, ints
 from memtui.model.frames import Phase
-from memtui.model.memory import Timeline
-from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.memory import MemoryTimeline
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.mindspore.sidecars import Node, rank_of
 from memtui.readers.parsing.python_frames import scoped_operator
@@ -28,7 +28,7 @@ class Graphs:
 
     def __init__(self) -> None:
         self.builder = StackBuilder()
-        self.timelines: list[Timeline] = []
+        self.timelines: list[MemoryTimeline] = []
         self.marks: list[Mark] = []
         self._signatures: Interner[Signature] = Interner()
         self._calls: list[tuple[Ints, Ints, Ints]] = []
@@ -45,19 +45,19 @@ class Graphs:
         stack: Ints,
         level: Ints,
         static_bytes: int,
-    ) -> Timeline:
+    ) -> MemoryTimeline:
         """The graph's timeline. Complete it, and append it to `timelines`."""
         device, first = f"graph:{graph_id}", sum(len(stack) for stack, _, _ in self._calls)
-        if any(line.device == device for line in self.timelines):
+        if any(memory.device == device for memory in self.timelines):
             device += f"/{len(self.timelines)}"
         self._calls.append((stack, ids, self._signatures.column(node.signature for node in nodes)))
-        line = plan_timeline(device, level, stack, static_bytes)
-        return replace(line, call=first + np.arange(len(stack)))
+        memory = plan_timeline(device, level, stack, static_bytes)
+        return replace(memory, call=first + np.arange(len(stack)))
 
-    def mark(self, line: Timeline, points: dict[str, int]) -> None:
+    def mark(self, memory: MemoryTimeline, points: dict[str, int]) -> None:
         for name, at in points.items():
             phase = Phase.FORWARD if name == "fp_start" else Phase.NONE
-            self.marks.append(Mark(name, at, at, phase=phase, device=line.device))
+            self.marks.append(Mark(name, at, at, phase=phase, device=memory.device))
 
     def profile(self, source: Source, format_name: str, capacity_bytes: int | None) -> Profile:
         stack, ids, signature = map(np.concatenate, zip(*self._calls))
@@ -66,10 +66,10 @@ class Graphs:
             producer="MindSpore",
             stacks=self.builder.build(),
             timelines=tuple(
-                replace(line, capacity_bytes=capacity_bytes) for line in self.timelines
+                replace(memory, capacity_bytes=capacity_bytes) for memory in self.timelines
             ),
             calls=Calls(stack, id=ids, signature=signature, signatures=tuple(self._signatures)),
             marks=tuple(self.marks),
-            advice=Advice(operators="A memory plan has no times."),
+            hints=RecordingHints(operators="A memory plan has no times."),
             rank=rank_of(source),
         )

@@ -154,10 +154,10 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
         category=np.where(is_workspace[kept], Category.TEMPORARY, Category.UNKNOWN),
     )
     level = blocks.level(count) + graph.static
-    line = graphs.timeline(
+    memory = graphs.timeline(
         graph.id, nodes, ints(n.id for n in graph.nodes), stack, level, graph.static
     )
     requested, allocations = sum_by(node, size[tensor], count), sum_by(node, 1, count)
     graphs.timelines.append(
-        replace(line, blocks=blocks, requested=requested, allocations=allocations)
+        replace(memory, blocks=blocks, requested=requested, allocations=allocations)
     )

@@ -54,12 +54,12 @@ def _summary(source: Source, document: dict[str, Any]) -> Profile:
         "A plan's summary has only the peak and the capacity; its static memory counts shared"
         " weights once per graph, and was left out. The .pb or the details file has the rest."
     )
-    line = instant_timeline("device", None, _bytes(document["peak_mem"]))
+    memory = instant_timeline("device", None, _bytes(document["peak_mem"]))
     return Profile(
         format="mindspore-plan-summary",
         producer="MindSpore",
         stacks=StackBuilder().build(),
-        timelines=(replace(line, capacity_bytes=_bytes(document["capacity"]) or None),),
+        timelines=(replace(memory, capacity_bytes=_bytes(document["capacity"]) or None),),
         rank=sidecars.rank_of(source),
     )
 
@@ -81,27 +81,29 @@ def _details(source: Source, document: dict[str, Any]) -> Profile:
             for node in listed
         ]
         ids, static = ints(node["node_id"] for node in listed), _bytes(graph["static_mem"])
-        line = graphs.timeline(
+        memory = graphs.timeline(
             int(graph["graph_id"]), nodes, ids, graphs.stacks(nodes), level, static
         )
-        line = replace(
-            line,
+        memory = replace(
+            memory,
             change=ints(_bytes(node["allocated"]) for node in listed),
             requested=ints(_bytes(node["size"]) for node in listed),
             allocations=ints(node["allocations"] for node in listed),
         )
         is_sampled = len(listed) >= _SAMPLED_FROM_NODES and bool(
-            (line.change[1:] != np.diff(level)).any()
+            (memory.change[1:] != np.diff(level)).any()
         )
-        graphs.timelines.append(replace(line, may_miss_peak=is_sampled))
+        graphs.timelines.append(replace(memory, may_miss_peak=is_sampled))
         # These two are node ids. In a sampled file the node itself may be gone.
         points = {
             name: graph[name] for name in ("fp_start", "bp_end") if graph.get(name) is not None
         }
-        graphs.mark(line, {name: int(np.abs(ids - node).argmin()) for name, node in points.items()})
+        graphs.mark(
+            memory, {name: int(np.abs(ids - node).argmin()) for name, node in points.items()}
+        )
         if is_sampled:
             source.note(
-                f"MindSpore kept only some nodes of {line.device}, so its true peak may be higher."
+                f"MindSpore kept only some nodes of {memory.device}, so its true peak may be higher."
             )
     if not graphs.timelines:
         raise Unreadable("these plan details hold no graph")

@@ -12,8 +12,8 @@ from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.columns import UNKNOWN, distinct, ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame
-from memtui.model.memory import Blocks, Category, Timeline
-from memtui.model.profile import Advice, Profile
+from memtui.model.memory import Blocks, Category, MemoryTimeline
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.mindspore.graphs import operator_type
@@ -63,7 +63,7 @@ def read(source: Source) -> Profile:
     if not len(rows):
         source.note("The tracker recorded no blocks. On the CPU it writes only the header.")
     pools = distinct(rows["pool_type"]).tolist()
-    lines = [
+    memories = [
         _timeline(
             rows.texts["pool_type"][pool] if len(pools) > 1 else "device",
             rows.where(rows["pool_type"] == pool),
@@ -72,14 +72,16 @@ def read(source: Source) -> Profile:
         for pool in pools
     ]
     stacks = builder.build()
-    calls, timelines = calls_from_stacks(stacks, lines)
+    calls, timelines = calls_from_stacks(stacks, memories)
     return Profile(
         format="mindspore-tracker",
         producer="MindSpore",
         stacks=stacks,
         timelines=timelines,
         calls=calls,
-        advice=Advice(memory="Run on an Ascend device with MS_ALLOC_CONF=memory_tracker:True."),
+        hints=RecordingHints(
+            memory="Run on an Ascend device with MS_ALLOC_CONF=memory_tracker:True."
+        ),
     )
 
 
@@ -88,7 +90,7 @@ def _frames(python_stack: str, node: str) -> list[Frame]:
     return frames + (scoped_operator(node, operator_type(node), "/") if node else [])
 
 
-def _timeline(device: str, rows: Rows, builder: StackBuilder) -> Timeline:
+def _timeline(device: str, rows: Rows, builder: StackBuilder) -> MemoryTimeline:
     pairs, which = np.unique(rows["python_stack"] << 32 | rows["node_name"], return_inverse=True)
     named = (divmod(pair, 1 << 32) for pair in pairs.tolist())
     stack = ints(
@@ -109,10 +111,10 @@ def _timeline(device: str, rows: Rows, builder: StackBuilder) -> Timeline:
     change, first = np.append(size, -size[ends])[order], int(block[order[0]])
     before = max(0, int(rows["in_use"][first]) - int(size[first]))
     category = ints(_CATEGORIES.get(name.lower(), Category.UNKNOWN) for name in rows.texts["type"])
-    line = event_timeline(
+    memory = event_timeline(
         device, change=change, stack=stack[block[order]], allocated=before + np.cumsum(change)
     )
     blocks = Blocks(
         size, point[: len(rows)], freed, stack, rows["address"], category=category[rows["type"]]
     )
-    return replace(line, blocks=blocks)
+    return replace(memory, blocks=blocks)

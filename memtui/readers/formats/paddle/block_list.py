@@ -14,10 +14,10 @@ from memtui.model.memory import (
     Blocks,
     Figure,
     Layout,
+    MemoryTimeline,
     Pool,
     PoolStats,
     Segments,
-    Timeline,
 )
 from memtui.model.stacks import NO_STACK
 from memtui.readers.source import Source
@@ -66,7 +66,7 @@ def _pools(source: Source) -> tuple[list[Ints], bool]:
     return [np.array(pool, np.int64) for pool in pools if pool], complete
 
 
-def timeline(source: Source, device: str) -> Timeline:
+def timeline(source: Source, device: str) -> MemoryTimeline:
     pools, complete = _pools(source)
     names = [f"Allocator_{number}" for number in range(len(pools))]
     pool = np.repeat(np.arange(len(pools)), [len(each) for each in pools])
@@ -80,8 +80,8 @@ def timeline(source: Source, device: str) -> Timeline:
             "This list has only the free blocks; vmm_all_block_info() gives the used ones too."
         )
         stats = tuple(map(_free_only, names, (each[:, 0] for each in pools)))
-        line = instant_timeline(device, None, int(size.sum()))
-        return replace(line, stand_in="free", allocator=Allocator(None, stats, figures))
+        memory = instant_timeline(device, None, int(size.sum()))
+        return replace(memory, stand_in="free", allocator=Allocator(None, stats, figures))
 
     # A segment runs while blocks touch. Two free blocks side by side stay two, as Paddle counts them.
     joins = (
@@ -95,9 +95,9 @@ def timeline(source: Source, device: str) -> Timeline:
     born = np.zeros(len(used), np.int64)
     blocks = Blocks(size[used], born, born + 1, born + NO_STACK, address[used])
     layout = Layout(tuple(map(Pool, names)), segments, blocks, blocks.size, blocks.freed)
-    line = instant_timeline(device, blocks)
+    memory = instant_timeline(device, blocks)
     return replace(
-        line,
+        memory,
         reserved=ints([size.sum()]),
         allocator=Allocator(layout, (), figures),
         may_miss_peak=True,

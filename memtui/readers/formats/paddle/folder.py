@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from memtui.model.errors import Error
-from memtui.model.memory import Allocator, Figure, Timeline
-from memtui.model.profile import Advice, Profile
+from memtui.model.memory import Allocator, Figure, MemoryTimeline
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.paddle import block_list, printed
 from memtui.readers.source import Source
 
-ADVICE = Advice(
+HINTS = RecordingHints(
     memory="Run with FLAGS_use_virtual_memory_auto_growth=1 and FLAGS_record_alloc_event=1.",
     operators="Operators need a trace from paddle.profiler.",
     allocator="Save MemoryAnalysisTool.vmm_all_block_info() as JSON.",
 )
 _LISTS, _SUMMARY = ("all_block_info.json", "mem_info.core.*"), "memory_summary.txt"
-Parser = Callable[[Source, str], Timeline]
+Parser = Callable[[Source, str], MemoryTimeline]
 
 
 def device_name(source: Source) -> str:
@@ -37,7 +37,7 @@ def state_files(files: Sequence[Path]) -> list[Path]:
     ]
 
 
-def _first(source: Source, patterns: Sequence[str], parse: Parser) -> Timeline | None:
+def _first(source: Source, patterns: Sequence[str], parse: Parser) -> MemoryTimeline | None:
     found = None
     for file in (each for pattern in patterns for each in source.beside(pattern)):
         try:
@@ -47,7 +47,7 @@ def _first(source: Source, patterns: Sequence[str], parse: Parser) -> Timeline |
     return found
 
 
-def state(source: Source) -> Timeline | None:
+def state(source: Source) -> MemoryTimeline | None:
     """The exact blocks of a list, with the device figures that only a summary has."""
     listed, summary = (
         _first(source, _LISTS, block_list.timeline),
@@ -64,13 +64,13 @@ def state(source: Source) -> Timeline | None:
     )
 
 
-def attached(source: Source, line: Timeline, moment: Timeline) -> Timeline:
+def attached(source: Source, memory: MemoryTimeline, moment: MemoryTimeline) -> MemoryTimeline:
     """A record table's timeline, with the allocator's state at a moment that may be outside it."""
     assert moment.allocator is not None
     layout = moment.allocator.layout
     if layout is not None:
-        ending = np.full(len(layout.blocks), len(line))
-        segments = replace(layout.segments, freed=layout.segments.freed * len(line))
+        ending = np.full(len(layout.blocks), len(memory))
+        segments = replace(layout.segments, freed=layout.segments.freed * len(memory))
         blocks = replace(layout.blocks, freed=ending)
         layout = replace(
             layout, segments=segments, blocks=blocks, released=ending, follows_cursor=False
@@ -87,9 +87,9 @@ def attached(source: Source, line: Timeline, moment: Timeline) -> Timeline:
     allocator = Allocator(
         layout, moment.allocator.reported_pools, (*moment.allocator.figures, *own)
     )
-    return replace(line, allocator=allocator, capacity_bytes=moment.capacity_bytes)
+    return replace(memory, allocator=allocator, capacity_bytes=moment.capacity_bytes)
 
 
 def profile(source: Source, format_name: str, parse: Parser) -> Profile:
-    line = (state(source) if source.whole_folder else None) or parse(source, device_name(source))
-    return Profile(format_name, "Paddle", StackBuilder().build(), (line,), advice=ADVICE)
+    memory = (state(source) if source.whole_folder else None) or parse(source, device_name(source))
+    return Profile(format_name, "Paddle", StackBuilder().build(), (memory,), hints=HINTS)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from memtui.model.builders.timelines import instant_timeline
 from memtui.model.columns import ints
 from memtui.model.errors import Unreadable
-from memtui.model.memory import BUCKET_EDGES, Allocator, Figure, PoolStats, Timeline
+from memtui.model.memory import BUCKET_EDGES, Allocator, Figure, MemoryTimeline, PoolStats
 from memtui.readers.source import Source
 
 FIRST_TITLE = "Global Memory Snapshot"
@@ -44,7 +44,7 @@ def _ending(rows: list[list[str]], width: int, starts: str) -> list[list[str]]:
     return [row[-width:] for row in rows if len(row) >= width and re.fullmatch(starts, row[-width])]
 
 
-def timeline(source: Source, device: str) -> Timeline:
+def timeline(source: Source, device: str) -> MemoryTimeline:
     rows = _last_summary(source)
     snapshot = next(
         (row for row in _ending(rows, 7, r"\d{1,9}") if _size(row[1]) is not None), None

@@ -51,7 +51,7 @@ def _rows(source: Source) -> tuple[Rows, Ints]:
         source.note_cut("The table is cut off; its last, partial row was left out.")
         rows = rows.where(np.arange(len(rows) - 1))
     if not len(rows):
-        raise Unreadable(f"the record table has no rows. {folder.ADVICE.memory}")
+        raise Unreadable(f"the record table has no rows. {folder.HINTS.memory}")
     for word in rows.texts["action"]:
         if word.lower() not in _ALLOCATES:
             raise Unreadable(f"Is_Allocate holds {word[:40]!r}, which is neither Allocate nor Free")
@@ -85,19 +85,19 @@ def read(source: Source) -> Profile:
     fits[np.flatnonzero(fits & (rows["id"] == 0))[1:]] = False
     key = np.where(allocates | fits, rows["id"], -1 - row)
 
-    line = event_timeline(
+    memory = event_timeline(
         folder.device_name(source),
         change=np.where(allocates, size, -size),
         stack=np.full(len(rows), NO_STACK),
         allocated=level,
         reserved=rows["reserved"],
     )
-    blocks = with_blocks(line, key, source.note).blocks
+    blocks = with_blocks(memory, key, source.note).blocks
     assert blocks is not None
-    allocated, held = with_start(level, int(level[0] - change[0])), blocks.level(len(line))
+    allocated, held = with_start(level, int(level[0] - change[0])), blocks.level(len(memory))
     rounding = allocated - allocated[0] - (held - held[0])
-    line = replace(
-        line,
+    memory = replace(
+        memory,
         allocated=allocated,
         change=with_start(change, 0),
         requested=with_start(np.where(allocates, size, 0), 0),
@@ -108,5 +108,5 @@ def read(source: Source) -> Profile:
         "Paddle's records have no times, names or stacks, and its reserved level never falls."
     )
     if source.whole_folder and (state := folder.state(source)) is not None:
-        line = folder.attached(source, line, state)
-    return Profile("paddle-records", "Paddle", builder.build(), (line,), advice=folder.ADVICE)
+        memory = folder.attached(source, memory, state)
+    return Profile("paddle-records", "Paddle", builder.build(), (memory,), hints=folder.HINTS)

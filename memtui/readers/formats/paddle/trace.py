@@ -13,8 +13,8 @@ from memtui.model.calls import Signature
 from memtui.model.columns import UNKNOWN, Ints, lookup, take
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind, Origin, Phase
-from memtui.model.memory import Timeline
-from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.memory import MemoryTimeline
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing import repair
@@ -149,7 +149,7 @@ def read(source: Source) -> Profile:
         spans=tree.spans(),
         kernels=kernels,
         marks=_marks(events, timed),
-        advice=Advice(memory="Record with paddle.profiler.Profiler(profile_memory=True)."),
+        hints=RecordingHints(memory="Record with paddle.profiler.Profiler(profile_memory=True)."),
         origin_ns=origin_ns,
     )
 
@@ -189,20 +189,20 @@ def _owners(events: Events, tree: SpanTree, host: Ranges, rows: Ints) -> tuple[I
     return np.where(owns, stated[0], by_time[0]), np.where(owns, stated[1], by_time[1])
 
 
-def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[Timeline, ...]:
+def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[MemoryTimeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in _DIALECT.tables["memory"]}
     usable = (column["increase_bytes"] != UNKNOWN) & (events.ts[rows] != UNKNOWN)
     if lost := np.count_nonzero(column["increase_bytes"] == UNKNOWN):
         events.source.note(f"{plural(lost, 'memory event')} with no size left out.")
-    (stack, call), lines = _owners(events, tree, host, rows), []
+    (stack, call), memories = _owners(events, tree, host, rows), []
     for number, (place,) in enumerate(events.distinct["memory", "place"]):
         own = np.flatnonzero(usable & (column["place"] == number))
         own = own[np.argsort(events.ts[rows[own]], kind="stable")]
         if not len(own):
             continue
         change = column["increase_bytes"][own]
-        line = event_timeline(
+        memory = event_timeline(
             re.sub(r"Place\((.*)\)", r"\1", str(place)),
             change=change,
             stack=stack[own],
@@ -211,5 +211,5 @@ def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[Timeline, 
             allocated=filled_levels(column["current_allocated"][own], change),
             reserved=filled_levels(column["current_reserved"][own], np.zeros_like(change)),
         )
-        lines.append(with_blocks(line, column["addr"][own], events.source.note))
-    return tuple(lines)
+        memories.append(with_blocks(memory, column["addr"][own], events.source.note))
+    return tuple(memories)

@@ -8,8 +8,8 @@ import numpy as np
 from memtui.model.columns import Ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind
-from memtui.model.memory import Axis, Category, Layer, Timeline
-from memtui.model.profile import Advice, Profile
+from memtui.model.memory import Axis, Category, Layer, MemoryTimeline
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.parsing import repair
 from memtui.readers.source import Source
@@ -48,7 +48,7 @@ def read(source: Source) -> Profile:
         Layer(builder.add([Frame(category.label, Kind.GROUP)]), category, level.copy())
         for category, level in zip(_CATEGORIES, levels.T)
     )
-    line = Timeline(
+    memory = MemoryTimeline(
         device="device",
         axis=Axis.TIME,
         position=np.maximum.accumulate(time_ns - time_ns[0]),
@@ -65,8 +65,8 @@ def read(source: Source) -> Profile:
         format="pytorch-memory-timeline",
         producer="PyTorch",
         stacks=builder.build(),
-        timelines=(line,),
-        advice=Advice(stacks=_TRACE, operators=_TRACE),
+        timelines=(memory,),
+        hints=RecordingHints(stacks=_TRACE, operators=_TRACE),
         origin_ns=int(time_ns[0]),
     )
 

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.errors import Unreadable
-from memtui.model.memory import Axis, Timeline
-from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.memory import Axis, MemoryTimeline
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.pytorch import names
 from memtui.readers.formats.pytorch.snapshot_device import Device
@@ -94,19 +94,19 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
         segment.get("is_expandable") for segment in root["segments"]
     )
     origin_us = min((int(d.time_us[0]) for d in devices if d.time_us is not None), default=None)
-    lines = [device.timeline(origin_us or 0, not converted, expandable) for device in devices]
+    memories = [device.timeline(origin_us or 0, not converted, expandable) for device in devices]
     stacks = builder.build()
     if not stacks.are_recorded:
         source.note(f"The snapshot has no stacks. {_RECORD}")
-    calls, timelines = calls_from_stacks(stacks, lines)
+    calls, timelines = calls_from_stacks(stacks, memories)
     return Profile(
         format="pytorch-snapshot",
         producer="PyTorch",
         stacks=stacks,
         timelines=timelines,
         calls=calls,
-        marks=_marks(source, root, devices, lines, origin_us),
-        advice=Advice(
+        marks=_marks(source, root, devices, memories, origin_us),
+        hints=RecordingHints(
             memory=_RECORD,
             stacks=_RECORD,
             operators="Operator times need a trace from torch.profiler.",
@@ -122,7 +122,7 @@ def _marks(
     source: Source,
     root: dict[str, Any],
     devices: list[Device],
-    lines: list[Timeline],
+    memories: list[MemoryTimeline],
     origin_us: int | None,
 ) -> tuple[Mark, ...]:
     edges = [
@@ -138,7 +138,7 @@ def _marks(
         if edges:
             source.note("The events have no times, so the annotations cannot be placed among them.")
         return ()
-    last = max(int(line.position[-1]) for line in lines if line.axis == Axis.TIME)
+    last = max(int(memory.position[-1]) for memory in memories if memory.axis == Axis.TIME)
     timed = [(s, name, (t - origin_us) * 1000) for s, name, t in edges if isinstance(t, int)]
     inside = (
         m

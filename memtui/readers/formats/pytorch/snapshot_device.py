@@ -10,7 +10,16 @@ import numpy as np
 
 from memtui.model.builders.timelines import pair, with_start
 from memtui.model.columns import Interner, Ints, ints, lookup, sum_by, take
-from memtui.model.memory import Allocator, Axis, Blocks, Category, Layout, Oom, Segments, Timeline
+from memtui.model.memory import (
+    Allocator,
+    Axis,
+    Blocks,
+    Category,
+    Layout,
+    MemoryTimeline,
+    Oom,
+    Segments,
+)
 from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import snapshot_segments
@@ -81,7 +90,7 @@ class Device:
         known, column = self._actions
         return np.flatnonzero(np.isin(column, [known[a] for a in actions if a in known]))
 
-    def timeline(self, origin_us: int, has_allocator: bool, expandable: bool) -> Timeline:
+    def timeline(self, origin_us: int, has_allocator: bool, expandable: bool) -> MemoryTimeline:
         count, address, size = len(self.events) + 1, self._column("addr"), self._column("size")
         births, refused = self.points_of("alloc"), self.points_of("oom")
         frees = self.points_of("free_completed")
@@ -122,7 +131,7 @@ class Device:
                 "The snapshot has no history, so its peak is only the state when it was dumped."
             )
         allocated, time = shown.level(count), self.time_us
-        line = Timeline(
+        memory = MemoryTimeline(
             device=self.name,
             axis=Axis.INSTANT if count == 1 else Axis.ORDER if time is None else Axis.TIME,
             position=np.arange(count) if time is None else with_start((time - origin_us) * 1000, 0),
@@ -134,7 +143,7 @@ class Device:
             ooms=tuple(self._oom(point, stack, expandable) for point in refused.tolist()),
         )
         if not has_allocator:
-            return line
+            return memory
         history = snapshot_segments.History(self.segments, count)
         for point in self.points_of(*_SEGMENT_ACTIONS)[::-1].tolist():
             history.undo(self.events[point - 1], point)
@@ -149,7 +158,7 @@ class Device:
         released = self._released(blocks, address)
         released[in_curve:] = np.where(released[in_curve:] == count, 0, released[in_curve:])
         layout = Layout(pools, segments, blocks, footprint, released)
-        return replace(line, reserved=np.cumsum(held[:-1]), allocator=Allocator(layout))
+        return replace(memory, reserved=np.cumsum(held[:-1]), allocator=Allocator(layout))
 
     def _released(self, blocks: Blocks, address: Ints) -> Ints:
         """The `free_requested` point of each block: the latest one born at that address."""

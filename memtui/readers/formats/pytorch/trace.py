@@ -18,7 +18,7 @@ from memtui.model.builders.span_tree import (
 from memtui.model.calls import Signature
 from memtui.model.columns import UNKNOWN, Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
-from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, trace_memory
@@ -44,7 +44,7 @@ _TABLE_OF_CATEGORY = {
 }
 _NOT_WORK = frozenset(["trace", "gpu_user_annotation", "cuda_sync", "overhead"])
 _EXTERNAL_ID = Number(("External id", "external id"))
-_ADVICE = Advice(
+_HINTS = RecordingHints(
     memory="Record with torch.profiler.profile(profile_memory=True).",
     stacks="Record with torch.profiler.profile(with_stack=True).",
     operators="Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA].",
@@ -114,9 +114,7 @@ def read(source: Source) -> Profile:
     work = DeviceWork(frame_of_key[events.key[device.row]], device.start, device.end, launch)
     unseen_work = not len(device.row) and trace_memory.uses_accelerator(events)
     if unseen_work:
-        source.note(
-            f"Device activity was not recorded, so its time is unknown. {_ADVICE.operators}"
-        )
+        source.note(f"Device activity was not recorded, so its time is unknown. {_HINTS.operators}")
     timelines, timed = side_by_side(
         lambda: trace_memory.timelines(events, tree),
         partial(tree.calls_and_kernels, None if unseen_work else work, owners),
@@ -131,7 +129,7 @@ def read(source: Source) -> Profile:
         calls=timed[0],
         kernels=timed[1],
         marks=marks,
-        advice=_ADVICE,
+        hints=_HINTS,
         origin_ns=origin_ns,
         rank=_rank(events.header),
     )

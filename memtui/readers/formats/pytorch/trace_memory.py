@@ -8,7 +8,7 @@ import numpy as np
 from memtui.model.builders.span_tree import SpanTree
 from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
 from memtui.model.columns import LARGEST_BYTES, UNKNOWN, Ints, distinct
-from memtui.model.memory import Axis, Oom, Timeline
+from memtui.model.memory import Axis, MemoryTimeline, Oom
 from memtui.model.text import plural
 from memtui.readers.parsing.trace_events.columns import Number
 from memtui.readers.parsing.trace_events.events import Events
@@ -27,7 +27,7 @@ def uses_accelerator(events: Events) -> bool:
     return bool((events.arguments["memory", "Device Type"] > 0).any())
 
 
-def timelines(events: Events, tree: SpanTree) -> tuple[Timeline, ...]:
+def timelines(events: Events, tree: SpanTree) -> tuple[MemoryTimeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in FIELDS}
     time, kind, index = events.ts[rows], column["Device Type"], column["Device Id"]
@@ -50,7 +50,7 @@ def timelines(events: Events, tree: SpanTree) -> tuple[Timeline, ...]:
         name = _device_name(*divmod(code, 1 << 16))
         failed, served = own[refused[own]], own[~refused[own]]
         if len(served):
-            line = _timeline(
+            memory = _timeline(
                 events,
                 name,
                 {k: v[served] for k, v in column.items()},
@@ -59,12 +59,12 @@ def timelines(events: Events, tree: SpanTree) -> tuple[Timeline, ...]:
                 call[served],
             )
         else:
-            line = _only_a_level(name, int(column["Total Allocated"][failed[0]]))
+            memory = _only_a_level(name, int(column["Total Allocated"][failed[0]]))
         points = np.cumsum(~refused[own])[refused[own]]
         ooms = map(Oom, points.tolist(), column["Bytes"][failed].tolist(), stack[failed].tolist())
         capacity = _capacity(events.header, name)
-        found.append(replace(line, ooms=tuple(ooms), capacity_bytes=capacity))
-    if [line.device for line in found] == ["cpu"]:
+        found.append(replace(memory, ooms=tuple(ooms), capacity_bytes=capacity))
+    if [memory.device for memory in found] == ["cpu"]:
         events.source.note(
             "On the CPU, PyTorch counts only what is allocated while a profiler is on."
         )
@@ -73,13 +73,13 @@ def timelines(events: Events, tree: SpanTree) -> tuple[Timeline, ...]:
 
 def _timeline(
     events: Events, device: str, column: dict[str, Ints], time: Ints, stack: Ints, call: Ints
-) -> Timeline:
+) -> MemoryTimeline:
     note = events.source.note
     change, reserved, address = column["Bytes"], column["Total Reserved"], column["Addr"]
     allocated = filled_levels(column["Total Allocated"], change)
     if allocated is not None and (gaps := np.count_nonzero(column["Total Allocated"] == UNKNOWN)):
         note(f"{device}: the level after {plural(gaps, 'event')} is missing, and was added up.")
-    line = event_timeline(
+    memory = event_timeline(
         device,
         change=change,
         stack=stack,
@@ -88,22 +88,22 @@ def _timeline(
         allocated=allocated,
         reserved=filled_levels(reserved, np.zeros_like(change)) if reserved.max() > 0 else None,
     )
-    if line.relative:
+    if memory.relative:
         note("This trace gives no memory levels, so the curve counts from the start of recording.")
     if address.max() == UNKNOWN:
         note(
             "This trace has no addresses (PyTorch 1.9), so it cannot show what is live:"
             " the stack tree shows allocated bytes instead. PyTorch 1.10 and later record them."
         )
-        return line
-    return with_blocks(line, address, note)
+        return memory
+    return with_blocks(memory, address, note)
 
 
-def _only_a_level(device: str, allocated: int) -> Timeline:
+def _only_a_level(device: str, allocated: int) -> MemoryTimeline:
     """A device whose one event is a refused request."""
     zero = np.zeros(1, np.int64)
     level = np.array([max(allocated, 0)])
-    return Timeline(device, Axis.TIME, zero, level, zero, zero, relative=allocated == UNKNOWN)
+    return MemoryTimeline(device, Axis.TIME, zero, level, zero, zero, relative=allocated == UNKNOWN)
 
 
 def _device_name(kind: int, index: int) -> str:

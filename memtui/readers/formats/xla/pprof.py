@@ -11,7 +11,7 @@ from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Blocks
-from memtui.model.profile import Advice, Profile
+from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.xla.schemas import PPROF
 from memtui.readers.parsing import protobufs
@@ -62,25 +62,25 @@ def read(source: Source) -> Profile:
         )
         held[device].append((sample.values[size_at], stack, sample.values[count_at]))
 
-    lines = []
+    memories = []
     for device in sorted(held, key=lambda name: (name == _EXECUTABLES, name)):
         size, stack, count = np.array(held[device], np.int64).T
         blocks = Blocks(size, np.zeros_like(size), np.ones_like(size), stack, count=count)
-        line = instant_timeline(device, blocks)
-        lines.append(replace(line, auxiliary=device == _EXECUTABLES, may_miss_peak=True))
+        memory = instant_timeline(device, blocks)
+        memories.append(replace(memory, auxiliary=device == _EXECUTABLES, may_miss_peak=True))
     source.note(
         "This is one instant, not a peak: temporaries inside jit never show. `memtui diff` on two"
         " such files shows a leak. Compiled programs are listed apart, as the device `executables`."
     )
     stacks = builder.build()
-    calls, timelines = calls_from_stacks(stacks, lines)
+    calls, timelines = calls_from_stacks(stacks, memories)
     return Profile(
         format="jax-memory",
         producer="JAX",
         stacks=stacks,
         timelines=timelines,
         calls=calls,
-        advice=Advice(
+        hints=RecordingHints(
             memory="No array was alive when it was saved.",
             operators="Record with jax.profiler.trace.",
         ),

@@ -15,8 +15,8 @@ from memtui.model.builders.timelines import event_timeline, filled_levels, with_
 from memtui.model.columns import UNKNOWN, Interner, Ints, lookup
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind
-from memtui.model.memory import Tensor, Timeline
-from memtui.model.profile import Advice, Mark, Profile
+from memtui.model.memory import MemoryTimeline, Tensor
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.chrome import span_frame
 from memtui.readers.formats.xla.schemas import XSPACE
@@ -185,19 +185,21 @@ def read(source: Source) -> Profile:
         marks=tuple(
             Mark(f"step {n}", first - origin, last - origin, n) for n, first, last in found.steps
         ),
-        advice=Advice(memory="For JAX, save one with jax.profiler.save_device_memory_profile."),
+        hints=RecordingHints(
+            memory="For JAX, save one with jax.profiler.save_device_memory_profile."
+        ),
         origin_ns=origin,
     )
 
 
 def _timeline(
     source: Source, tree: SpanTree, name: str, columns: Ints, origin: int, found: _Collected
-) -> Timeline:
+) -> MemoryTimeline:
     thread, time, change, tensor, address, allocated, scratch, available = columns[
         :, np.argsort(columns[1], kind="stable")
     ]
     stack, call = tree.owners(thread, time - origin)
-    line = event_timeline(
+    memory = event_timeline(
         name,
         change=change,
         stack=stack,
@@ -205,10 +207,10 @@ def _timeline(
         time_ns=time - origin,
         allocated=filled_levels(allocated, change),
     )
-    line = with_blocks(line, address, source.note)
-    assert line.blocks is not None
-    described = np.where(line.blocks.born > 0, tensor[line.blocks.born - 1], -1)
+    memory = with_blocks(memory, address, source.note)
+    assert memory.blocks is not None
+    described = np.where(memory.blocks.born > 0, tensor[memory.blocks.born - 1], -1)
     # `bytes_reserved` is stack space set aside, not a cache, so it counts only towards capacity.
     capacity = int(allocated[0]) + max(0, int(scratch[0])) + int(available[0])
-    blocks = replace(line.blocks, tensor=described, tensors=tuple(found.tensors))
-    return replace(line, blocks=blocks, capacity_bytes=capacity if capacity > 0 else None)
+    blocks = replace(memory.blocks, tensor=described, tensors=tuple(found.tensors))
+    return replace(memory, blocks=blocks, capacity_bytes=capacity if capacity > 0 else None)
