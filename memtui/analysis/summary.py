@@ -17,7 +17,7 @@ from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import UNATTRIBUTED
+from memtui.model.stacks import is_attributed
 
 
 @remembered
@@ -80,7 +80,7 @@ def highlight(profile: Profile, device: str | None) -> str:
         and (memory.blocks is not None or memory.layers)
     ):
         held = holdings(profile, Selection(device, memory.peak))
-        named = held.stack > UNATTRIBUTED  # a real site says more than a remainder
+        named = is_attributed(held.stack)  # a real site says more than a remainder
         for site, size in largest_sites(profile, held.stack[named], held.size[named], 1):
             parts.append(f"Most memory: {site.rpartition('/')[2]} ({size / memory.peak_bytes:.0%})")
     if (measure := main_measure(profile)).endswith("_ns"):

@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[Any]
-"""A column of integers: int64 for bytes and nanoseconds, often narrower for indexes."""
+"""A column of amounts, such as bytes or nanoseconds: int64."""
+Indexes = NDArray[Any]
+"""A column of row numbers in another column, with -1 for none. Often narrower than int64."""
+Floats = NDArray[np.float64]
+"""A column of means, shares or rates, with NaN for unknown."""
 Mask = NDArray[np.bool_]
 
 UNKNOWN: Final = -(2**63)
@@ -32,7 +36,11 @@ def known(column: Ints) -> Ints:
     return np.where(column == UNKNOWN, 0, column)
 
 
-def sum_by(group: Ints, values: Ints | int, groups: int) -> Ints:
+def as_floats(column: Ints | Floats) -> Floats:
+    return column if column.dtype.kind == "f" else np.where(column == UNKNOWN, np.nan, column)
+
+
+def sum_by(group: Indexes, values: Ints | int, groups: int) -> Ints:
     """Exact totals per group; `np.bincount` would add in floating point."""
     totals = np.zeros(groups, np.int64)
     np.add.at(
@@ -47,7 +55,22 @@ def distinct(values: Ints) -> Ints:
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
-def lookup(keys: Ints, wanted: Ints) -> Ints:
+def pack_pair(first: Indexes, second: Indexes | int) -> Ints:
+    """Two columns of indexes, none negative, as one that sorts by the first and then the second."""
+    return first.astype(np.int64) << 32 | second
+
+
+def unpack_pair(packed: Ints) -> tuple[Indexes, Indexes]:
+    return packed >> 32, packed & 0xFFFFFFFF
+
+
+def distinct_pairs(first: Indexes, second: Indexes) -> tuple[list[tuple[int, int]], Indexes]:
+    """The pairs that occur, and which of them each row is: so Python works per pair, not per row."""
+    packed, which = np.unique(pack_pair(first, second), return_inverse=True)
+    return list(zip(*(half.tolist() for half in unpack_pair(packed)))), which
+
+
+def lookup(keys: Ints, wanted: Ints) -> Indexes:
     """For each wanted value, the index of its last occurrence in `keys`, or -1."""
     if not len(keys):
         return np.full(len(wanted), -1, np.int64)
@@ -56,7 +79,7 @@ def lookup(keys: Ints, wanted: Ints) -> Ints:
     return np.where((keys[found] == wanted) & (wanted != UNKNOWN), found, -1)
 
 
-def take(column: Ints, index: Ints, missing: int = -1) -> Ints:
+def take(column: Ints, index: Indexes, missing: int = -1) -> Ints:
     """`column[index]`, with `missing` where the index is -1."""
     if not len(column):
         return np.full(len(index), missing, column.dtype)
@@ -72,5 +95,5 @@ class Interner(dict[T, int], Generic[T]):
         number = self[value] = len(self)
         return number
 
-    def column(self, values: Iterable[T], count: int = -1) -> Ints:
+    def column(self, values: Iterable[T], count: int = -1) -> Indexes:
         return np.fromiter(map(self.__getitem__, values), np.int32, count)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from memtui.model.columns import Ints, Mask, distinct, take
+from memtui.model.columns import Indexes, Ints, Mask, distinct, pack_pair, take, unpack_pair
 from memtui.model.errors import Unreadable
 
 MAX_DEPTH = 50_000
@@ -12,7 +12,7 @@ BATCH = 1 << 15
 """Long arrays are walked this many nodes at a time, so that the work stays in the CPU's cache."""
 
 
-def depths(parent: Ints) -> Ints:
+def depths(parent: Indexes) -> Ints:
     """Each node's distance from its root, by pointer doubling."""
     depth = np.zeros(len(parent) + 1, np.int32)  # the last entry answers for -1
     depth[-1] = -1
@@ -28,7 +28,7 @@ def depths(parent: Ints) -> Ints:
     return depth[:-1]
 
 
-def levels(parent: Ints) -> list[Ints]:
+def levels(parent: Indexes) -> list[Indexes]:
     """The nodes at each depth, roots first."""
     if not len(parent):
         return []
@@ -39,7 +39,7 @@ def levels(parent: Ints) -> list[Ints]:
     return np.split(order, np.cumsum(np.bincount(depth))[:-1])
 
 
-def nearest(parent: Ints, wanted: Mask) -> Ints:
+def nearest(parent: Indexes, wanted: Mask) -> Indexes:
     """For each node, itself if wanted, else its closest wanted ancestor, else -1."""
     found = np.full(len(parent) + 1, -1, np.int32)  # the last entry answers for -1
     found[:-1] = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
@@ -51,17 +51,17 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
     return found[:-1]
 
 
-def under(parent: Ints, wanted: Mask) -> Mask:
+def under(parent: Indexes, wanted: Mask) -> Mask:
     """The wanted nodes and everything below them."""
     return nearest(parent, wanted) >= 0
 
 
-def outermost(parent: Ints, wanted: Mask) -> Ints:
+def outermost(parent: Indexes, wanted: Mask) -> Indexes:
     """For each node, the wanted node closest to the root on its path, else -1."""
     return nearest(parent, wanted & (take(nearest(parent, wanted), parent) < 0))
 
 
-def roll_up(parent: Ints, by_depth: Sequence[Ints], own: Ints) -> Ints:
+def roll_up(parent: Indexes, by_depth: Sequence[Indexes], own: Ints) -> Ints:
     """Each node's own value plus those of all nodes below it."""
     total = own.astype(np.int64)
     for level in by_depth[:0:-1]:
@@ -69,7 +69,7 @@ def roll_up(parent: Ints, by_depth: Sequence[Ints], own: Ints) -> Ints:
     return total
 
 
-def path_to(parent: Ints, node: int) -> list[int]:
+def path_to(parent: Indexes, node: int) -> list[int]:
     """The nodes from just below the root down to `node`."""
     path = []
     while parent[node] >= 0:
@@ -82,7 +82,8 @@ class Trie:
     """Numbers paths of integer keys, so that equal paths share a node. Node 0 is the root."""
 
     def __init__(self) -> None:
-        self._nodes: dict[int, int] = {}  # parent << 32 | key
+        self._nodes: dict[int, int] = {}
+        """By the pair of parent and key, packed as `pack_pair` does."""
 
     def __len__(self) -> int:
         return len(self._nodes) + 1
@@ -93,15 +94,15 @@ class Trie:
             below = nodes.setdefault(below << 32 | key, len(nodes) + 1)
         return below
 
-    def extend(self, below: Ints, keys: Ints) -> Ints:
+    def extend(self, below: Indexes, keys: Indexes) -> Indexes:
         """One step down from each node of `below`."""
-        edges = below.astype(np.int64) << 32 | keys
+        edges = pack_pair(below, keys)
         nodes, used = self._nodes, distinct(edges)
         found = [nodes.setdefault(edge, len(nodes) + 1) for edge in used.tolist()]
         return np.array(found, np.int32)[np.searchsorted(used, edges)]
 
-    def arrays(self) -> tuple[Ints, Ints]:
+    def arrays(self) -> tuple[Indexes, Indexes]:
         """Each node's parent and key. The root's key is 0."""
         edges = np.fromiter(self._nodes, np.int64, len(self._nodes))
-        parent, key = np.append(-1, edges >> 32), np.append(0, edges & 0xFFFFFFFF)
-        return parent.astype(np.int32), key.astype(np.int32)
+        parent, key = unpack_pair(edges)
+        return np.append(-1, parent).astype(np.int32), np.append(0, key).astype(np.int32)

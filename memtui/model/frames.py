@@ -1,8 +1,12 @@
 """One level of a stack: a line of Python, a module, an operator, a kernel."""
 
+from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
+from memtui.model.columns import Ints, Mask
 from memtui.model.text import basename
 
 
@@ -23,6 +27,18 @@ class Kind(IntEnum):
     """A row that memtui adds, such as `(before recording)`."""
 
 
+LABELS = (Kind.ANNOTATION, Kind.SCOPE)
+OWNERS = (Kind.MODULE, Kind.SCOPE, Kind.OPERATOR)
+"""What memory events and driver calls are charged to."""
+WORK = (Kind.OPERATOR, Kind.RUNTIME, Kind.KERNEL)
+"""What takes time itself. The other kinds only say where that happens."""
+
+
+def is_among(kind: Ints, wanted: Collection[Kind]) -> Mask:
+    """Which entries of a column of kinds are wanted. A table lookup is faster than `np.isin`."""
+    return np.array([each in wanted for each in Kind])[kind]
+
+
 class Origin(IntEnum):
     """Whose code a frame is. On an operator, FRAMEWORK marks plumbing such as `aten::empty`."""
 
@@ -41,6 +57,14 @@ class Phase(IntEnum):
     OPTIMIZER = 4
 
 
+class Role(IntEnum):
+    """What a framework's frame is known to do. Readers know the names; analyses ask for the role."""
+
+    NONE = 0
+    WRAPPER = 1
+    """An operator that only runs the one inside it, which is the better name for both."""
+
+
 class Frame(NamedTuple):
     name: str
     kind: Kind
@@ -52,6 +76,7 @@ class Frame(NamedTuple):
     """The phase that everything under this frame is known to be in."""
     charged_to: tuple[str, ...] = ()
     """On a backward operator, the path of the module that ran the forward one."""
+    role: Role = Role.NONE
 
     @property
     def file(self) -> str:

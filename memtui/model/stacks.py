@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from memtui.model import forest
-from memtui.model.columns import Interner, Ints, Mask
-from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.model.columns import Indexes, Interner, Ints, Mask
+from memtui.model.frames import Frame, Kind, Origin, Phase, Role
 from memtui.model.text import clean
 
 # Every profile starts with these nodes. They hold what the file does not attribute.
@@ -16,10 +16,15 @@ ROOT, BEFORE_RECORDING, NO_STACK, STATIC, UNATTRIBUTED = range(5)
 _FIXED = ("all", "(before recording)", "(no stack)", "(static)", "(unattributed)")
 
 
+def is_attributed(stack: Indexes) -> Mask:
+    """Which stacks are the file's own, and not one of the nodes above."""
+    return stack > UNATTRIBUTED
+
+
 @dataclass(frozen=True, eq=False)
 class Stacks:
-    parent: Ints
-    frame: Ints
+    parent: Indexes
+    frame: Indexes
     frames: tuple[Frame, ...]
 
     def __len__(self) -> int:
@@ -40,14 +45,14 @@ class Stacks:
         return self.per_node(lambda frame: frame.kind)
 
     @cached_property
-    def site(self) -> Ints:
+    def site(self) -> Indexes:
         """For each stack, the node that names it.
 
         That is its innermost frame of the user's code, else its innermost Python frame, else
         the backward function or the outermost operator, else its last frame.
         """
         python, operator = self.kind == Kind.PYTHON, self.kind == Kind.OPERATOR
-        backward = self.where(lambda f: f.phase == Phase.BACKWARD and ": " not in f.name)
+        backward = self.where(lambda f: f.phase == Phase.BACKWARD and f.role != Role.WRAPPER)
         site = np.arange(len(self))
         site[ROOT] = NO_STACK
         for better in (

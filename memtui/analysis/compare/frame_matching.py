@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.analysis.memo import remembered
 from memtui.model import forest
-from memtui.model.columns import distinct
+from memtui.model.columns import distinct_pairs
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.profile import Profile
 from memtui.model.text import basename
@@ -30,8 +30,8 @@ def _lines(profile: Profile, renamed: dict[str, str]) -> dict[Function, dict[int
     """Each function's lines, with the names of what each line calls."""
     stacks = profile.stacks
     callees: defaultdict[int, set[str]] = defaultdict(set)
-    pairs = distinct(stacks.frame[stacks.parent[1:]].astype(np.int64) << 32 | stacks.frame[1:])
-    for caller, callee in (divmod(pair, 1 << 32) for pair in pairs.tolist()):
+    pairs, _ = distinct_pairs(stacks.frame[stacks.parent[1:]], stacks.frame[1:])
+    for caller, callee in pairs:
         callees[caller].add(stacks.frames[callee].function)
     found: defaultdict[Function, dict[int, frozenset[str]]] = defaultdict(dict)
     for number, frame in enumerate(stacks.frames):

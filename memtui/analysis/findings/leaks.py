@@ -14,7 +14,7 @@ from memtui.model import forest
 from memtui.model.columns import Ints, distinct, ints, sum_by
 from memtui.model.memory import Blocks, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import NO_STACK, UNATTRIBUTED
+from memtui.model.stacks import NO_STACK, is_attributed
 from memtui.model.text import plural
 from memtui.model.units import size
 
@@ -77,7 +77,7 @@ def leaks(profile: Profile, device: str) -> Verdict:
 
     # One stack can leak among noisy neighbours of its site, or a site through many stacks.
     leaking = np.zeros(len(lasting), bool)
-    for key in (np.where(stack > UNATTRIBUTED, stack, -1 - site), site):
+    for key in (np.where(is_attributed(stack), stack, -1 - site), site):
         for rows in _groups(key, ~leaking):
             own = lasting[rows]
             growth = _growth(blocks, own, born, freed, len(edges))

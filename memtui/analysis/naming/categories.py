@@ -16,7 +16,7 @@ from memtui.analysis.naming.phases import (
 from memtui.model.columns import Interner, Ints, Mask, distinct, take
 from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import BEFORE_RECORDING, UNATTRIBUTED
+from memtui.model.stacks import BEFORE_RECORDING, is_attributed
 
 _REBINDINGS_PER_STEP = 4
 _REBINDING_POINTS = 16
@@ -124,7 +124,7 @@ def _find_rebound_weights(
 
 def _follow_precedent(blocks: Blocks, category: Ints, undecided: Mask, stacks: int) -> None:
     """Give undecided blocks the category that every other block of their stack has."""
-    rows = np.flatnonzero(undecided & (blocks.stack > UNATTRIBUTED))
+    rows = np.flatnonzero(undecided & is_attributed(blocks.stack))
     if not len(rows):
         return
     slots = blocks.stack[~undecided].astype(np.int64) * len(Category) + category[~undecided]

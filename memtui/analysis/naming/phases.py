@@ -11,7 +11,7 @@ from memtui.model.columns import Ints, Mask
 from memtui.model.frames import Phase
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import UNATTRIBUTED
+from memtui.model.stacks import is_attributed
 
 NONE, FORWARD, SETUP, BACKWARD, OPTIMIZER = (np.int8(phase) for phase in Phase)
 
@@ -78,7 +78,7 @@ def phases(profile: Profile, device: str) -> Phases:
     is_stated = stated != NONE
     before, after = _carried(stated, is_stated), _carried(stated[::-1], is_stated[::-1])[::-1]
 
-    is_open = ~is_stated & is_birth & (memory.stack > UNATTRIBUTED)
+    is_open = ~is_stated & is_birth & is_attributed(memory.stack)
     leads_on = (after == FORWARD) | (after == BACKWARD) | (before == FORWARD)
     is_past_backward = ~is_stated & frees_are_placed & (before == BACKWARD) & (after != BACKWARD)
     is_building = (constructors(profile) >= 0)[memory.stack] & (before != FORWARD)

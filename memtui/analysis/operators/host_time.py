@@ -7,7 +7,7 @@ import numpy as np
 from memtui.analysis.memo import remembered
 from memtui.analysis.selecting.selection import Window
 from memtui.model.columns import Ints, sum_by
-from memtui.model.frames import Kind
+from memtui.model.frames import WORK, is_among
 from memtui.model.profile import Profile
 
 
@@ -37,7 +37,7 @@ def host_time(profile: Profile, window: Window | None) -> HostTime:
     spent = end - start
     if window is not None:
         inside = np.minimum(end, window[1]) - np.maximum(start, window[0])
-        spent = np.where(stacks.kind[stack] < Kind.OPERATOR, inside, spent)
+        spent = np.where(is_among(stacks.kind, WORK)[stack], spent, inside)
     total = sum_by(stack, spent, len(stacks))
     below = np.zeros(len(stacks), np.int64)
     for level in stacks.levels[:0:-1]:

@@ -16,8 +16,8 @@ from memtui.model import forest
 from memtui.model.builders.nesting import Nest, nesting_order
 from memtui.model.builders.side_by_side import side_by_side
 from memtui.model.calls import Calls, Kernels, Signature, Spans
-from memtui.model.columns import Ints, ints, lookup, sum_by, take
-from memtui.model.frames import Kind
+from memtui.model.columns import Ints, distinct_pairs, ints, lookup, sum_by, take
+from memtui.model.frames import LABELS, OWNERS, Kind, is_among
 from memtui.model.stacks import NO_STACK, StackBuilder
 
 
@@ -93,9 +93,7 @@ class SpanTree:
 
         def nest_operators() -> None:
             # A "node" is an index into the operator tree; a "row" is one into all sorted spans.
-            self._row = rows = np.flatnonzero(
-                (self._kind >= Kind.MODULE) & (self._kind <= Kind.OPERATOR)
-            ).astype(np.int32)
+            self._row = rows = np.flatnonzero(is_among(self._kind, OWNERS)).astype(np.int32)
             self._tree = Nest.of(thread[rows], start[rows], end[rows], self.slack_ns)
             self._is_operator = self._kind[rows] == Kind.OPERATOR
             self._number_calls()
@@ -143,11 +141,9 @@ class SpanTree:
         backward = take(forest.outermost(tree.parent, self._is_operator), backward)
         linked = (charged > 0) & (backward >= 0)
         rows = self._row[backward[linked]]
-        pairs, which = np.unique(
-            charged[linked].astype(np.int64) << 32 | self._frame[rows], return_inverse=True
-        )
+        pairs, which = distinct_pairs(charged[linked], self._frame[rows])
         variants = []
-        for module, frame in (divmod(pair, 1 << 32) for pair in pairs.tolist()):
+        for module, frame in pairs:
             names = (frames[path_frame[node]].name for node in forest.path_to(path_parent, module))
             variants.append(self.builder.frame(frames[frame]._replace(charged_to=tuple(names))))
         self._frame[rows] = ints(variants)[which]
@@ -167,11 +163,8 @@ class SpanTree:
         for level in levels:
             below = stack[parent[level]]
             if prefix is not None and len(rows := np.flatnonzero(prefix[level] >= 0)):
-                pairs, which = np.unique(
-                    below[rows].astype(np.int64) << 32 | prefix[level[rows]], return_inverse=True
-                )
-                split = (divmod(pair, 1 << 32) for pair in pairs.tolist())
-                below[rows] = ints(trie.add(host.prefixes[p], node) for node, p in split)[which]
+                pairs, which = distinct_pairs(below[rows], prefix[level[rows]])
+                below[rows] = ints(trie.add(host.prefixes[p], node) for node, p in pairs)[which]
             stack[level] = below
             new = ~repeats[level]
             stack[level[new]] = trie.extend(below[new], self._frame[level[new]])
@@ -208,7 +201,7 @@ class SpanTree:
         nest = self._all
         if not len(nest.start):
             return None
-        is_label = (self._kind == Kind.ANNOTATION) | (self._kind == Kind.SCOPE)
+        is_label = is_among(self._kind, LABELS)
         has_label = np.zeros(len(nest.start) + 1, bool)
         has_label[nest.parent[is_label]] = True
         first, second = nest.overlaps(np.flatnonzero(has_label[nest.parent]))
@@ -276,7 +269,7 @@ class SpanTree:
         owner = np.full(len(row_of), -1, np.int32)
         owner[self._row] = np.arange(len(self._row))
         if stated is None:
-            is_label_or_node = (self._kind >= Kind.ANNOTATION) & (self._kind <= Kind.OPERATOR)
+            is_label_or_node = is_among(self._kind, (*LABELS, *OWNERS))
             holder = forest.nearest(self._all.parent, is_label_or_node)
             owner[runtime] = take(owner, holder[runtime])
         else:

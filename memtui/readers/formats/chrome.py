@@ -3,11 +3,9 @@
 import re
 from typing import Any
 
-import numpy as np
-
 from memtui.model.builders.span_tree import HostSpans, SpanTree
 from memtui.model.calls import Signature
-from memtui.model.columns import UNKNOWN, ints
+from memtui.model.columns import UNKNOWN, distinct_pairs, ints
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
@@ -56,11 +54,9 @@ def read(source: Source) -> Profile:
         events.argument("span", "details", spans.row),
         events.distinct["span", "details"],
     )
-    pairs, which = np.unique(
-        events.key[spans.row].astype(np.int64) << 32 | details, return_inverse=True
-    )
+    pairs, which = distinct_pairs(events.key[spans.row], details)
     frames = []
-    for key, detail in (divmod(pair, 1 << 32) for pair in pairs.tolist()):
+    for key, detail in pairs:
         type_name = str(distinct[detail][0] or events.keys[key].cat)
         frames.append(builder.frame(span_frame(events.keys[key].name, type_name)))
     signatures = [_signature(inputs, outputs) for _, inputs, outputs in distinct]

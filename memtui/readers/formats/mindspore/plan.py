@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from memtui.model.columns import LARGEST_BYTES, Ints, distinct, ints, lookup, sum_by, take
+from memtui.model.columns import (
+    LARGEST_BYTES,
+    Ints,
+    distinct,
+    ints,
+    lookup,
+    pack_pair,
+    sum_by,
+    take,
+    unpack_pair,
+)
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Blocks, Category, Tensor
 from memtui.model.profile import Profile
@@ -130,8 +140,8 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
     maker, slot, output = _listed(graph.nodes, "outputs", ids)
     user, _, workspace = _listed(graph.nodes, "workspaces", ids)
     note(np.count_nonzero(output < 0), "named by a node but not described, and left out")
-    pairs = np.append(maker << 32 | output, user << 32 | workspace)
-    node, tensor = np.divmod(distinct(pairs[np.append(output, workspace) >= 0]), 1 << 32)
+    pairs = np.append(pack_pair(maker, output), pack_pair(user, workspace))
+    node, tensor = unpack_pair(distinct(pairs[np.append(output, workspace) >= 0]))
 
     entry = len(output) - 1 - lookup(output[::-1], np.arange(len(ids)))  # the first to list it
     entry[entry == len(output)] = -1

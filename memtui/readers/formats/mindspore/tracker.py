@@ -9,7 +9,7 @@ import numpy as np
 
 from memtui.model.builders.timelines import event_timeline
 from memtui.model.builders.untimed import calls_from_stacks
-from memtui.model.columns import UNKNOWN, distinct, ints
+from memtui.model.columns import UNKNOWN, distinct, distinct_pairs, ints
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame
 from memtui.model.memory import Blocks, Category, MemoryTimeline
@@ -91,8 +91,7 @@ def _frames(python_stack: str, node: str) -> list[Frame]:
 
 
 def _timeline(device: str, rows: Rows, builder: StackBuilder) -> MemoryTimeline:
-    pairs, which = np.unique(rows["python_stack"] << 32 | rows["node_name"], return_inverse=True)
-    named = (divmod(pair, 1 << 32) for pair in pairs.tolist())
+    named, which = distinct_pairs(rows["python_stack"], rows["node_name"])
     stack = ints(
         builder.add(_frames(rows.texts["python_stack"][s], rows.texts["node_name"][n]))
         for s, n in named

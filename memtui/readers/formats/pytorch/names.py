@@ -2,7 +2,7 @@
 
 import re
 
-from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.model.frames import Frame, Kind, Origin, Phase, Role
 from memtui.readers.parsing.python_frames import python_frame
 
 _STEP = re.compile(r"(?:ProfilerStep#|[Ss]tep[ _#]?)(\d{1,15})")
@@ -10,6 +10,7 @@ _PYTHON = re.compile(r"(.*?)\((-?\d+)\): (.*)", re.DOTALL)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+).*>")
 _BACKWARD = re.compile(r"^autograd::engine::|^torch::autograd::|Backward\d*$")
+_BACKWARD_WRAPPER = "autograd::engine::evaluate_function: "
 _PLUMBING = re.compile(r"aten::(?:new_)?(?:empty|resize_)")
 _COLLECTIVE = re.compile(r"(?:nccl|gloo):(?:broadcast|reduce|all_reduce|all_gather|reduce_scatter)")
 _LABEL_AS_OPERATOR = re.compile(
@@ -62,6 +63,7 @@ def operator_frame(name: str) -> Frame:
         type=_family(name),
         origin=Origin.FRAMEWORK if _PLUMBING.match(name) else Origin.LIBRARY,
         phase=Phase.BACKWARD if _BACKWARD.search(name) else Phase.NONE,
+        role=Role.WRAPPER if name.startswith(_BACKWARD_WRAPPER) else Role.NONE,
     )
 
 
