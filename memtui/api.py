@@ -101,7 +101,7 @@ class Profile:
             Side.at_peak(each._profile, select(each._profile, **{"step": step, **where}))
             for each, step in zip((self, after), steps or (None, None))
         )
-        return _rows(changes(Comparison(*sides)))
+        return _rows(changes(Comparison.of(*sides)))
 
 
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:

@@ -1,27 +1,41 @@
-"""Remembers results for as long as their profile lives."""
+"""Remembers results on the object that they are about, so that they go when it goes."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
-from weakref import WeakKeyDictionary
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_KEPT = 12
+_KEPT_PER_FUNCTION = 12
+_NOT_YET = object()
+
+
+class _Memo(dict[Callable[..., Any], dict[tuple[Any, ...], Any]]):
+    """For each function, its results by their arguments, the latest used last."""
+
+    def __reduce__(self) -> tuple[type["_Memo"], tuple[()]]:
+        """An owner that is sent to another process goes without it."""
+        return _Memo, ()
 
 
 def remembered(function: Function) -> Function:
-    """Like `lru_cache`, but it does not keep its first argument, the profile, alive."""
-    caches: WeakKeyDictionary[Any, dict[tuple[Any, ...], Any]] = WeakKeyDictionary()
+    """Like `lru_cache`, with the results kept on the first argument: their owner.
+
+    A result must not refer to its owner. Commands run with the garbage collector off, so such a
+    circle would keep every profile of a folder in memory.
+    """
 
     @wraps(function)
     def cached(owner: Any, *arguments: Any) -> Any:
-        cache = caches.setdefault(owner, {})
-        result = cache.pop(arguments, cached)
-        cache[arguments] = result = function(owner, *arguments) if result is cached else result
-        if len(cache) > _KEPT:
+        # Through `vars`, since the model's classes are frozen.
+        results = vars(owner).setdefault("_memo", _Memo()).setdefault(function, {})
+        result = results.pop(arguments, _NOT_YET)
+        if result is _NOT_YET:
+            result = function(owner, *arguments)
+        results[arguments] = result
+        if len(results) > _KEPT_PER_FUNCTION:
             # A result for no window or filter is the dearest to redo, so it goes last.
-            cache.pop(next((key for key in list(cache) if None not in key), arguments), None)
+            results.pop(next((key for key in list(results) if None not in key), arguments), None)
         return result
 
     return cast(Function, cached)

@@ -31,7 +31,7 @@ def comparison(options: Namespace, among: list[Found], progress: Progress | None
         )
         for profile, step in zip((profiles[0], profiles[-1]), options.steps or (None, None))
     )
-    return Comparison(*chosen)
+    return Comparison.of(*chosen)
 
 
 def diff(options: Namespace) -> None:

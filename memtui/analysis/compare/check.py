@@ -128,7 +128,7 @@ def max_growth(baseline: Side, current: Side, allowed: Growth) -> Result:
     limit = round(old * allowed.share) + allowed.size_bytes
     if new is None or (new_doubt and not are_moments and new - old <= limit):
         return Result("max-growth", None, None, limit, None, name, new_doubt)
-    rows = changes(Comparison(baseline, current)).sorted("delta_bytes").rows()
+    rows = changes(Comparison.of(baseline, current)).sorted("delta_bytes").rows()
     site = next(
         (row["name"] for row in rows if row["kind"] == "site" and (row["delta_bytes"] or 0) > 0),
         None,

@@ -65,21 +65,25 @@ class Side(NamedTuple):
 class Comparison:
     before: Side
     after: Side
+    frames: tuple[list[Frame], list[Frame]]
+    """Each side's frames, spelt so that the same frame is equal in both."""
+
+    @classmethod
+    def of(cls, before: Side, after: Side) -> "Comparison":
+        if before.profile is after.profile:
+            own = list(after.profile.stacks.frames)
+            return cls(before, after, (own, own))
+        return cls(before, after, aligned_frames(before.profile, after.profile))
 
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.before, self.after
 
     def filtered(self, wanted: Filter | None) -> "Comparison":
-        return Comparison(
-            *(s._replace(selection=replace(s.selection, filter=wanted)) for s in self.sides)
+        before, after = (
+            s._replace(selection=replace(s.selection, filter=wanted)) for s in self.sides
         )
-
-    @property
-    def frames(self) -> tuple[list[Frame], list[Frame]]:
-        if self.before.profile is self.after.profile:
-            return list(self.after.profile.stacks.frames), list(self.after.profile.stacks.frames)
-        return aligned_frames(self.before.profile, self.after.profile)
+        return replace(self, before=before, after=after)
 
     @property
     def metrics(self) -> list[Metric]:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from memtui.analysis.memo import remembered
 from memtui.model import forest
 from memtui.model.columns import distinct_pairs
 from memtui.model.frames import Frame, Kind, Origin
@@ -60,7 +59,6 @@ def _pair_lines(old: dict[int, frozenset[str]], new: dict[int, frozenset[str]]) 
     return pairs
 
 
-@remembered
 def aligned_frames(before: Profile, after: Profile) -> tuple[list[Frame], list[Frame]]:
     """The frames of both, spelt so that the same frame is equal in both, and as `after` has it."""
     entries = _entry_script(before), _entry_script(after)

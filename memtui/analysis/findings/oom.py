@@ -86,7 +86,7 @@ def _unknown(profile: Profile, memory: MemoryTimeline, oom: Oom) -> _Cause:
 
 def _pools(state: State, oom: Oom) -> tuple[Ints, Ints]:
     """The pieces in the request's own pool, and those in another stream or private pool."""
-    wanted, pools = oom.pool, state.layout.pools
+    wanted, pools = oom.pool, state.pools
     foreign = np.array(
         [bool(wanted and (p.stream, p.private) != (wanted.stream, wanted.private)) for p in pools],
         bool,
@@ -127,7 +127,7 @@ def _cause(profile: Profile, memory: MemoryTimeline, oom: Oom, state: State) -> 
 
     if len(stranded := np.flatnonzero(free & foreign & (state.size >= request))):
         hole = stranded[state.size[stranded].argmax()]
-        pool = state.layout.pools[state.pool[hole]]
+        pool = state.pools[state.pool[hole]]
         where = f"private pool {pool.private}" if pool.private else f"stream {pool.stream:#x}"
         evidence = (
             f"A hole of {size(int(state.size[hole]))} would do, but it is stranded in {where}."
@@ -143,7 +143,7 @@ def _cause(profile: Profile, memory: MemoryTimeline, oom: Oom, state: State) -> 
     if largest < request <= state.largest_run(own & (free | pending)):
         waiting = state.block[own & pending]
         sites = _listed(
-            largest_sites(profile, state.layout.blocks.stack[waiting], state.size[own & pending])
+            largest_sites(profile, state.blocks.stack[waiting], state.size[own & pending])
         )
         evidence = f"Blocks awaiting free on another stream would have made room: those of {sites}."
         return _Cause("pending", "frees pending", (evidence,), waiting)
@@ -162,7 +162,7 @@ def _fragmented(profile: Profile, state: State, available: int, largest: int) ->
     is_hole = state.block < 0
     share = state.per_segment(is_hole, state.size) // np.maximum(1, state.per_segment(~is_hole, 1))
     blocks, pinned = state.block[~is_hole], share[state.segment[~is_hole]]
-    stack = state.layout.blocks.stack[blocks]
+    stack = state.blocks.stack[blocks]
     ranked = largest_sites(profile, stack, pinned)
     evidence = [
         f"{size(available)} was free in all, but the largest usable hole was {size(largest)}."
@@ -172,7 +172,7 @@ def _fragmented(profile: Profile, state: State, available: int, largest: int) ->
         labels = frame_labels(profile)
         first = site_frames(profile)[stack] == labels.index(ranked[0][0])
         blamed = blocks[first & (pinned > 0)]
-        held = size(int(state.layout.blocks.size[blamed].sum()))
+        held = size(int(state.blocks.size[blamed].sum()))
         evidence.append(
             f"{ranked[0][0]} pins {size(ranked[0][1])} of it with {plural(len(blamed), 'live block')}"
             f" ({held})" + (f"; then {_listed(ranked[1:])}." if ranked[1:] else ".")

@@ -9,7 +9,16 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, Mask, distinct, sum_by, take
-from memtui.model.memory import BUCKET_EDGES, Axis, Figure, Layout, MemoryTimeline, PoolStats
+from memtui.model.memory import (
+    BUCKET_EDGES,
+    Axis,
+    Blocks,
+    Figure,
+    Layout,
+    MemoryTimeline,
+    Pool,
+    PoolStats,
+)
 from memtui.model.profile import Profile
 from memtui.model.text import plural
 
@@ -25,7 +34,9 @@ class Use(IntEnum):
 class State:
     """Segments, and the pieces that tile them: both in order of address."""
 
-    layout: Layout
+    pools: tuple[Pool, ...]
+    blocks: Blocks
+    follows_cursor: bool
     segment_address: Ints
     segment_size: Ints
     segment_pool: Ints
@@ -33,7 +44,7 @@ class State:
     size: Ints
     segment: Ints
     block: Ints
-    """An index into the layout's blocks, or -1 for a hole."""
+    """An index into `blocks`, or -1 for a hole."""
     use: Ints
     misplaced: int
     """Live blocks that lie in no segment, or on top of another. They are left out."""
@@ -95,7 +106,9 @@ def state_at(layout: Layout, point: int) -> State:
         return np.append(of_blocks, of_holes)[order]
 
     return State(
-        layout,
+        layout.pools,
+        blocks,
+        layout.follows_cursor,
         start,
         size,
         pool,
@@ -119,7 +132,7 @@ def _pool_stats(state: State) -> list[PoolStats]:
         used, free = state.size[own & (state.block >= 0)], state.size[own & (state.block < 0)]
         stats.append(
             PoolStats(
-                state.layout.pools[pool].name,
+                state.pools[pool].name,
                 total_bytes=int(used.sum() + free.sum()),
                 used_bytes=int(used.sum()),
                 free_bytes=int(free.sum()),
@@ -208,7 +221,7 @@ def pools(profile: Profile, selection: Selection) -> Table:
 
 def segments(state: State) -> Table:
     """A row per segment, those with the most free bytes first."""
-    is_hole, names = state.block < 0, [pool.name for pool in state.layout.pools]
+    is_hole, names = state.block < 0, [pool.name for pool in state.pools]
     columns = (
         Column("total_bytes", "Segment", Unit.BYTES, state.segment_size),
         Column("free_bytes", "Free", Unit.BYTES, state.per_segment(is_hole, state.size)),

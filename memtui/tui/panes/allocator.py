@@ -129,7 +129,7 @@ class AllocatorPane(Pane):
         """The chosen block and its stack; both -1 for a hole."""
         state = self._pieces()[0]
         block = int(state.block[self._piece()])
-        return block, -1 if block < 0 else int(state.layout.blocks.stack[block])
+        return block, -1 if block < 0 else int(state.blocks.stack[block])
 
     def detail(self) -> Line:
         state, piece, stack = self._pieces()[0], self._piece(), self._block()[1]
@@ -158,7 +158,7 @@ class AllocatorPane(Pane):
         ):
             return None
         block, stack = self._block()
-        if block < 0 or not self._pieces()[0].layout.follows_cursor:
+        if block < 0 or not self._pieces()[0].follows_cursor:
             return None
         return (
             block_focus,

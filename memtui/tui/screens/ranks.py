@@ -160,7 +160,7 @@ class Ranks(Workbench):
             raise Error("There is no other readable rank to compare with.")
         self._visit(
             index,
-            lambda progress: Comparison(
+            lambda progress: Comparison.of(
                 *(Side.at_peak(*self._read(at, progress)) for at in (middle, index))
             ),
             lambda compared: Changes(compared, self.inputs, self.app.pop_screen),
