@@ -3,11 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from memtui.analysis.findings import oom
-from memtui.analysis.findings.finding import Finding
-from memtui.analysis.findings.leaks import leaks
+from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.memo import remembered
-from memtui.analysis.memory.live import categories_at, holdings, why_no_blocks
+from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.naming.phases import moment
 from memtui.analysis.naming.sites import largest_sites
 from memtui.analysis.naming.steps import marks_of, steps
@@ -18,28 +16,6 @@ from memtui.model import units
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import is_attributed
-
-
-@remembered
-def findings(profile: Profile) -> tuple[Finding, ...]:
-    """The gravest first."""
-    failures = [
-        finding for memory in profile.timelines for finding in oom.verdicts(profile, memory)
-    ]
-    growing = [
-        finding
-        for memory in profile.timelines
-        for finding in leaks(profile, memory.device).findings
-    ]
-    return (*failures, *sorted(growing, key=lambda finding: -finding.fields["bytes_per_step"]))
-
-
-def unanswered(profile: Profile, device: str | None) -> tuple[str, ...]:
-    """What could not be looked into, and why."""
-    if device is None:
-        return why_no_blocks(profile, None)
-    verdict = leaks(profile, device)
-    return tuple(filter(None, (verdict.cannot_tell, verdict.remark)))
 
 
 def summary_notes(profile: Profile, device: str | None) -> list[str]:

@@ -105,6 +105,8 @@ class Pool(NamedTuple):
     private: str = ""
     """The id of a private pool, such as a CUDA graph's."""
     small: bool = False
+    place: str = ""
+    """The stream or the private pool, in the producer's words."""
 
 
 class PoolStats(NamedTuple):
@@ -228,6 +230,10 @@ class MemoryTimeline:
 
     def __len__(self) -> int:
         return len(self.allocated)
+
+    @property
+    def is_host(self) -> bool:
+        return self.device == "cpu"
 
     @cached_property
     def peak(self) -> int:

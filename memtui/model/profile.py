@@ -25,16 +25,22 @@ class Mark(NamedTuple):
 
 
 class RecordingHints(NamedTuple):
-    """In the producer's own terms: how to record a part that is missing, and what to try."""
+    """In the producer's own terms: how to record a part that is missing."""
 
     memory: str = ""
     stacks: str = ""
     operators: str = ""
     allocator: str = ""
-    fragmentation: str = ""
-    """A setting that helps, and that the file does not show to be on already."""
-    limit: str = ""
-    """Where a cap on the process's memory is set."""
+
+
+class Fixes(NamedTuple):
+    """In the producer's own terms: how to make a change that a finding calls for.
+
+    Each is a sentence, or empty if the producer has no such thing or it is in use already.
+    """
+
+    defragment: str = ""
+    lift_limit: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,7 @@ class Profile:
     notes: tuple[str, ...] = ()
     """What was repaired or left out, and what this file cannot show."""
     hints: RecordingHints = RecordingHints()  # noqa: RUF009 - an immutable tuple
+    fixes: Fixes = Fixes()  # noqa: RUF009
     origin_ns: int | None = None
     """The file's own timestamp at position 0."""
     rank: int | None = None

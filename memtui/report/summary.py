@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator
 
+from memtui.analysis.findings.detectors import findings
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at
 from memtui.analysis.operators.table import groupings, operators
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.summary import (
-    cursor_words,
-    device_facts,
-    findings,
-    marked_time,
-    peak_sentence,
-)
+from memtui.analysis.summary import cursor_words, device_facts, marked_time, peak_sentence
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import Tree, default_metric, tree
@@ -101,7 +96,7 @@ def text_lines(
     for finding in findings(profile):
         yield []
         yield [(f"! {finding.headline}", "")]
-        for sentence in finding.evidence:
+        for sentence in finding.sentences:
             yield from wrapped(sentence, width or _WIDTH, indent="  ")
     if drawn := chart_lines(profile, selection, width):
         yield from ([], *drawn)

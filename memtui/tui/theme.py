@@ -18,13 +18,16 @@ _COLOURS = {
     "selected": "reverse",
     "idle-selected": "bold",
     "alarm": "bold red",
-    "warning": "bold yellow",
     "fine": "green",
     "grew": "red",
     "shrank": "green",
     "hot": "red",
     "warm": "yellow",
     "cool": "green",
+    # severities
+    "critical": "bold red",
+    "warning": "bold yellow",
+    "notice": "cyan",
     # frames
     "python": "bright_cyan",
     "library": "cyan",

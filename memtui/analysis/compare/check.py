@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.findings.finding import Verdict
 from memtui.analysis.findings.leaks import leaks
 from memtui.analysis.memory.live import holdings, why_no_blocks
 from memtui.analysis.naming.sites import largest_sites
@@ -83,19 +84,16 @@ def max_peak(profile: Profile, selection: Selection, limit: int) -> Result:
 
 def no_leaks(profile: Profile, selection: Selection, every_device: bool) -> Iterator[Result]:
     """A leak on any device fails. Passing needs the chosen device to have been judged."""
-    devices = [
-        memory.device
-        for memory in profile.timelines
-        if every_device or memory.device == selection.device
-    ]
-    found = [finding for device in devices for finding in leaks(profile, device).findings]
+    judged = [each for each in profile.timelines if every_device or each.device == selection.device]
+    verdict = Verdict.joined(leaks(profile, memory) for memory in judged)
+    found = verdict.findings
     for finding in found:
         yield Result(
             "no-leaks", False, finding.fields["bytes_per_step"], 0, finding.site, profile.name
         )
     if not found:
         doubt = (
-            leaks(profile, selection.device).cannot_tell
+            next((n.text for n in verdict.cannot_tell if n.device == selection.device), "")
             if selection.device
             else why_no_blocks(profile, None)[0]
         )

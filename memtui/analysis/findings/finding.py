@@ -1,32 +1,100 @@
-"""A diagnosis, with its evidence."""
+"""A diagnosis: how grave it is, its evidence, where to look, and what to change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
-from memtui.analysis.selecting.selection import Focus
+from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.tree.values import Metric
+
+
+class Severity(IntEnum):
+    NOTICE = 0
+    """Worth knowing; the run is sound."""
+    WARNING = 1
+    """It costs the run dearly, or will end it."""
+    CRITICAL = 2
+    """It ended the run."""
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+class Target(NamedTuple):
+    """What the explorer shows when the finding is chosen."""
+
+    selection: Selection
+    pane: str = "Stacks"
+    metric: Metric = "live"
+
+
+class Remedy(NamedTuple):
+    """A change to make, as a whole sentence, and what it would save if that is known."""
+
+    text: str
+    saved_bytes: int | None = None
+    saved_ns: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
     kind: str
-    device: str
+    severity: Severity
     site: str | None
     headline: str
     """One line, with what matters most first: a narrow screen cuts off the end."""
+    target: Target
+    cost: float = 0
+    """Orders findings of one kind and severity, the largest first. Its unit is the kind's own."""
     evidence: tuple[str, ...] = ()
     """Whole sentences."""
+    remedies: tuple[Remedy, ...] = ()
     fields: Mapping[str, Any] = field(default_factory=dict)
     """What this kind adds to its JSON."""
-    point: int = 0
-    """Where on the curve to look."""
-    focus: Focus | None = None
-    """The blocks concerned."""
+
+    @property
+    def device(self) -> str | None:
+        return self.target.selection.device
+
+    @property
+    def sentences(self) -> tuple[str, ...]:
+        """All that follows the headline."""
+        return (*self.evidence, *(remedy.text for remedy in self.remedies))
 
     @property
     def text(self) -> str:
-        return " ".join((f"{self.headline}.", *self.evidence))
+        return " ".join((f"{self.headline}.", *self.sentences))
 
     def as_dict(self) -> dict[str, Any]:
-        own = {"kind": self.kind, "device": self.device, "site": self.site, "text": self.text}
-        return {**own, **self.fields}
+        return {
+            "kind": self.kind,
+            "device": self.device,
+            "site": self.site,
+            "text": self.text,
+            **self.fields,
+            "severity": self.severity.label,
+            "remedies": [remedy._asdict() for remedy in self.remedies],
+        }
+
+
+class Note(NamedTuple):
+    """Something to say about a device, short of a finding."""
+
+    device: str | None
+    text: str
+
+
+class Verdict(NamedTuple):
+    """What a detector makes of a profile."""
+
+    findings: tuple[Finding, ...] = ()
+    cannot_tell: tuple[Note, ...] = ()
+    """Why a device could not be judged."""
+    remarks: tuple[Note, ...] = ()
+    """What was seen, and is not listed."""
+
+    @classmethod
+    def joined(cls, parts: Iterable["Verdict"]) -> "Verdict":
+        return cls(*(sum(field, ()) for field in zip(*parts)))

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.findings.finding import Finding
+from memtui.analysis.findings.finding import Finding, Note, Severity, Target, Verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.naming.periods import MIN_REPEATS, period_points
 from memtui.analysis.naming.sites import frame_labels, site_frames
 from memtui.analysis.naming.steps import steps
-from memtui.analysis.selecting.selection import Focus
+from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.model import forest
 from memtui.model.columns import Ints, distinct, ints, sum_by
 from memtui.model.memory import Blocks, MemoryTimeline
@@ -25,13 +25,6 @@ _MOST_FINDINGS = 12
 _CONCATENATIONS = ("cat", "concat", "concatenate", "concat_v2")
 
 
-class Verdict(NamedTuple):
-    findings: tuple[Finding, ...] = ()
-    cannot_tell: str = ""
-    """Why this device could not be judged, if it could not."""
-    remark: str = ""
-
-
 class _Growth(NamedTuple):
     blocks: Ints
     per_step: Ints
@@ -44,15 +37,16 @@ class _Growth(NamedTuple):
         return round((self.per_step if 0 < first <= 2 * rest.max() else rest).mean())
 
 
+def detect(profile: Profile) -> Verdict:
+    return Verdict.joined(leaks(profile, memory) for memory in profile.timelines)
+
+
 @remembered
-def leaks(profile: Profile, device: str) -> Verdict:
-    memory = profile.timeline(device)
-    assert memory is not None
-    blocks = memory.blocks
+def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
+    blocks, device = memory.blocks, memory.device
     if blocks is None or len(memory) == 1 or not memory.has_start:
-        return Verdict(
-            cannot_tell=f"{device} has no history of blocks, so leaks cannot be looked for."
-        )
+        why = f"{device} has no history of blocks, so leaks cannot be looked for."
+        return Verdict(cannot_tell=(Note(device, why),))
     edges, place = _step_edges(profile, memory), None
     if not len(edges) and (found := period_points(memory)):
         points, period = found
@@ -64,7 +58,8 @@ def leaks(profile: Profile, device: str) -> Verdict:
             if len(edges)
             else "no step marks and no regular period"
         )
-        return Verdict(cannot_tell=f"{device} has {had}: too little to tell whether it leaks.")
+        why = f"{device} has {had}: too little to tell whether it leaks."
+        return Verdict(cannot_tell=(Note(device, why),))
 
     born, freed = (np.searchsorted(edges, column) for column in (blocks.born, blocks.freed))
     lasting = np.flatnonzero((freed > born) & (born > 0) & (born < len(edges)))
@@ -110,7 +105,7 @@ def leaks(profile: Profile, device: str) -> Verdict:
         remark = (
             f"{plural(len(grown) - len(large), 'site')} growing by under 1 KiB a step not listed."
         )
-    return Verdict(findings, remark=remark)
+    return Verdict(findings, remarks=(Note(device, remark),) if remark else ())
 
 
 def _step_edges(profile: Profile, memory: MemoryTimeline) -> Ints:
@@ -206,4 +201,14 @@ def _finding(
         "inferred_period": inferred,
     }
     focus = Focus.on_blocks(profile, memory, growth.blocks, f"leaked {where}")
-    return Finding("leak", memory.device, site, headline, tuple(evidence), fields, last, focus)
+    target = Target(Selection(memory.device, last, focus=focus))
+    return Finding(
+        "leak",
+        Severity.WARNING,
+        site,
+        headline,
+        target,
+        growth.mean,
+        tuple(evidence),
+        fields=fields,
+    )

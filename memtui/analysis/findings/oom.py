@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui.analysis.findings.finding import Finding
+from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
 from memtui.analysis.memory.allocator import State, Use, layout_of, state_at
 from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames, site_of
@@ -25,11 +25,18 @@ class _Cause(NamedTuple):
     blocks: Ints | None = None
     """The blocks to blame."""
     pinned_by: tuple[tuple[str, int], ...] = ()
+    remedy: str = ""
 
 
-def verdicts(profile: Profile, memory: MemoryTimeline) -> list[Finding]:
-    """The latest first: the run survived the earlier ones."""
-    return [_verdict(profile, memory, oom) for oom in memory.ooms[::-1][:_MOST_VERDICTS]]
+def detect(profile: Profile) -> Verdict:
+    """On each device, the latest refusal first: the run survived the earlier ones."""
+    return Verdict(
+        tuple(
+            _verdict(profile, memory, oom)
+            for memory in profile.timelines
+            for oom in memory.ooms[::-1][:_MOST_VERDICTS]
+        )
+    )
 
 
 def _verdict(profile: Profile, memory: MemoryTimeline, oom: Oom) -> Finding:
@@ -57,7 +64,7 @@ def _verdict(profile: Profile, memory: MemoryTimeline, oom: Oom) -> Finding:
     evidence = [facts, *cause.evidence]
     if len(memory.ooms) > 1:
         evidence.append(f"This is refusal {memory.ooms.index(oom) + 1} of {len(memory.ooms)}.")
-    focus = None
+    focus = Focus("live at the failure")
     if cause.blocks is not None and memory.blocks is not None:
         in_curve = cause.blocks[cause.blocks < len(memory.blocks)]
         focus = Focus.on_blocks(profile, memory, in_curve, "blocks behind the failure")
@@ -66,13 +73,13 @@ def _verdict(profile: Profile, memory: MemoryTimeline, oom: Oom) -> Finding:
     fields = {"cause": cause.name, **fields}
     return Finding(
         "oom",
-        memory.device,
+        Severity.CRITICAL,
         site,
         headline,
-        tuple(filter(None, evidence)),
-        fields,
-        oom.point,
-        focus,
+        Target(Selection(memory.device, oom.point, focus=focus)),
+        evidence=tuple(filter(None, evidence)),
+        remedies=(Remedy(cause.remedy),) if cause.remedy else (),
+        fields=fields,
     )
 
 
@@ -80,8 +87,8 @@ def _unknown(profile: Profile, memory: MemoryTimeline, oom: Oom) -> _Cause:
     evidence = ["This file has no allocator state, so it cannot show why."]
     if memory.capacity_bytes and oom.requested_bytes > memory.capacity_bytes:
         evidence.insert(0, f"That is more than the whole device, {size(memory.capacity_bytes)}.")
-    advice = profile.hints.allocator if memory.device != "cpu" else ""
-    return _Cause("unknown", "cause unknown", (*evidence, *_holders(profile, memory, oom), advice))
+    hint = "" if memory.is_host else profile.hints.allocator
+    return _Cause("unknown", "cause unknown", (*evidence, *_holders(profile, memory, oom), hint))
 
 
 def _pools(state: State, oom: Oom) -> tuple[Ints, Ints]:
@@ -123,14 +130,13 @@ def _cause(profile: Profile, memory: MemoryTimeline, oom: Oom, state: State) -> 
     )
     if device_free >= (oom.driver_bytes or request):
         evidence = "The device itself had room, so a cap on this process is likely."
-        return _Cause("limit", "process limit", (evidence, profile.hints.limit))
+        return _Cause("limit", "process limit", (evidence,), remedy=profile.fixes.lift_limit)
 
     if len(stranded := np.flatnonzero(free & foreign & (state.size >= request))):
         hole = stranded[state.size[stranded].argmax()]
         pool = state.pools[state.pool[hole]]
-        where = f"private pool {pool.private}" if pool.private else f"stream {pool.stream:#x}"
         evidence = (
-            f"A hole of {size(int(state.size[hole]))} would do, but it is stranded in {where}."
+            f"A hole of {size(int(state.size[hole]))} would do, but it is stranded in {pool.place}."
         )
         return _Cause(
             "stranded",
@@ -177,8 +183,9 @@ def _fragmented(profile: Profile, state: State, available: int, largest: int) ->
             f"{ranked[0][0]} pins {size(ranked[0][1])} of it with {plural(len(blamed), 'live block')}"
             f" ({held})" + (f"; then {_listed(ranked[1:])}." if ranked[1:] else ".")
         )
-    evidence.append(profile.hints.fragmentation)
-    return _Cause("fragmented", "fragmented", tuple(evidence), blamed, tuple(ranked))
+    return _Cause(
+        "fragmented", "fragmented", tuple(evidence), blamed, tuple(ranked), profile.fixes.defragment
+    )
 
 
 def _blocks(state: State, chosen: Ints) -> Ints:

@@ -68,7 +68,7 @@ def default_device(profile: Profile) -> str | None:
     """The one that ran out of memory, else the accelerator with the highest peak, else the CPU."""
 
     def interest(memory: MemoryTimeline) -> tuple[bool, bool, bool, int]:
-        return bool(memory.ooms), not memory.auxiliary, memory.device != "cpu", memory.peak_bytes
+        return bool(memory.ooms), not memory.auxiliary, not memory.is_host, memory.peak_bytes
 
     return max(profile.timelines, key=interest).device if profile.timelines else None
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.findings.finding import Finding
-from memtui.analysis.summary import findings, unanswered
 from memtui.analysis.table import Table, Unit
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
@@ -47,14 +47,14 @@ class FindingsPane(Pane):
             return []
         lines: list[Line] = []
         for row, finding in enumerate(self.found):
-            style = "alarm" if finding.kind == "oom" else "warning"
+            style = finding.severity.label
             headline = wrapped(f"! {finding.headline}", width - 1, style, " ")
             if row != self.row:
                 lines += headline
                 continue
             self.first_row = len(lines)
             lines += [self.highlighted(pad(line, width)) for line in headline]
-            for sentence in finding.evidence:
+            for sentence in finding.sentences:
                 lines += wrapped(sentence, width - 1, indent="   ")
             self.first_row = max(0, min(self.first_row, len(lines) - height))
         if not self.found:
@@ -69,7 +69,7 @@ class FindingsPane(Pane):
     def highlight(self) -> Question | None:
         if not self.found or self.found[self.row].device != self.navigator.selection.device:
             return None
-        return (getattr, self.found[self.row], "focus")
+        return (getattr, self.found[self.row].target.selection, "focus")
 
     def _sortable(self) -> tuple[list[str], int]:
         raise Error("Findings are listed gravest first.")

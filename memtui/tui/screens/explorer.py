@@ -144,11 +144,11 @@ class Explorer(Workbench):
         self._lead_to_stacks(focus, Grouping(all_frames=self.stacks.grouping.all_frames), "live")
 
     def show_finding(self, finding: Finding) -> None:
-        self.navigator.show_device(finding.device)
-        self.navigator.go_to_point(finding.point)
-        self.show_blocks(
-            finding.focus or Focus(f"live at the {'failure' if finding.kind == 'oom' else 'end'}")
-        )
+        selection, _, metric = finding.target
+        self.navigator.show_device(selection.device or "")
+        self.navigator.go_to_point(selection.cursor)
+        grouping = Grouping(all_frames=self.stacks.grouping.all_frames)
+        self._lead_to_stacks(selection.focus or Focus(finding.kind), grouping, metric)
 
     def do_what_if(self) -> None:
         """It follows the highlighted row until it is switched off."""

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from memtui.analysis.findings.detectors import findings
 from memtui.analysis.findings.finding import Finding
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.summary import findings, highlight, peak_sentence
+from memtui.analysis.summary import highlight, peak_sentence
 from memtui.analysis.table import Unit
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import default_metric, tree
@@ -89,7 +90,7 @@ class Header(Canvas):
         found = self.facts.findings
         if not found:
             return spread([(f" {self.facts.highlight}", "dim")], [], width)
-        style = "alarm" if found[0].kind == "oom" else "warning"
+        style = found[0].severity.label
         more: Line = [(f"+{len(found) - 1} in pane 5 ", "dim")] if len(found) > 1 else []
         return spread([(f" ! {found[0].headline}", style)], more, width)
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, MemoryTimeline
-from memtui.model.profile import Mark, Profile, RecordingHints
+from memtui.model.profile import Fixes, Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.pytorch import names
 from memtui.readers.formats.pytorch.snapshot_device import Device
@@ -111,8 +111,10 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
             stacks=_RECORD,
             operators="Operator times need a trace from torch.profiler.",
             allocator="Dump a real snapshot with torch.cuda.memory._dump_snapshot().",
-            fragmentation="" if expandable else _EXPANDABLE,
-            limit="Look for torch.cuda.set_per_process_memory_fraction.",
+        ),
+        fixes=Fixes(
+            defragment="" if expandable else _EXPANDABLE,
+            lift_limit="Look for torch.cuda.set_per_process_memory_fraction.",
         ),
         origin_ns=None if origin_us is None else origin_us * 1000,
     )

@@ -29,7 +29,8 @@ def pool_of(holder: dict[str, Any], small: bool) -> Pool:
     private = ",".join(map(str, numbers)) if any(numbers) else ""
     parts = ["small" if small else "large"]
     parts += [f"stream {stream:#x}"] * bool(stream) + [f"private pool {private}"] * bool(private)
-    return Pool(", ".join(parts), stream, private, small)
+    place = f"private pool {private}" if private else f"stream {stream:#x}"
+    return Pool(", ".join(parts), stream, private, small, place)
 
 
 def driver_request(size: int, expandable: bool) -> int:
