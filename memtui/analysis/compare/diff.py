@@ -17,7 +17,7 @@ from memtui.analysis.operators.table import groupings, main_measure, operators
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Selection, peak_in
 from memtui.analysis.table import Table, Unit
-from memtui.analysis.tree.skeleton import Grouping, Shape
+from memtui.analysis.tree.skeleton import Grouping, Skeleton
 from memtui.analysis.tree.values import Metric, Tree, metrics, stack_totals, tree, weigh
 from memtui.model import forest, units
 from memtui.model.columns import UNKNOWN, Ints, ints, sum_by
@@ -250,7 +250,7 @@ def changed_tree(compared: Comparison, grouping: Grouping, metric: Metric) -> Tr
     builder, leaves, values = StackBuilder(), [], []
     for side, frames, count in zip(compared.sides, compared.frames, compared.step_counts):
         part = tree(*(side if metric == "live" else compared.over_steps(side)), grouping, metric)
-        nodes, respelt = part.shape.nodes, dict(zip(side.profile.stacks.frames, frames))
+        nodes, respelt = part.skeleton.nodes, dict(zip(side.profile.stacks.frames, frames))
         merged = {ROOT: ROOT}
         for node in part.preorder()[1:]:
             frame = nodes.frame_of(node)
@@ -258,7 +258,7 @@ def changed_tree(compared: Comparison, grouping: Grouping, metric: Metric) -> Tr
         leaves.append(np.maximum(ints(merged.values()), [NO_STACK, *[0] * (len(merged) - 1)]))
         values.append(part.self_value[list(merged)] // (1 if metric == "live" else count))
     stacks = builder.build()
-    form = Shape(
+    form = Skeleton(
         stacks,
         np.arange(len(stacks)),
         ints(),

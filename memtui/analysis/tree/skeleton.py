@@ -1,6 +1,6 @@
-"""The shape of a tree: stacks merged, trimmed or inverted, before any value is put on them.
+"""The skeleton of a tree: stacks merged, trimmed or inverted, before any value is put on them.
 
-A shape depends on neither cursor nor filter, so its node numbers stay valid as those change.
+A skeleton depends on neither cursor nor filter, so its node numbers stay valid as those change.
 """
 
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Grouping(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Skeleton:
     nodes: Stacks
     """Each node has the first frame that was merged into it."""
     of_stack: Ints
@@ -75,17 +75,17 @@ class Shape:
 
 
 @remembered
-def shape(profile: Profile, grouping: Grouping, memory_only: bool = False) -> Shape:
-    """`memory_only` lets an inverted shape leave out the stacks at which nothing was allocated."""
+def skeleton_of(profile: Profile, grouping: Grouping, memory_only: bool = False) -> Skeleton:
+    """`memory_only` lets an inverted skeleton leave out the stacks at which nothing was allocated."""
     if grouping.by == "category":
-        return _by_category(shape(profile, grouping._replace(by="path"), memory_only))
+        return _by_category(skeleton_of(profile, grouping._replace(by="path"), memory_only))
     if grouping.invert:
-        upright = shape(profile, grouping._replace(invert=False), False)
+        upright = skeleton_of(profile, grouping._replace(invert=False), False)
         ends = upright.of_stack[_holding_memory(profile) if memory_only else slice(None)]
         return _inverted(upright, grouping.by, distinct(ends[ends != ROOT]))
     if grouping.by == "module":
         tree, of_stack = modules(profile)
-        return Shape(tree, of_stack, np.zeros(0, np.int64), np.arange(len(tree)))
+        return Skeleton(tree, of_stack, np.zeros(0, np.int64), np.arange(len(tree)))
     stacks = profile.stacks
     visible = stacks.where(lambda frame: grouping.all_frames or _matters(frame))
     return replace(_merged(stacks, grouping.by, visible), folds=not grouping.all_frames)
@@ -114,7 +114,7 @@ def _keys(frames: tuple[Frame, ...], by: TreeBy) -> Ints:
     )
 
 
-def _merged(stacks: Stacks, by: TreeBy, visible: Mask) -> Shape:
+def _merged(stacks: Stacks, by: TreeBy, visible: Mask) -> Skeleton:
     frames = (*stacks.frames, _FRAMEWORK_ONLY)
     keys = _keys(frames, by)
     trie, node = forest.Trie(), np.zeros(len(stacks), np.int64)
@@ -132,10 +132,10 @@ def _merged(stacks: Stacks, by: TreeBy, visible: Mask) -> Shape:
     frame = np.append(pairs[leading] & 0xFFFFFFFF, len(frames) - 1)
     node[1:][node[1:] == ROOT] = all_hidden
     rank = np.append(first[leading], len(stacks))
-    return Shape(Stacks(trie.arrays()[0], frame, frames), node, pairs, rank)
+    return Skeleton(Stacks(trie.arrays()[0], frame, frames), node, pairs, rank)
 
 
-def _inverted(upright: Shape, by: TreeBy, ends: Ints) -> Shape:
+def _inverted(upright: Skeleton, by: TreeBy, ends: Ints) -> Skeleton:
     """The paths to some nodes, each read from its end: callers hang below what they called."""
     nodes = upright.nodes
     keys = _keys(nodes.frames, by)[nodes.frame]
@@ -152,13 +152,13 @@ def _inverted(upright: Shape, by: TreeBy, ends: Ints) -> Shape:
     frame = merged[np.searchsorted(merged >> 32, np.arange(len(trie)))] & 0xFFFFFFFF
     notes = (f"Callers are followed {depth} levels up, and no further.",) if len(walkers) else ()
     inverted = Stacks(trie.arrays()[0], frame, nodes.frames)
-    return Shape(
+    return Skeleton(
         inverted, reached[upright.of_stack], merged, np.arange(len(trie)), notes, upright.folds
     )
 
 
-def _by_category(plain: Shape) -> Shape:
-    """A copy of the whole shape below each category."""
+def _by_category(plain: Skeleton) -> Skeleton:
+    """A copy of the whole skeleton below each category."""
     nodes = plain.nodes
     offsets = 1 + len(nodes) * np.arange(len(Category))[:, None]
     parent = nodes.parent + offsets

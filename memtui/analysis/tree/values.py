@@ -1,4 +1,4 @@
-"""The stack tree: live bytes, allocated bytes, host time or device time on a shape."""
+"""The stack tree: live bytes, allocated bytes, host time or device time on a skeleton."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from memtui.analysis.operators.host_time import host_time, touching
 from memtui.analysis.selecting.masks import keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
-from memtui.analysis.tree.skeleton import Grouping, Shape, shape
+from memtui.analysis.tree.skeleton import Grouping, Skeleton, skeleton_of
 from memtui.model import forest
 from memtui.model.columns import UNKNOWN, Ints, ints, known, sum_by, take
 from memtui.model.errors import Error
@@ -27,9 +27,9 @@ TITLES = {"live": "Live", "allocated": "Allocated", "host": "Host", "device": "D
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """A value per node of a shape. Nodes with nothing in them are not part of the tree."""
+    """A value per node of a skeleton. Nodes with nothing in them are not part of the tree."""
 
-    shape: Shape
+    skeleton: Skeleton
     title: str
     unit: Unit
     value: Ints
@@ -49,7 +49,7 @@ class Tree:
 
     @cached_property
     def _parents(self) -> Ints:
-        return self.shape.nodes.parent[self.present].astype(np.int64)
+        return self.skeleton.nodes.parent[self.present].astype(np.int64)
 
     def children(self, node: int) -> Ints:
         first, last = self._parents.searchsorted((node, node + 1))
@@ -69,7 +69,7 @@ class Tree:
         """
         path = [node]
         while len(children := self.children(path[-1])):
-            is_dead_end = (self.shape.nodes.kind[children] == Kind.GROUP) & (
+            is_dead_end = (self.skeleton.nodes.kind[children] == Kind.GROUP) & (
                 self.branches[children] == 0
             )
             weight = np.where(is_dead_end, -1, np.abs(self.value[children]))
@@ -82,20 +82,20 @@ class Tree:
 
     def limited(self, max_depth: int | None, top: int) -> "Tree":
         """Down to a depth, and only the `top` heaviest nodes, which always hang together."""
-        present, depth = self.present, self.shape.depth
+        present, depth = self.present, self.skeleton.depth
         if max_depth is not None:
             present = present[depth[present] <= max_depth]
         if top:
             weight = np.abs(self.value)
-            for level in self.shape.nodes.levels[1:]:  # a child never outranks its parent
-                weight[level] = np.minimum(weight[level], weight[self.shape.nodes.parent[level]])
+            for level in self.skeleton.nodes.levels[1:]:  # a child never outranks its parent
+                weight[level] = np.minimum(weight[level], weight[self.skeleton.nodes.parent[level]])
             present = present[np.sort(np.lexsort((depth[present], -weight[present]))[: top - 1])]
         return replace(self, present=present)
 
     def sorted(self, key: str, descending: bool = True) -> "Tree":
         """Reorder siblings by a column of `table`."""
         ordered = self.present[self.table(self.present).sorted(key, descending).order]
-        by_parent = np.argsort(self.shape.nodes.parent[ordered], kind="stable")
+        by_parent = np.argsort(self.skeleton.nodes.parent[ordered], kind="stable")
         return replace(self, present=ordered[by_parent])
 
     def arranged(self, sort: str | None, top: int, depth: int | None) -> "Tree":
@@ -112,17 +112,17 @@ class Tree:
         """Some nodes, or by default all of them in pre-order, with no chain folded."""
         if nodes is None:
             nodes = ints([] if self.is_blank else self.preorder())
-        shape, count = self.shape, len(self.shape)
-        frame_of = shape.nodes.frame_of
+        skeleton, count = self.skeleton, len(self.skeleton)
+        frame_of = skeleton.nodes.frame_of
 
         def each(value_of: Callable[[int], object]) -> Labels:
             return Labels(nodes, Lazy(value_of, count))
 
         def names(node: int) -> list[str]:
-            return list(dict.fromkeys(frame.name for frame in shape.frames(node)))
+            return list(dict.fromkeys(frame.name for frame in skeleton.frames(node)))
 
         columns = (
-            Column("depth", "Depth", Unit.INDEX, shape.depth[nodes], shown=False),
+            Column("depth", "Depth", Unit.INDEX, skeleton.depth[nodes], shown=False),
             Column("value", self.title, self.unit, self.value[nodes]),
             *(Column(key, title, unit, values[nodes]) for key, title, unit, values in self.more),
             Column("share", "%", Unit.SHARE, self.value[nodes] / (self.whole or np.nan)),
@@ -130,7 +130,7 @@ class Tree:
             Column("self_value", "Self", self.unit, self.self_value[nodes]),
             Column("name", "Stack", Unit.TEXT, each(lambda node: frame_of(node).name)),
             Column("type", "Type", Unit.TEXT, each(lambda node: frame_of(node).type), shown=False),
-            Column("paths", "Paths", Unit.LIST, each(shape.paths), shown=False),
+            Column("paths", "Paths", Unit.LIST, each(skeleton.paths), shown=False),
             Column("label", "Label", Unit.TEXT, each(lambda n: frame_of(n).label), shown=False),
             Column("names", "Names", Unit.LIST, each(names), shown=False),
         )
@@ -138,19 +138,21 @@ class Tree:
 
 
 def weigh(
-    shape: Shape, leaf: Ints, value: Ints, count: Ints, title: str, unit: Unit, whole: int
+    skeleton: Skeleton, leaf: Ints, value: Ints, count: Ints, title: str, unit: Unit, whole: int
 ) -> Tree:
     """Put values on the nodes where they end, and roll them up."""
-    parent, levels = shape.nodes.parent, shape.nodes.levels
-    self_value = sum_by(leaf, value, len(shape))
+    parent, levels = skeleton.nodes.parent, skeleton.nodes.levels
+    self_value = sum_by(leaf, value, len(skeleton))
     total = forest.roll_up(parent, levels, self_value)
-    counted = forest.roll_up(parent, levels, sum_by(leaf, known(count), len(shape)))
-    entries = forest.roll_up(parent, levels, sum_by(leaf, 1, len(shape)))
+    counted = forest.roll_up(parent, levels, sum_by(leaf, known(count), len(skeleton)))
+    entries = forest.roll_up(parent, levels, sum_by(leaf, 1, len(skeleton)))
     counted[(counted == 0) & (entries > 0)] = UNKNOWN
     present = np.flatnonzero(entries[1:]) + 1
-    present = present[np.lexsort((shape.rank[present], -np.abs(total[present]), parent[present]))]
-    branches = np.bincount(parent[present], minlength=len(shape))
-    return Tree(shape, title, unit, total, self_value, counted, present, branches, whole)
+    present = present[
+        np.lexsort((skeleton.rank[present], -np.abs(total[present]), parent[present]))
+    ]
+    branches = np.bincount(parent[present], minlength=len(skeleton))
+    return Tree(skeleton, title, unit, total, self_value, counted, present, branches, whole)
 
 
 def metrics(profile: Profile, device: str | None) -> list[Metric]:
@@ -176,7 +178,7 @@ def default_metric(profile: Profile, device: str | None) -> Metric:
 def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Metric) -> Tree:
     if grouping.by == "category" and metric != "live":
         raise Error("only live memory has categories; use --metric live")
-    form = shape(profile, grouping, grouping.invert and metric in ("live", "allocated"))
+    form = skeleton_of(profile, grouping, grouping.invert and metric in ("live", "allocated"))
     memory = profile.timeline(selection.device)
     notes: tuple[str, ...] = ()
     if metric == "live":
@@ -268,7 +270,7 @@ def _items(profile: Profile, metric: Metric, device: str | None, window: Window 
 
 def _count_calls(profile: Profile, result: Tree, work: _Work, inverted: bool) -> Tree:
     """Count how often each row's own frame was called, not every call below it."""
-    form, leaf = result.shape, result.shape.of_stack[work.stack]
+    form, leaf = result.skeleton, result.skeleton.of_stack[work.stack]
     is_own = leaf != form.of_stack[profile.stacks.parent[work.stack]]  # else its frame is hidden
     count = sum_by(leaf[is_own], work.number[is_own], len(form))
     if inverted:

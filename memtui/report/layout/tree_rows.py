@@ -31,11 +31,11 @@ class Outline:
 
     def __init__(self, tree: Tree, is_open: Mask | None = None, root: int = ROOT) -> None:
         self.tree, self.root = tree, root
-        parent = tree.shape.nodes.parent
+        parent = tree.skeleton.nodes.parent
         only = tree.present[tree.branches[parent[tree.present]] == 1]
         only = only[np.abs(tree.value[only]) >= _FOLDS_FROM * np.abs(tree.value[parent[only]])]
         below = np.full(len(parent), -1)
-        below[parent[only]] = only if tree.shape.folds else -1
+        below[parent[only]] = only if tree.skeleton.folds else -1
         below[root] = -1
         self._tail = forest.nearest(below, below < 0)
         self._open = np.zeros(len(parent), bool)
@@ -67,7 +67,7 @@ class Outline:
     def chain(self, row: int) -> list[int]:
         nodes = [self.tail(row)]
         while nodes[-1] != self.heads[row]:
-            nodes.append(int(self.tree.shape.nodes.parent[nodes[-1]]))
+            nodes.append(int(self.tree.skeleton.nodes.parent[nodes[-1]]))
         return nodes[::-1]
 
     def has_children(self, row: int) -> bool:
@@ -81,7 +81,7 @@ class Outline:
         row_at = np.full(len(self._tail), -1)
         row_at[self.heads] = np.arange(len(self.heads))
         while node >= 0 and row_at[node] < 0:
-            node = int(self.tree.shape.nodes.parent[node])
+            node = int(self.tree.skeleton.nodes.parent[node])
         return int(row_at[node]) if node >= 0 else 0
 
     def table(self) -> Table:
@@ -94,7 +94,7 @@ class Outline:
 
     def _frame(self, node: int) -> Frame:
         """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in."""
-        nodes = self.tree.shape.nodes
+        nodes = self.tree.skeleton.nodes
         frame, above = nodes.frame_of(node), nodes.frame_of(max(0, int(nodes.parent[node])))
         if frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE and above.name:
             for separator in "/.":

@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import cursor_words
-from memtui.analysis.tree.skeleton import Grouping, Shape, TreeBy
+from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
 from memtui.analysis.tree.values import Metric, Tree, default_metric, metrics, tree
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
@@ -57,12 +57,12 @@ class StacksPane(OutlinePane):
     def highlight(self) -> Question | None:
         if self.outline is None or self.node == ROOT:
             return None
-        return (Shape.focus, self.outline.tree.shape, int(self.outline.heads[self.row]))
+        return (Skeleton.focus, self.outline.tree.skeleton, int(self.outline.heads[self.row]))
 
     def frames(self) -> list[Frame]:
         if self.outline is None or self.node == ROOT:
             return []
-        stacks = self.outline.tree.shape.focus(self.node).stacks
+        stacks = self.outline.tree.skeleton.focus(self.node).stacks
         assert stacks is not None
         return self.navigator.profile.stacks.unwind(int(np.argmax(stacks)))
 
@@ -70,14 +70,14 @@ class StacksPane(OutlinePane):
         outline, node, before = self.outline, self.node, self.zoomed
         if outline is None or node == outline.root:
             return
-        shape = outline.tree.shape
+        skeleton = outline.tree.skeleton
 
         def undo() -> None:
             self.zoomed = before
-            if self.outline is not None and self.outline.tree.shape is shape:
+            if self.outline is not None and self.outline.tree.skeleton is skeleton:
                 self.lay_out(outline.tree, node)
 
-        focus = shape.focus(node)
+        focus = skeleton.focus(node)
         self.navigator.enter(focus.label, focus, undo)
-        self.zoomed = shape, node
+        self.zoomed = skeleton, node
         self._set_open([node], True, node)

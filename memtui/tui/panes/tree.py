@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from memtui.analysis.table import Table
-from memtui.analysis.tree.skeleton import Grouping, Shape, TreeBy
+from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
 from memtui.model import forest
 from memtui.model.columns import Mask
@@ -31,7 +31,7 @@ class OutlinePane(Pane):
         self.outline: Outline | None = None
         self.grouping = Grouping()
         self.metric: Metric = "live"
-        self.zoomed: tuple[Shape, int] | None = None
+        self.zoomed: tuple[Skeleton, int] | None = None
         self._unfolded: Mask = np.zeros(0, bool)
         self._folded: Mask = np.zeros(0, bool)
         """What the user has opened and closed. The hot path is open unless they closed it."""
@@ -59,13 +59,13 @@ class OutlinePane(Pane):
 
     def accept(self, answer: Tree) -> None:
         node = self.node
-        if self.outline is None or self.outline.tree.shape is not answer.shape:
-            self._unfolded, self._folded = np.zeros((2, len(answer.shape)), bool)
+        if self.outline is None or self.outline.tree.skeleton is not answer.skeleton:
+            self._unfolded, self._folded = np.zeros((2, len(answer.skeleton)), bool)
             node = ROOT
         self.lay_out(answer, node if self.row else ROOT)
 
     def lay_out(self, tree: Tree, cursor_on: int) -> None:
-        root = self.zoomed[1] if self.zoomed and self.zoomed[0] is tree.shape else ROOT
+        root = self.zoomed[1] if self.zoomed and self.zoomed[0] is tree.skeleton else ROOT
         is_open = self._unfolded.copy()
         is_open[tree.hot_path(root)] = True
         self.outline = Outline(tree, is_open & ~self._folded, root)
@@ -87,11 +87,13 @@ class OutlinePane(Pane):
 
     def detail(self) -> Line:
         assert self.outline is not None
-        shape = self.outline.tree.shape
-        frames = [shape.nodes.frame_of(node) for node in self.outline.chain(self.row)]
-        placed = next((n for n in reversed(self.outline.chain(self.row)) if shape.paths(n)), None)
-        paths = "" if placed is None else ", ".join(shape.paths(placed))
-        others = list(dict.fromkeys(frame.label for frame in shape.frames(self.node)))[1:]
+        skeleton = self.outline.tree.skeleton
+        frames = [skeleton.nodes.frame_of(node) for node in self.outline.chain(self.row)]
+        placed = next(
+            (n for n in reversed(self.outline.chain(self.row)) if skeleton.paths(n)), None
+        )
+        paths = "" if placed is None else ", ".join(skeleton.paths(placed))
+        others = list(dict.fromkeys(frame.label for frame in skeleton.frames(self.node)))[1:]
         name = (frames[-1].label, frame_style(frames[-1]))
         return joined(
             [name, (paths, "dim"), (f"also {', '.join(others)}" if others else "", "dim")]
@@ -117,12 +119,12 @@ class OutlinePane(Pane):
         if self.outline.is_open(self.row):
             self.do_toggle()
         elif self.row:
-            parent = self.outline.tree.shape.nodes.parent[self.outline.heads[self.row]]
+            parent = self.outline.tree.skeleton.nodes.parent[self.outline.heads[self.row]]
             self.row = self.outline.row_of(int(parent))
 
     def _reveal(self, node: int) -> None:
         assert self.outline is not None
-        path = forest.path_to(self.outline.tree.shape.nodes.parent, node)
+        path = forest.path_to(self.outline.tree.skeleton.nodes.parent, node)
         self._set_open([ROOT, *path[:-1]], True, node)
 
     def do_hot_path(self) -> None:

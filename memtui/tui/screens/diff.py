@@ -53,7 +53,7 @@ class _TreePane(OutlinePane):
         )
 
     def frames(self) -> list[Frame]:
-        return [] if self.outline is None else self.outline.tree.shape.nodes.unwind(self.node)
+        return [] if self.outline is None else self.outline.tree.skeleton.nodes.unwind(self.node)
 
     def do_open(self) -> None:
         self.do_toggle()
