@@ -1,14 +1,13 @@
 """`memtui check`: a gate for CI."""
 
 import re
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 from memtui.analysis.compare import check as gates
 from memtui.analysis.compare.diff import Side
-from memtui.cli import console, exit_codes
+from memtui.cli import console, exit_codes, streams
 from memtui.cli.inputs import found, read, read_one, selection_of
 from memtui.model import units
 from memtui.model.errors import Error
@@ -55,20 +54,28 @@ def check(options: Namespace) -> int:
             results += gates.no_leaks(profile, selection, every_device=options.device is None)
         if baseline is not None:
             results.append(gates.max_growth(baseline, Side.at_peak(profile, selection), allowed))
-    options.top = 0
-    if options.format == "text":
-        console.emit(
-            options,
-            text.render(([(result.sentence, "")] for result in results), console.terminal(options)),
-        )
-        console.tell(notes)
-    else:
-        console.show(options, gates.table(results), format_name, notes)
+    _report(options, results, format_name, notes)
     if any(result.passed is False for result in results):
         return exit_codes.FAILED_CHECK
     if unknown := next((result for result in results if result.passed is None), None):
-        print(
-            f"memtui: {unknown.file}: cannot answer --{unknown.check}. {unknown.reason}",
-            file=sys.stderr,
-        )
-    return exit_codes.BAD_INPUT if unknown else 0
+        streams.say(f"memtui: {unknown.file}: cannot answer --{unknown.check}. {unknown.reason}")
+    return exit_codes.BAD_INPUT if unknown else exit_codes.DONE
+
+
+def _report(
+    options: Namespace, results: list[gates.Result], format_name: str | None, notes: list[str]
+) -> None:
+    """The exit status is the verdict's, whether or not this can be written."""
+    options.top = 0
+    try:
+        if options.format == "text":
+            lines = ([(result.sentence, "")] for result in results)
+            console.emit(options, text.render(lines, console.terminal(options)))
+            console.tell(notes)
+        else:
+            console.show(options, gates.table(results), format_name, notes)
+    except OSError as error:
+        streams.abandon_stdout()
+        console.tell(notes)
+        if not isinstance(error, BrokenPipeError):
+            streams.say(f"memtui: the results could not be written: {error.strerror or error}")

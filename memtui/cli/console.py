@@ -12,6 +12,7 @@ from typing import Any
 
 from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
+from memtui.cli import streams
 from memtui.cli.screen import is_ascii
 from memtui.readers.source import Progress
 from memtui.report import writers
@@ -34,7 +35,7 @@ def row_limit(options: argparse.Namespace) -> int:
 def tell(notes: Iterable[str]) -> None:
     sys.stdout.flush()
     for note in dict.fromkeys(notes):
-        print(f"note: {note}", file=sys.stderr)
+        streams.say(f"note: {note}")
 
 
 def emit(options: argparse.Namespace, pieces: Iterable[str]) -> None:
@@ -77,10 +78,10 @@ def progress(label: str) -> Iterator[Progress | None]:
         nonlocal due, shown
         if time.monotonic() >= due:
             due, shown = time.monotonic() + 0.1, True
-            print(f"\r{label} {share:.0%}", end="", file=sys.stderr, flush=True)
+            streams.say(f"\r{label} {share:.0%}", end="")
 
     try:
         yield report
     finally:
         if shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            streams.say("\r\x1b[K", end="")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from memtui.cli import exit_codes
+from memtui.cli import exit_codes, streams
 from memtui.cli.arguments import EXPLORE, parse
 from memtui.cli.screen import can_draw
 from memtui.model.errors import Error
@@ -27,24 +27,24 @@ def _dispatch(options: Namespace) -> int | None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    streams.replace_closed()
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
         status = _dispatch(options)
         sys.stdout.flush()
     except Error as error:
-        print(f"memtui: {error}", file=sys.stderr)
+        streams.say(f"memtui: {error}")
         return exit_codes.BAD_INPUT
     except MemoryError:
-        print("memtui: there is not enough memory for this", file=sys.stderr)
+        streams.say("memtui: there is not enough memory for this")
         return exit_codes.BAD_INPUT
     except KeyboardInterrupt:
         return exit_codes.INTERRUPTED
     except OSError as error:
-        # Python would try to flush again on exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.abandon_stdout()
         if isinstance(error, BrokenPipeError):  # `| head` has what it wanted
             return 0
-        print(f"memtui: {error.strerror or error}", file=sys.stderr)
+        streams.say(f"memtui: {error.strerror or error}")
         return exit_codes.BAD_INPUT
     return status or 0
 

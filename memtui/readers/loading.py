@@ -134,7 +134,8 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         if path == STDIN:
             if sys.stdin is None or sys.stdin.isatty():
-                raise Unreadable("it is a terminal; pipe a profile in, or name a file")
+                state = "closed" if sys.stdin is None else "a terminal"
+                raise Unreadable(f"it is {state}; pipe a profile in, or name a file")
             file: IO[bytes] = sys.stdin.buffer
         else:
             file = stack.enter_context(path.open("rb"))
