@@ -20,8 +20,8 @@ class Recording:
             {"action": action, "stream": 0, "time_us": time, "frames": frames(site), **fields}
         )
 
-    def segment(self, size, stream=0, pool=(0, 0)):
-        address = (len(self.segments) + 1) << 40
+    def segment(self, size, stream=0, pool=(0, 0), kind="large"):
+        address = max((each["address"] for each in self.segments), default=0) + (1 << 40)
         self._event("segment_alloc", addr=address, size=size, stream=stream)
         self.segments.append(
             {
@@ -29,11 +29,30 @@ class Recording:
                 "address": address,
                 "total_size": size,
                 "stream": stream,
-                "segment_type": "large",
+                "segment_type": kind,
                 "segment_pool_id": pool,
             }
         )
         return address
+
+    def grow(self, address, size):
+        """Map a range of an expandable segment."""
+        self._event("segment_map", addr=address, size=size)
+        self.segments.append(
+            {
+                "address": address,
+                "total_size": size,
+                "segment_type": "large",
+                "is_expandable": True,
+            }
+        )
+        return address
+
+    def release(self, address):
+        """Give an empty segment back to the driver."""
+        (segment,) = (each for each in self.segments if each["address"] == address)
+        self._event("segment_free", addr=address, size=segment["total_size"])
+        self.segments.remove(segment)
 
     def alloc(self, address, size, site="train.py:1 main"):
         self._event("alloc", site, addr=address, size=size)
@@ -57,9 +76,8 @@ class Recording:
 
     def dump(self, folder, protocol=4):
         for segment in self.segments:
-            segment["blocks"] = [
-                b for a, b in sorted(self.live.items()) if a >> 40 == segment["address"] >> 40
-            ]
+            held = range(segment["address"], segment["address"] + segment["total_size"])
+            segment["blocks"] = [block for at, block in sorted(self.live.items()) if at in held]
         root = {
             "segments": self.segments,
             "device_traces": [self.events],

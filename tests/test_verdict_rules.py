@@ -1,0 +1,201 @@
+"""The rules of docs/findings.md at their boundaries: categories, causes of a refusal, and leaks."""
+
+import pytest
+from scripted import BACKWARD, FORWARD, LOADING, UPDATE, Run, pick
+from snapshots import MIB, Recording
+from traces import memory, write
+
+import memtui
+
+# Set-up, then four passes of forward, backward and update: F1 B1 U1 F2 and so on.
+MOMENTS = {"S": LOADING} | {
+    f"{letter}{number}": name
+    for number in (1, 2, 3, 4)
+    for letter, name in zip("FBU", (FORWARD, BACKWARD, UPDATE))
+}
+
+
+@pytest.mark.parametrize(
+    ("born", "dies", "category"),
+    [
+        ("S", None, "parameter"),
+        ("S", "U2", "parameter"),
+        ("F1", "B1", "activation"),
+        ("F1", "F2", "activation"),
+        ("F1", "B4", "activation"),
+        ("F1", "F4", "unknown"),
+        ("F1", None, "unknown"),
+        ("B1", "U1", "gradient"),
+        ("B1", "B2", "gradient"),
+        ("B4", None, "gradient"),
+        ("U1", "U2", "optimizer_state"),
+        ("U4", None, "optimizer_state"),
+        *((moment, moment, "temporary") for moment in ("S", "F2", "B2", "U2")),
+    ],
+)
+def test_a_category_follows_from_when_a_block_is_born_and_dies(tmp_path, born, dies, category):
+    run = Run(tmp_path, already_allocated=5)
+    for moment, name in MOMENTS.items():
+        with run.inside(name):
+            run.free(run.alloc(1))
+            if moment == born:
+                block = run.alloc(1000)
+            if moment == dies:
+                run.free(block)
+    rows = run.load().tensors(filter="size>1")
+    assert pick(rows, "bytes", "category") == [(1000, category), (5, "before_recording")]
+
+
+def test_an_unfinished_pass_takes_the_category_of_its_stacks_earlier_blocks(tmp_path):
+    run = Run(tmp_path)
+    run.free(run.alloc(10, FORWARD, "aten::mm"), BACKWARD)
+    run.alloc(20, FORWARD, "aten::mm")
+    run.alloc(30, FORWARD, "aten::add")
+    assert pick(run.load().tensors(), "bytes", "category") == [(30, "unknown"), (20, "activation")]
+
+
+def test_constructors_and_rebound_weights_go_by_what_they_are_for(tmp_path):
+    run = Run(tmp_path)
+    weights = [run.alloc(size, "net.py(1): __init__") for size in (400, 300)]
+    run.alloc(20, "adam.py(1): __init__")
+    run.alloc(10, "data.py(1): __init__")
+    run.free(run.alloc(1, "a.py(1): main", "torch/nn/modules/x.py(1): forward", "net.py(5): f"))
+    run.free(run.alloc(1, BACKWARD))
+    with run.inside("torch/optim/sgd.py(1): step"), run.inside("adam.py(5): update"):
+        for old in weights:
+            run.alloc(run.sizes[old])
+            run.free(old)
+    categories = pick(run.load().tensors(at="end"), "category")
+    assert categories == ["parameter", "parameter", "optimizer_state", "unknown"]
+
+
+@pytest.mark.parametrize("label", ["input", "autograd_detail", "gradient"])
+def test_the_files_own_label_wins(tmp_path, label):
+    run = Recording()
+    run.alloc(run.segment(20 * MIB), MIB, "torch/serialization.py:9 load")
+    run.events[-1]["category"] = label.upper()
+    assert pick(memtui.load(run.dump(tmp_path)).tensors(), "category") == [label]
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "device_free", "other_hole", "pending", "cause"),
+    [
+        (50 * MIB, 50 * MIB, 0, False, "limit"),
+        (50 * MIB, 50 * MIB - 1, 0, False, "fragmented"),
+        (49 * MIB, 49 * MIB, 0, False, "fragmented"),  # the driver is asked for 50
+        (50 * MIB, 50 * MIB, 50, True, "limit"),
+        (50 * MIB, 0, 50, True, "stranded"),
+        (50 * MIB, 0, 60, False, "stranded"),
+        (50 * MIB + 1, 0, 50, False, "fragmented"),
+        (70 * MIB, 0, 0, True, "pending"),
+        (70 * MIB + 1, 0, 0, True, "full"),
+        (60 * MIB, 0, 0, False, "fragmented"),
+        (60 * MIB + 1, 0, 0, False, "full"),
+        (65 * MIB, 5 * MIB, 0, False, "fragmented"),
+        (65 * MIB + 1, 5 * MIB, 0, False, "full"),
+    ],
+)
+def test_the_first_cause_that_fits_is_the_verdict(
+    tmp_path, request_bytes, device_free, other_hole, pending, cause
+):
+    run = Recording()
+    base = run.segment(100 * MIB)  # a hole of 40, a block of 10, a hole of 20, a block of 30
+    middle = run.alloc(base + 40 * MIB, 10 * MIB)
+    run.alloc(base + 70 * MIB, 30 * MIB)
+    if pending:
+        run.free(middle, complete=False)
+    if other_hole:
+        run.segment(other_hole * MIB, stream=0x70)
+    run.oom(request_bytes, device_free)
+    (found,) = memtui.load(run.dump(tmp_path)).summary()["findings"]
+    assert (found["cause"], found["largest_free_bytes"]) == (cause, max(40, other_hole) * MIB)
+
+
+def test_the_cause_is_unknown_with_no_allocator_state(tmp_path):
+    events = [memory(1, 1, 100, 100), {**memory(2, 0, 900, 100), "name": "[OutOfMemory]"}]
+    found = memtui.load(write(tmp_path, events)).summary()["findings"]
+    assert pick(found, "cause", "requested_bytes", "active_bytes") == [("unknown", 900, 100)]
+
+
+def test_the_latest_twenty_refusals_get_a_verdict_the_latest_first(tmp_path):
+    run = Recording()
+    run.alloc(run.segment(20 * MIB), 20 * MIB)
+    for mib in range(1, 23):
+        run.oom(mib * MIB)
+    found = memtui.load(run.dump(tmp_path)).summary()["findings"]
+    assert pick(found, "requested_bytes") == [mib * MIB for mib in range(22, 2, -1)]
+    assert "refusal 22 of 22" in found[0]["text"]
+
+
+K = 1024
+
+
+@pytest.mark.parametrize(
+    ("kept", "freed_after", "operator", "per_step"),
+    [
+        pytest.param([K] * 3, None, "mm", K, id="1 KiB in each of three steps"),
+        pytest.param([K - 1] * 3, None, "mm", None, id="under 1 KiB"),
+        pytest.param([K] * 2, None, "mm", None, id="two steps"),
+        pytest.param([0, 5 * K, 0, 5 * K, 0, 5 * K], None, "mm", 3 * K, id="60% of later steps"),
+        pytest.param([5 * K, 0, 0, 5 * K, 0, 5 * K], None, "mm", None, id="40% of later steps"),
+        pytest.param([6 * K] * 5 + [0], None, "mm", 5 * K, id="one pause at the end"),
+        pytest.param([6 * K] * 5 + [0, 0], None, "mm", None, id="levelled off"),
+        pytest.param([9 * K, 4 * K, 4 * K, 4 * K], None, "mm", 4 * K, id="warm-up is left out"),
+        pytest.param([8 * K, 4 * K, 4 * K, 4 * K], None, "mm", 5 * K, id="twice is not warm-up"),
+        pytest.param([2 * K * n for n in range(1, 7)], 4, "mm", None, id="the oldest are freed"),
+        pytest.param([K, 2 * K, 3 * K, 4 * K], 1, "cat", K, id="a concatenation in four steps"),
+        pytest.param([K, 2 * K, 3 * K], 1, "cat", None, id="a concatenation in three"),
+        pytest.param([K, 2 * K, 3 * K, 4 * K], 1, "mm", None, id="batches that get longer"),
+    ],
+)
+def test_a_leak_needs_steady_growth_of_blocks_that_stay(
+    tmp_path, kept, freed_after, operator, per_step
+):
+    run, blocks = Run(tmp_path), []
+    for number, size in enumerate(kept):
+        with run.step(number):
+            run.free(run.alloc(1))
+            blocks.append(size and run.alloc(size, "a.py(1): keep", f"aten::{operator}"))
+            if freed_after and number >= freed_after:
+                run.free(blocks[number - freed_after])
+    found = pick(run.load().summary()["findings"], "site", "bytes_per_step")
+    assert found == ([("a.py:1 keep", per_step)] if per_step else [])
+
+
+@pytest.mark.parametrize(("repeats", "found"), [(2, []), (3, [(K, 3, True)]), (9, [(K, 9, True)])])
+def test_with_no_steps_a_period_must_repeat_three_times(tmp_path, repeats, found):
+    run = Run(tmp_path)
+    for _ in range(repeats):
+        scratch = run.alloc(8, "aten::mm")
+        run.alloc(K, "a.py(1): keep")
+        run.free(scratch)
+    findings = run.load().summary()["findings"]
+    assert pick(findings, "bytes_per_step", "steps", "inferred_period") == found
+
+
+def test_updates_end_steps_and_a_last_step_cut_short_is_left_out(tmp_path):
+    run = Run(tmp_path)
+    for scratch in (3, 3, 3, 0):
+        run.alloc(K, "a.py(1): keep")
+        for _ in range(scratch):
+            run.free(run.alloc(8))
+        run.call(1, UPDATE)
+        run.call(1)
+    summary = run.load().summary()
+    assert pick(summary["steps"], "number", "start_ns", "end_ns")[:2] == [
+        (0, 0, 8000),
+        (1, 8001, 17_000),
+    ]
+    assert (len(summary["steps"]), summary["findings"][0]["steps"]) == (4, 3)
+
+
+def test_the_twelve_largest_leaks_are_listed_and_all_count_towards_the_steps_left(tmp_path):
+    run = Run(tmp_path, deviceProperties=[{"id": 0, "totalGlobalMem": 10 * 105 * K}])
+    for number in range(3):
+        with run.step(number):
+            for line in range(1, 15):  # 105 KiB a step in all
+                run.alloc(line * K, f"a.py({line}): keep")
+    summary = run.load().summary()
+    found = pick(summary["findings"], "bytes_per_step", "steps_left")
+    assert found == [(line * K, 7) for line in range(14, 2, -1)]
+    assert "2 smaller leaks on cuda:0 not listed." in summary["notes"]
