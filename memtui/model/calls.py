@@ -1,9 +1,9 @@
-"""Where the time went: operator calls, and host and device work by stack."""
+"""Operator calls, and their arguments."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memtui.model.columns import Ints
+from memtui.model.columns import Indexes, Ints
 
 Shapes = tuple[object, ...]
 """One entry per argument: a tuple of sizes, a tuple of those for a list of tensors, or None."""
@@ -25,9 +25,9 @@ class Calls:
     A column that the file lacks is None; a single missing value is `UNKNOWN`.
     """
 
-    stack: Ints
+    stack: Indexes
     """Ends in the operator's own frame, which has its name and type."""
-    parent: Ints | None = None
+    parent: Indexes | None = None
     """The enclosing call, or -1. A call's totals include the memory events of those below it."""
     start: Ints | None = None
     """A call with no position belongs to the windows and devices of the points charged to it."""
@@ -46,34 +46,12 @@ class Calls:
     """Where a row stands for several calls, the extremes of their times."""
     flop: Ints | None = None
     traffic_bytes: Ints | None = None
-    signature: Ints | None = None
+    signature: Indexes | None = None
     """An index into `signatures`."""
     signatures: tuple[Signature, ...] = ()
     id: Ints | None = None
     """The producer's own number for the operator."""
+    span: Indexes | None = None
 
     def __len__(self) -> int:
         return len(self.stack)
-
-
-@dataclass(frozen=True, eq=False)
-class Spans:
-    """Every timed host call: frames, modules, labels, operators and runtime calls."""
-
-    stack: Ints
-    start: Ints
-    end: Ints
-
-
-@dataclass(frozen=True, eq=False)
-class Kernels:
-    """Device work: kernels, copies and memsets."""
-
-    stack: Ints
-    """The stack that launched it, if known, and then the kernel's own frame."""
-    duration_ns: Ints
-    call: Ints
-    """The operator call that owns it, or -1."""
-    start: Ints
-    """The range of that call, else of the launch, else its own: work follows its launch."""
-    end: Ints

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from memtui.model.calls import Calls, Kernels, Spans
+from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN
 from memtui.model.frames import Phase
+from memtui.model.lanes import Device, Kernels, Lane, Spans, Syncs
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.stacks import Stacks
 
@@ -54,6 +55,10 @@ class Profile:
     calls: Calls | None = None
     spans: Spans | None = None
     kernels: Kernels | None = None
+    syncs: Syncs | None = None
+    lanes: tuple[Lane, ...] = ()
+    """The host's first. Spans, kernels and syncs refer to these."""
+    devices: tuple[Device, ...] = ()
     marks: tuple[Mark, ...] = ()
     notes: tuple[str, ...] = ()
     """What was repaired or left out, and what this file cannot show."""
@@ -72,7 +77,7 @@ class Profile:
 
     @cached_property
     def time_range(self) -> tuple[int, int] | None:
-        """From the origin to the last timed event, if there is one."""
+        """From the origin to the last timed event on the host or a device, if there is one."""
         ends = [int(memory.position[-1]) for memory in self.timelines if memory.axis == Axis.TIME]
         for part in (self.spans, self.calls, self.kernels):
             if part is not None and part.end is not None:

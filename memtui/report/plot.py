@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from memtui.analysis.memory.curve import full_range
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.selection import Selection, peak_in, window_points
 from memtui.model import units
@@ -100,6 +101,11 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
     for step in steps(profile, memory.device)[:60]:
         if x[0] <= step.start / per_unit <= x[-1]:
             below.axvline(step.start / per_unit, color=_GREY, linewidth=0.5, alpha=0.6)
+
+    if selection.window is None and memory.axis == Axis.TIME:  # the run can outlast its allocations
+        end = full_range(profile, memory)[1] / per_unit
+        below.step([x[-1], end], level[-1:].repeat(2), color=_BLUE, linewidth=1)
+        below.fill_between([x[-1], end], level[-1], color=_BLUE, alpha=0.2, linewidth=0)
 
     below.set_ylim(0, 1.15 * below.get_ylim()[1])
     unit = 1024 ** max(0, (int(below.get_ylim()[1]).bit_length() - 2) // 10)

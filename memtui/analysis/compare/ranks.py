@@ -9,12 +9,24 @@ import numpy as np
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.selection import default_device
 from memtui.analysis.table import Table, Unit
+from memtui.model.columns import Indexes, Ints
+from memtui.model.lanes import Activity, Collective, Kernels
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
 _APART_SHARE = 0.2
 _APART_DEVIATIONS = 5
+
+
+class CollectiveRuns(NamedTuple):
+    """A rank's communication kernels, in the order in which they started."""
+
+    collective: Indexes
+    """An index into `collectives`, or -1 where the file does not say."""
+    start: Ints
+    end: Ints
+    collectives: tuple[Collective, ...]
 
 
 class Rank(NamedTuple):
@@ -30,6 +42,7 @@ class Rank(NamedTuple):
     error: str | None = None
     format: str | None = None
     notes: tuple[str, ...] = ()
+    collectives: CollectiveRuns | None = None
 
 
 def rank_in_name(file: str) -> int | None:
@@ -51,6 +64,17 @@ def measure(profile: Profile) -> Rank:
         oom=bool(memory.ooms) if memory else None,
         format=profile.format,
         notes=profile.notes,
+        collectives=_collective_runs(profile.kernels),
+    )
+
+
+def _collective_runs(kernels: Kernels | None) -> CollectiveRuns | None:
+    if kernels is None or kernels.collective is None:
+        return None
+    rows = np.flatnonzero(kernels.kind == Activity.COMMUNICATION)
+    rows = rows[np.argsort(kernels.start[rows], kind="stable")]
+    return CollectiveRuns(
+        kernels.collective[rows], kernels.start[rows], kernels.end[rows], kernels.collectives
     )
 
 

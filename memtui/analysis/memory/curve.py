@@ -102,11 +102,15 @@ class Sampled:
         return distinct(self.point)
 
 
+def _edges(view: Window, columns: int) -> Ints:
+    low, high = view
+    return ints(low + (high - low + 1) * column // columns for column in range(columns + 1))
+
+
 @remembered
 def sampled(profile: Profile, device: str | None, view: Window, columns: int) -> Sampled:
     memory = profile.timeline(device)
-    low, high = view
-    edges = ints(low + (high - low + 1) * column // columns for column in range(columns + 1))
+    edges = _edges(view, columns)
     if memory is None:
         return Sampled(view, edges, np.zeros(columns, np.int64), None)
     first = np.searchsorted(memory.position, edges[:-1], "left")
@@ -166,8 +170,15 @@ def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
 
 @remembered
 def activity(profile: Profile, view: Window, columns: int) -> Ints:
-    """For a profile with no memory: how many calls or kernels start in each column."""
+    """For a profile with no memory: how many kernels, or else calls, run in each column."""
     part = profile.kernels or profile.calls or profile.spans
-    start = ints() if part is None or part.start is None else part.start
-    counts: Ints = np.histogram(start, columns, (view[0], view[1] + 1))[0]
-    return counts
+    if part is None or part.start is None or part.end is None:
+        return np.zeros(columns, np.int64)
+    edges = _edges(view, columns)
+    start, end = (_count_below(edges, column) for column in (part.start, part.end))
+    return start[1:] - end[:-1]  # begun before the column's end, less those over before its start
+
+
+def _count_below(edges: Ints, values: Ints) -> Ints:
+    between = np.bincount(np.searchsorted(edges, values, "right"), minlength=len(edges) + 1)
+    return np.cumsum(between)[:-1]

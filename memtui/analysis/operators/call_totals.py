@@ -212,7 +212,9 @@ def unowned(profile: Profile, device: str | None, window: Window | None) -> Tota
     if kernels is not None:
         loose = np.flatnonzero(kernels.call < 0)
         if timed := time_window(profile, Selection(device, window=window)):
-            loose = loose[(kernels.start[loose] <= timed[1]) & (kernels.end[loose] >= timed[0])]
+            loose = loose[
+                (kernels.window_start[loose] <= timed[1]) & (kernels.window_end[loose] >= timed[0])
+            ]
         spent = sum_by(kernels.stack[loose], known(kernels.duration_ns[loose]), count)
         values["device_ns"] = values["self_device_ns"] = spent
     used = np.flatnonzero(np.any(list(values.values()), axis=0))

@@ -178,7 +178,7 @@ def _each_kernel(profile: Profile, window: Window | None) -> Totals:
     kernels = profile.kernels
     if kernels is None:
         return Totals(ints(), ints(), {"calls": ints()})
-    index = touching(kernels.start, kernels.end, window)
+    index = touching(kernels.window_start, kernels.window_end, window)
     spent = kernels.duration_ns[index]
     values = {"calls": np.ones_like(spent), "self_device_ns": spent, "device_ns": spent}
     return Totals(kernels.stack[index], np.full(len(spent), -1), values, kernels.call[index])

@@ -255,7 +255,7 @@ def _items(profile: Profile, metric: Metric, device: str | None, window: Window 
         call = None if memory.call is None else memory.call[points]
         return _Work(memory.stack[points], *memory.requests(points), call)
     if metric == "device" and kernels is not None:
-        rows = touching(kernels.start, kernels.end, window)
+        rows = touching(kernels.window_start, kernels.window_end, window)
         spent = kernels.duration_ns[rows]
         return _Work(kernels.stack[rows], spent, np.ones_like(spent), kernels.call[rows])
     column = getattr(calls, f"self_{metric}_ns", None)

@@ -3,6 +3,9 @@
 Spans are nested twice. All of them make the stacks. Operators, modules and scopes alone
 make the operator tree, which decides self values and who owns a memory event: Python frames
 and labels exist only under some recording options, and must not change an operator's numbers.
+
+A span has three numbers here. Its "index" is its place in `HostSpans`, which is how readers
+refer to it. Its "row" is its place once sorted. Its "node" is its place in the operator tree.
 """
 
 from collections.abc import Sequence
@@ -13,55 +16,51 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.model import forest
+from memtui.model.builders.backward import BackwardLinks, charged_frames
 from memtui.model.builders.nesting import Nest, nesting_order
 from memtui.model.builders.side_by_side import side_by_side
-from memtui.model.calls import Calls, Kernels, Signature, Spans
-from memtui.model.columns import Ints, distinct_pairs, ints, lookup, sum_by, take
+from memtui.model.calls import Calls, Signature
+from memtui.model.columns import Indexes, Interner, Ints, distinct_pairs, ints, lookup, sum_by, take
 from memtui.model.frames import LABELS, OWNERS, Kind, is_among
+from memtui.model.lanes import Kernels, Lane, Spans
 from memtui.model.stacks import NO_STACK, StackBuilder
 
 
 @dataclass(frozen=True)
 class HostSpans:
-    """Spans in any order. Other inputs refer to a span by its index here.
+    """Spans in any order."""
 
-    `SpanTree` sorts the first four columns in place: a large trace has no room for copies.
-    """
-
-    thread: Ints
+    thread: Indexes
+    """An index into `threads`."""
+    threads: Sequence[Lane]
     start: Ints
     end: Ints
-    frame: Ints
-    signature: Ints | None = None
+    frame: Indexes
+    signature: Indexes | None = None
     """An index into `signatures`."""
     signatures: Sequence[Signature] = ()
-    prefix: Ints | None = None
+    prefix: Indexes | None = None
     """An index into `prefixes`, or -1: frames to put above a span that no operator encloses."""
     prefixes: Sequence[Sequence[int]] = ()
 
 
 class DeviceWork(NamedTuple):
-    frame: Ints
+    frame: Indexes
     start: Ints
     end: Ints
-    launch: Ints
-    """The span that launched it, a runtime call or an operator, or -1."""
+    launch: Indexes
+    """The span that launched it: a runtime call or an operator."""
+    lane: Indexes
+    """From `SpanTree.lanes`."""
+    kind: Ints | None = None
+    """Each one's `Activity`, if they do not all compute."""
 
 
 class RuntimeOwners(NamedTuple):
     """The span that made each runtime call, or -1, where the file says so."""
 
-    runtime: Ints
-    owner: Ints
-
-
-class BackwardLinks(NamedTuple):
-    """Moments inside forward operators, and the matching moments inside backward ones."""
-
-    forward_thread: Ints
-    forward_time: Ints
-    backward_thread: Ints
-    backward_time: Ints
+    runtime: Indexes
+    owner: Indexes
 
 
 @dataclass
@@ -74,38 +73,55 @@ class SpanTree:
     """Count an operator whose only child is an operator of the same name as one call."""
     links: BackwardLinks | None = None
     slack_ns: int = 0
+    may_overwrite: bool = False
+    """Sort the threads, times and frames of `host` where they are, as a large trace has no room
+    for copies. The caller must not read those columns again."""
+    lanes: Interner[Lane] = field(init=False)
+    """The threads that have spans. A reader adds its streams."""
     overlapping: int = field(init=False)
     """How many operators start inside another and end after it."""
 
     def __post_init__(self) -> None:
-        host = self.host
-        kinds = np.array([frame.kind for frame in self.builder.frames], np.int8)
-        thread, start, end, self._frame = host.thread, host.start, host.end, host.frame
-        order = nesting_order(thread, start, end, kinds[self._frame])
-        for column in (thread, start, end, self._frame):
-            column[:] = column[order]
-        self._order = order = order.astype(np.int32)
-        self._kind = kinds[self._frame]
+        thread, start, end = self._sort()
 
-        def nest_all() -> list[Ints]:
+        def nest_all() -> list[Indexes]:
             self._all = Nest.of(thread, start, end, self.slack_ns)
             return forest.levels(self._all.parent)
 
         def nest_operators() -> None:
-            # A "node" is an index into the operator tree; a "row" is one into all sorted spans.
             self._row = rows = np.flatnonzero(is_among(self._kind, OWNERS)).astype(np.int32)
             self._tree = Nest.of(thread[rows], start[rows], end[rows], self.slack_ns)
             self._is_operator = self._kind[rows] == Kind.OPERATOR
             self._number_calls()
             if self.links is not None:
-                self._charge_backward(self.links)
+                nodes, frames = charged_frames(
+                    self.builder, self._tree, self._frame[rows], self._kind[rows], self.links
+                )
+                self._frame[rows[nodes]] = frames
 
-        levels, _ = side_by_side(nest_all, nest_operators, len(order))
+        levels, _ = side_by_side(nest_all, nest_operators, len(start))
         self._stack, self.overlapping = side_by_side(
             lambda: self._build_stacks(levels),
             lambda: len(self._tree.overlaps(np.flatnonzero(self._is_operator))[0]),
-            len(order),
+            len(start),
         )
+        self._first_of_lane = np.flatnonzero(np.append(len(thread) > 0, thread[1:] != thread[:-1]))
+        self.lanes = Interner()
+        self.lanes.column(self.host.threads[each] for each in thread[self._first_of_lane].tolist())
+
+    def _sort(self) -> tuple[Indexes, Ints, Ints]:
+        """Put the spans in rows, parents first, and return their threads, starts and ends."""
+        host = self.host
+        kinds = np.array([frame.kind for frame in self.builder.frames], np.int8)
+        order = nesting_order(host.thread, host.start, host.end, kinds[host.frame])
+        columns = [host.thread, host.start, host.end, host.frame]
+        if not self.may_overwrite:
+            columns = [column.copy() for column in columns]
+        for column in columns:
+            column[:] = column[order]
+        thread, start, end, self._frame = columns
+        self._order, self._kind = order.astype(np.int32), kinds[self._frame]
+        return thread, start, end
 
     def _number_calls(self) -> None:
         parent = self._tree.parent
@@ -120,35 +136,7 @@ class SpanTree:
         number = np.where(self._is_call, np.cumsum(self._is_call) - 1, -1).astype(np.int32)
         self._call = number[self._survivor]
 
-    def _charge_backward(self, links: BackwardLinks) -> None:
-        """Give each backward operator a frame that names the module of its forward one."""
-        tree, frames = self._tree, list(self.builder.frames)
-        is_module = self._kind[self._row] == Kind.MODULE
-        if not is_module.any():
-            return
-        module_of = forest.nearest(tree.parent, is_module)
-        modules = np.flatnonzero(is_module)
-        outer = lookup(modules, take(module_of, tree.parent[modules]))
-        paths, path = forest.Trie(), np.zeros(len(modules), np.int32)
-        for level in forest.levels(outer):
-            keys = self._frame[self._row[modules[level]]]
-            path[level] = paths.extend(take(path, outer[level], 0), keys)
-        path_parent, path_frame = paths.arrays()
-
-        forward = tree.innermost(links.forward_thread, links.forward_time)
-        charged = take(path, lookup(modules, take(module_of, forward)), 0)
-        backward = tree.innermost(links.backward_thread, links.backward_time)
-        backward = take(forest.outermost(tree.parent, self._is_operator), backward)
-        linked = (charged > 0) & (backward >= 0)
-        rows = self._row[backward[linked]]
-        pairs, which = distinct_pairs(charged[linked], self._frame[rows])
-        variants = []
-        for module, frame in pairs:
-            names = (frames[path_frame[node]].name for node in forest.path_to(path_parent, module))
-            variants.append(self.builder.frame(frames[frame]._replace(charged_to=tuple(names))))
-        self._frame[rows] = ints(variants)[which]
-
-    def _build_stacks(self, levels: list[Ints]) -> Ints:
+    def _build_stacks(self, levels: list[Indexes]) -> Indexes:
         host, parent, trie = self.host, self._all.parent, self.builder.trie
         prefix = None
         if host.prefix is not None:
@@ -157,7 +145,8 @@ class SpanTree:
         repeats = np.zeros(len(parent), bool)
         repeats[self._row[self._merged]] = True
         repeats &= take(self._frame, parent) == self._frame
-        self._repeats = repeats
+        self._repeats = np.flatnonzero(repeats)
+        """The rows that only repeat their parent, and so are left out of `spans`."""
 
         stack = np.zeros(len(parent) + 1, np.int32)  # the last entry is the root, for parent -1
         for level in levels:
@@ -170,12 +159,12 @@ class SpanTree:
             stack[level[new]] = trie.extend(below[new], self._frame[level[new]])
         return stack[:-1]
 
-    def owners(self, thread: Ints, time: Ints) -> tuple[Ints, Ints]:
+    def owners(self, thread: Indexes, time: Ints) -> tuple[Indexes, Indexes]:
         """The stack and the operator call (or -1) at each of these moments."""
         stack = take(self._stack, self._all.innermost(thread, time), NO_STACK)
         return stack, take(self._call, self._tree.innermost(thread, time))
 
-    def owners_of_spans(self, span: Ints) -> tuple[Ints, Ints]:
+    def owners_of_spans(self, span: Indexes) -> tuple[Indexes, Indexes]:
         """Like `owners`, for events that the file places directly inside these spans, or -1."""
         row = take(self._row_of, span)
         node = np.full(len(self._order), -1)
@@ -183,36 +172,74 @@ class SpanTree:
         holder = take(forest.nearest(self._all.parent, node >= 0), row)
         return take(self._stack, row, NO_STACK), take(self._call, take(node, holder))
 
-    def node_at(self, thread: Ints, time: Ints) -> Ints:
+    def node_at(self, thread: Indexes, time: Ints) -> Indexes:
         """The innermost operator, module or scope at each moment, as a span, or -1."""
         return take(self._order, take(self._row, self._tree.innermost(thread, time)))
 
+    def enclosing(self, span: Indexes, among: Indexes) -> Indexes:
+        """For each span, the innermost of `among` that holds it, as an index into `among`."""
+        rows = self._row_of[among]
+        is_wanted = np.zeros(len(self._order), bool)
+        is_wanted[rows] = True
+        holder = take(forest.nearest(self._all.parent, is_wanted), take(self._row_of, span))
+        return lookup(rows, holder)
+
+    def in_spans(self, span: Indexes) -> Indexes:
+        """Where these spans are in `spans`."""
+        return self._without_repeats(take(self._row_of, span))
+
+    def _without_repeats(self, row: Indexes) -> Indexes:
+        """Rows as numbered once the repeats are gone. A repeat becomes the span that it repeats."""
+        if not len(self._repeats):
+            return row
+        is_kept = np.ones(len(self._order), bool)
+        is_kept[self._repeats] = False
+        number = np.cumsum(is_kept, dtype=np.int32)
+        number -= 1
+        # A repeat's parent can be a repeat too, and need not be the row before it.
+        parent = self._all.parent
+        above = parent[self._repeats]
+        while (is_repeat := ~is_kept[above]).any():
+            above = np.where(is_repeat, parent[above], above)
+        number[self._repeats] = number[above]
+        return take(number, row)
+
     @cached_property
-    def _row_of(self) -> Ints:
+    def _row_of(self) -> Indexes:
         row_of = np.empty(len(self._order), np.int32)
         row_of[self._order] = np.arange(len(row_of))
         return row_of
 
     def spans(self) -> Spans | None:
-        """All spans, with labels trimmed so that no time is counted twice.
-
-        A label begins inside the frame that opens it and ends inside the one that closes it.
-        """
         nest = self._all
         if not len(nest.start):
             return None
-        is_label = is_among(self._kind, LABELS)
-        has_label = np.zeros(len(nest.start) + 1, bool)
+        lanes = np.arange(len(self._first_of_lane), dtype=np.min_scalar_type(-len(self.lanes)))
+        lane = np.repeat(lanes, np.diff(self._first_of_lane, append=len(nest.start)))
+        parent = self._without_repeats(nest.parent)
+        columns = (self._stack, nest.start, nest.end, lane, parent)
+        spans = Spans(*(np.delete(column, self._repeats) for column in columns))
+        self._trim_labels(spans)
+        return spans
+
+    def _trim_labels(self, spans: Spans) -> None:
+        """A label begins inside the frame that opens it and ends inside the one that closes it.
+
+        So it overlaps both. It gives way to them, and no time is counted twice.
+        """
+        nest, is_label = self._all, is_among(self._kind, LABELS)
+        has_label = np.zeros(len(nest.start) + 1, bool)  # the last entry answers for -1
         has_label[nest.parent[is_label]] = True
         first, second = nest.overlaps(np.flatnonzero(has_label[nest.parent]))
-        kept = ~self._repeats
-        spans = Spans(self._stack[kept], nest.start[kept], nest.end[kept])
-        dropped = np.flatnonzero(self._repeats)
-        early, late = is_label[first], is_label[second] & ~is_label[first]
-        spans.end[first[early] - np.searchsorted(dropped, first[early])] = nest.start[second[early]]
-        begins = np.minimum(nest.end[first[late]], nest.end[second[late]])
-        spans.start[second[late] - np.searchsorted(dropped, second[late])] = begins
-        return spans
+
+        def place(row: Indexes) -> Indexes:
+            return row - np.searchsorted(self._repeats, row)
+
+        ends_late = is_label[first]
+        spans.end[place(first[ends_late])] = nest.start[second[ends_late]]
+        starts_early = is_label[second] & ~ends_late
+        first, second = first[starts_early], second[starts_early]
+        spans.start[place(second)] = np.minimum(nest.end[first], nest.end[second])
 
     def calls_and_kernels(
         self,
@@ -260,10 +287,11 @@ class SpanTree:
             self_device_ns=self_device,
             signature=None if signature is None else signature[self._order[rows]],
             signatures=tuple(self.host.signatures),
+            span=self._without_repeats(rows),
         )
         return calls, kernels
 
-    def _owner_of_rows(self, runtime: Ints, stated: RuntimeOwners | None) -> Ints:
+    def _owner_of_rows(self, runtime: Indexes, stated: RuntimeOwners | None) -> Indexes:
         """The node that each row's time and launches are charged to, or -1."""
         row_of = self._row_of
         owner = np.full(len(row_of), -1, np.int32)
@@ -279,13 +307,17 @@ class SpanTree:
         heir[self._tree.parent[self._merged]] = -1
         return take(heir, owner)
 
-    def _kernels(self, work: DeviceWork, launch: Ints, node: Ints) -> Kernels:
+    def _kernels(self, work: DeviceWork, launch: Indexes, node: Indexes) -> Kernels:
         call = take(self._call, node)
         anchor = np.where(call >= 0, take(self._row, node), launch)
         return Kernels(
             stack=self.builder.trie.extend(take(self._stack, launch, NO_STACK), work.frame),
-            duration_ns=work.end - work.start,
+            start=work.start,
+            end=work.end,
+            lane=work.lane,
+            kind=np.zeros(len(call), np.int8) if work.kind is None else work.kind,
+            launch=self._without_repeats(launch),
             call=call,
-            start=np.where(anchor >= 0, take(self._all.start, anchor), work.start),
-            end=np.where(anchor >= 0, take(self._all.end, anchor), work.end),
+            window_start=np.where(anchor >= 0, take(self._all.start, anchor), work.start),
+            window_end=np.where(anchor >= 0, take(self._all.end, anchor), work.end),
         )

@@ -49,7 +49,7 @@ def calls_from_stacks(
 
 
 def _joined(first: Calls, second: Calls) -> Calls:
-    blank = {"parent": -1, "signature": -1}
+    blank = {"parent": -1, "signature": -1, "span": -1}
 
     def column(calls: Calls, name: str) -> Ints:
         given: Ints | None = getattr(calls, name)

@@ -12,9 +12,9 @@ from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.python_frames import python_frame
-from memtui.readers.parsing.trace_events import cutting
+from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Number, Values
-from memtui.readers.parsing.trace_events.events import read_events
+from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
 from memtui.readers.source import Source
 
 _XLA_PYTHON_CALL = re.compile(r"\$(\S+):(\d+) (.*)")
@@ -61,24 +61,36 @@ def read(source: Source) -> Profile:
         frames.append(builder.frame(span_frame(events.keys[key].name, type_name)))
     signatures = [_signature(inputs, outputs) for _, inputs, outputs in distinct]
     host = HostSpans(
-        events.thread(spans.row), spans.start, spans.end, ints(frames)[which], details, signatures
+        events.thread(spans.row),
+        lanes.threads(events),
+        spans.start,
+        spans.end,
+        ints(frames)[which],
+        details,
+        signatures,
     )
-    tree = SpanTree(builder, host)
+    marks = _steps(events, spans)
+    tree = SpanTree(builder, host, may_overwrite=True)
     if tree.overlapping:
         source.note(f"{plural(tree.overlapping, 'span')} partly overlapping the next, and kept.")
 
-    step = events.argument("span", "step", spans.row)
-    steps = zip(*(column[step != UNKNOWN].tolist() for column in (step, spans.start, spans.end)))
     return Profile(
         format="chrome-trace",
         producer="Chrome trace",
         stacks=builder.build(),
         calls=tree.calls_and_kernels()[0],
         spans=tree.spans(),
-        marks=tuple(Mark(f"step {number}", start, end, number) for number, start, end in steps),
+        lanes=tuple(tree.lanes),
+        marks=marks,
         hints=RecordingHints(memory="Plain Chrome traces hold only times."),
         origin_ns=origin_ns,
     )
+
+
+def _steps(events: Events, spans: Ranges) -> tuple[Mark, ...]:
+    step = events.argument("span", "step", spans.row)
+    steps = zip(*(column[step != UNKNOWN].tolist() for column in (step, spans.start, spans.end)))
+    return tuple(Mark(f"step {number}", start, end, number) for number, start, end in steps)
 
 
 def _signature(inputs: Any, outputs: Any) -> Signature:

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from memtui.model.builders.untimed import calls_from_stacks
-from memtui.model.calls import Calls, Kernels
-from memtui.model.columns import UNKNOWN, Ints, ints, known
+from memtui.model.calls import Calls
+from memtui.model.columns import UNKNOWN, Interner, Ints, ints, known
 from memtui.model.errors import Error, Unreadable
 from memtui.model.frames import Frame, Kind
+from memtui.model.lanes import Kernels, Lane
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.formats.ascend import memory as ascend_memory
@@ -120,8 +121,9 @@ def read(source: Source) -> Profile:
         memories += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note)
     if trace is not None and not memories:
         memories = trace.process_memory()
+    lanes = trace.tree.lanes if trace else Interner[Lane]()
     if kernels is None and KERNELS.file in rows:
-        kernels = _kernels(rows[KERNELS.file], builder, origin_ns)
+        kernels = _kernels(rows[KERNELS.file], builder, origin_ns, lanes[Lane("tasks", "npu")])
     if kernels is None and calls is None and STATISTICS.file in rows:
         calls = _statistics(rows[STATISTICS.file], builder)
 
@@ -135,6 +137,7 @@ def read(source: Source) -> Profile:
         calls=calls,
         spans=trace.tree.spans() if trace else None,
         kernels=kernels,
+        lanes=tuple(lanes),
         marks=tuple(trace.marks) if trace else (),
         hints=RecordingHints(memory=_FOLDER, operators=_FOLDER),
         origin_ns=None if origin_ns == _LATEST else origin_ns,
@@ -142,7 +145,7 @@ def read(source: Source) -> Profile:
     )
 
 
-def _kernels(rows: Rows, builder: StackBuilder, origin_ns: int) -> Kernels:
+def _kernels(rows: Rows, builder: StackBuilder, origin_ns: int, lane: int) -> Kernels:
     """Communication is listed here too, and is left out as it is of `op_statistic.csv`."""
     computes = np.array([not re.match("HCCL|COMM", core) for core in rows.texts["core"]], bool)
     rows = rows.where(computes[rows["core"]])
@@ -152,7 +155,18 @@ def _kernels(rows: Rows, builder: StackBuilder, origin_ns: int) -> Kernels:
     )
     start, duration = rows["time"] - origin_ns, np.maximum(rows["duration"], 0)
     stack: Ints = ints(builder.add([frame], NO_STACK) for frame in frames)
-    return Kernels(stack, duration, np.full(len(rows), -1), start, start + duration)
+    end, nobody = start + duration, np.full(len(rows), -1)
+    return Kernels(
+        stack,
+        start,
+        end,
+        lane=np.full(len(rows), lane),
+        kind=np.zeros(len(rows), np.int8),
+        launch=nobody,
+        call=nobody,
+        window_start=start,
+        window_end=end,
+    )
 
 
 def _statistics(rows: Rows, builder: StackBuilder) -> Calls:

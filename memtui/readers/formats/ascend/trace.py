@@ -5,16 +5,17 @@ import re
 import numpy as np
 
 from memtui.model.builders.span_tree import DeviceWork, HostSpans, SpanTree
-from memtui.model.calls import Calls, Kernels
+from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Ints, distinct, ints, lookup, take
 from memtui.model.frames import Frame, Kind
+from memtui.model.lanes import Kernels
 from memtui.model.memory import MemoryTimeline
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.ascend.memory import reserved_only
 from memtui.readers.formats.pytorch import names
 from memtui.readers.formats.pytorch.trace import label_marks
-from memtui.readers.parsing.trace_events import cutting
+from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import read_events
 from memtui.readers.source import Source
@@ -71,7 +72,11 @@ class Trace:
         frame = events.per_key(lambda key: builder.frame(f) if (f := _frame(key)) else -1)
         self._threads = distinct(events.thread(host.row))
         spans = HostSpans(
-            events.thread(host.row), host.start, host.end, frame[events.key[host.row]]
+            events.thread(host.row),
+            lanes.threads(events),
+            host.start,
+            host.end,
+            frame[events.key[host.row]],
         )
         self.tree = SpanTree(builder, spans, merge_repeats=True)
 
@@ -101,7 +106,8 @@ class Trace:
         frame = ints(
             self._builder.frame(Frame(events.keys[key].name, Kind.KERNEL)) for key in used.tolist()
         )
-        work = DeviceWork(frame[which], tasks.start, tasks.end, launch)
+        lane = lanes.streams(events, tasks.row, "npu", self.tree.lanes)
+        work = DeviceWork(frame[which], tasks.start, tasks.end, launch, lane)
         return self.tree.calls_and_kernels(work if len(launch) else None)
 
     def stacks_of(self, operator: list[str], time: Ints) -> Ints:

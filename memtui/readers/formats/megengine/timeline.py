@@ -17,7 +17,7 @@ from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.memory import Blocks, MemoryTimeline, Tensor
 from memtui.model.profile import Mark, Profile
 from memtui.model.stacks import BEFORE_RECORDING, StackBuilder
-from memtui.readers.parsing.trace_events import cutting
+from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, read_events
 from memtui.readers.source import Source
@@ -82,10 +82,12 @@ def read(source: Source) -> Profile:
     frame = np.zeros(len(operator), np.int32)
     for rows, kind in ((operator != UNKNOWN, Kind.OPERATOR), (operator == UNKNOWN, Kind.MODULE)):
         frame[rows] = frames(host.row[rows], kind)
-    tree = SpanTree(builder, HostSpans(events.thread(host.row), host.start, host.end, frame))
+    spans = HostSpans(events.thread(host.row), lanes.threads(events), host.start, host.end, frame)
+    tree = SpanTree(builder, spans)
     launch = lookup(operator, events.argument("end", "operator", device.closer))
+    lane = lanes.streams(events, device.row, "device", tree.lanes)
     calls, kernels = tree.calls_and_kernels(
-        DeviceWork(frames(device.row, Kind.KERNEL), device.start, device.end, launch)
+        DeviceWork(frames(device.row, Kind.KERNEL), device.start, device.end, launch, lane)
     )
     stops = events.having(lambda key: key.name == "StopStep" and key.tid in workers)
     ends = np.sort(events.ts[stops & (events.ts >= 0)]).tolist()
@@ -100,6 +102,7 @@ def read(source: Source) -> Profile:
         calls=calls,
         spans=tree.spans(),
         kernels=kernels,
+        lanes=tuple(tree.lanes),
         marks=tuple(
             Mark(f"step {number}", start + 1, end, number)
             for number, (start, end) in enumerate(zip([-1, *ends], ends))

@@ -18,7 +18,8 @@ from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing import repair
-from memtui.readers.parsing.trace_events import cutting
+from memtui.readers.parsing.kernel_names import activity
+from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
 from memtui.readers.source import Source
@@ -128,8 +129,9 @@ def read(source: Source) -> Profile:
     inputs = events.argument("operator", "inputs", host.row)
     spans = HostSpans(
         events.thread(host.row),
-        host.start.copy(),
-        host.end.copy(),
+        lanes.threads(events),
+        host.start,
+        host.end,
         frame[events.key[host.row]],
         inputs,
         signatures,
@@ -138,7 +140,14 @@ def read(source: Source) -> Profile:
     launch = lookup(
         *(events.argument("linked", "correlation", part.row) for part in (host, device))
     )
-    work = DeviceWork(frame[events.key[device.row]], device.start, device.end, launch)
+    work = DeviceWork(
+        frame[events.key[device.row]],
+        device.start,
+        device.end,
+        launch,
+        lane=lanes.streams(events, device.row, "gpu:{pid}", tree.lanes),
+        kind=events.per_key(lambda key: activity(key.name, key.cat))[events.key[device.row]],
+    )
     calls, kernels = tree.calls_and_kernels(work if len(launch) else None)
     return Profile(
         format="paddle-trace",
@@ -148,6 +157,7 @@ def read(source: Source) -> Profile:
         calls=calls,
         spans=tree.spans(),
         kernels=kernels,
+        lanes=tuple(tree.lanes),
         marks=_marks(events, timed),
         hints=RecordingHints(memory="Record with paddle.profiler.Profiler(profile_memory=True)."),
         origin_ns=origin_ns,

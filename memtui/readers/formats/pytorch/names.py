@@ -32,11 +32,19 @@ _DTYPES = {
     "signed char": "int8",
     "unsigned char": "uint8",
 }
+_UNNUMBERED_BYTES = {"bool": 1, "byte": 1, "char": 1, "short": 2, "half": 2}
 
 
 def dtype(cpp_name: object) -> str:
     """An argument's type under the name that Python users know."""
     return _DTYPES.get(str(cpp_name), str(cpp_name))
+
+
+def element_bytes(type_name: object) -> int | None:
+    """For a type as an operator spells it, or as a collective does: `Float`, `BFloat16`, `Long`."""
+    name = dtype(type_name).removeprefix("c10::").lower()
+    bits = re.match(r"[a-z]+(8|16|32|64)(?!\d)", _DTYPES.get(name, name))
+    return int(bits[1]) // 8 if bits else _UNNUMBERED_BYTES.get(name)
 
 
 def step_number(label: str) -> int | None:

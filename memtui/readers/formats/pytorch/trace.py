@@ -2,29 +2,29 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from memtui.model.builders.backward import BackwardLinks
 from memtui.model.builders.side_by_side import side_by_side
 from memtui.model.builders.span_tree import (
-    BackwardLinks,
-    DeviceWork,
     HostSpans,
-    RuntimeOwners,
     SpanTree,
 )
 from memtui.model.calls import Signature
-from memtui.model.columns import UNKNOWN, Ints, ints, lookup, take
+from memtui.model.columns import Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, trace_memory
+from memtui.readers.formats.pytorch.trace_collectives import with_collectives
+from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described
+from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
 from memtui.readers.parsing import repair
-from memtui.readers.parsing.trace_events import cutting
-from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events import cutting, lanes
+from memtui.readers.parsing.trace_events.columns import Key
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
 from memtui.readers.source import Source
 
@@ -32,50 +32,13 @@ _SIGNS = re.compile(
     rb'"schemaVersion"\s*:\s*\d|"pid"\s*:\s*"CPU functions"|"Device Type"\s*:\s*\d|"[Ee]xternal id"'
     rb'|"cat"\s*:\s*"(?:python_function|cuda_runtime|user_annotation|gpu_memcpy)"'
 )
-_TABLE_OF_CATEGORY = {
-    **dict.fromkeys(["cpu_op", "operator"], "operator"),
-    **dict.fromkeys(["user_annotation"], "annotation"),
-    **dict.fromkeys(["runtime", "cuda_runtime", "cuda_driver"], "runtime"),
-    **dict.fromkeys(
-        ["xpu_runtime", "xpu_driver", "mtia_runtime", "privateuse1_runtime"], "runtime"
-    ),
-    **dict.fromkeys(["kernel", "memcpy", "memset", "gpu_memcpy", "gpu_memset"], "kernel"),
-    **dict.fromkeys(["fwdbwd", "forward_backward"], "flow"),
-}
-_NOT_WORK = frozenset(["trace", "gpu_user_annotation", "cuda_sync", "overhead"])
-_EXTERNAL_ID = Number(("External id", "external id"))
+_NOT_WORK = frozenset(["trace", "gpu_user_annotation", "overhead"])
 _HINTS = RecordingHints(
     memory="Record with torch.profiler.profile(profile_memory=True).",
     stacks="Record with torch.profiler.profile(with_stack=True).",
     operators="Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA].",
     allocator="Record a snapshot: torch.cuda.memory._record_memory_history() before the run,"
     ' then torch.cuda.memory._dump_snapshot("snapshot.pickle").',
-)
-
-
-def _route(key: Key) -> str | None:
-    if key.name in trace_memory.EVENT_NAMES and key.cat.lower() not in _TABLE_OF_CATEGORY:
-        return "memory"
-    if key.pid == "CPU functions":  # a build without Kineto
-        return "operator"
-    return _TABLE_OF_CATEGORY.get(key.cat.lower())
-
-
-_DIALECT = Dialect(
-    {
-        "operator": {
-            "id": _EXTERNAL_ID,
-            "details": Values(
-                ("Input Dims", "Input dims", "Input type", "Input Strides", "Call stack")
-            ),
-        },
-        "annotation": {"id": _EXTERNAL_ID},
-        "runtime": {"id": _EXTERNAL_ID, "correlation": Number(("correlation",))},
-        "kernel": {"correlation": Number(("correlation",))},
-        "flow": {"id": Number(("id",), top_level=True)},
-        "memory": trace_memory.FIELDS,
-    },
-    _route,
 )
 
 
@@ -86,48 +49,56 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Profile:
-    events = read_events(source, _DIALECT)
+    events = read_events(source, DIALECT)
     builder = StackBuilder()
     frames = {key: _frame(key) for key in events.keys}
     origin_ns = events.set_origin(
-        events.having(lambda key: frames[key] is not None or _route(key) == "memory")
+        events.having(lambda key: frames[key] is not None or family(key) == "memory")
     )
     _note_foreign_spans(events, frames)
     frame_of_key = events.per_key(lambda k: builder.frame(f) if (f := frames[k]) else -1)
     # Steps stay out of the stacks: each has a name of its own, and would split the tree.
     host = events.ranges(
-        lambda k: frames[k] is not None and _route(k) != "kernel" and not _is_step(k)
+        lambda k: frames[k] is not None and family(k) != "kernel" and not _is_step(k)
     )
-    device, marks = events.ranges(lambda key: _route(key) == "kernel"), _marks(events)
+    device, marks = events.ranges(lambda key: family(key) == "kernel"), _marks(events)
+    waits = events.ranges(lambda key: family(key) == "sync")
     events.dur = ints()  # no longer needed, and large
     tree = SpanTree(
         builder,
         _host_spans(events, host, frame_of_key, builder),
         merge_repeats=True,
         links=_backward_links(events),
+        may_overwrite=True,
     )
     if tree.overlapping:
         source.note(
             f"{plural(tree.overlapping, 'operator')} partly overlapping the next, and kept."
         )
-    launch, owners = _launches(events, host, device)
-    work = DeviceWork(frame_of_key[events.key[device.row]], device.start, device.end, launch)
+    on_devices, devices = DeviceEvents(events, host.row, tree), described(events.header)
+    work, owners = on_devices.work(device, frame_of_key), on_devices.runtime_owners()
+    syncs = on_devices.syncs(waits)
     unseen_work = not len(device.row) and trace_memory.uses_accelerator(events)
     if unseen_work:
         source.note(f"Device activity was not recorded, so its time is unknown. {_HINTS.operators}")
     timelines, timed = side_by_side(
-        lambda: trace_memory.timelines(events, tree),
-        partial(tree.calls_and_kernels, None if unseen_work else work, owners),
+        lambda: trace_memory.timelines(events, tree, devices),
+        lambda: tree.calls_and_kernels(None if unseen_work else work, owners),
         len(host.row),
     )
+    calls, kernels = timed
     return Profile(
         format="pytorch-trace",
         producer="PyTorch",
         spans=tree.spans(),
         stacks=builder.build(),
         timelines=timelines,
-        calls=timed[0],
-        kernels=timed[1],
+        calls=calls,
+        kernels=kernels
+        and with_collectives(kernels, events, tree, host.row, device.row, work.launch),
+        syncs=syncs,
+        lanes=tuple(tree.lanes),
+        devices=devices,
         marks=marks,
         hints=_HINTS,
         origin_ns=origin_ns,
@@ -137,7 +108,7 @@ def read(source: Source) -> Profile:
 
 def _frame(key: Key) -> Frame | None:
     """The frame that spans of this key stand for, or None if they are not work."""
-    table = _route(key)
+    table = family(key)
     if key.ph not in ("X", "B"):
         return None
     if table == "operator":
@@ -153,7 +124,7 @@ def _frame(key: Key) -> Frame | None:
 
 def _note_foreign_spans(events: Events, frames: dict[Key, Frame | None]) -> None:
     def is_foreign(key: Key) -> bool:
-        unread = key.ph in ("X", "B") and frames[key] is None and _route(key) is None
+        unread = key.ph in ("X", "B") and frames[key] is None and family(key) is None
         return unread and key.cat.lower() not in _NOT_WORK
 
     if categories := sorted({key.cat or "none" for key in events.keys if is_foreign(key)}):
@@ -161,22 +132,18 @@ def _note_foreign_spans(events: Events, frames: dict[Key, Frame | None]) -> None
         events.source.note(f"{count} of unknown category left out: {', '.join(categories[:5])}.")
 
 
-def _is_label(key: Key) -> bool:
-    return _route(key) in ("operator", "annotation")
-
-
 def _is_step(key: Key) -> bool:
-    return _is_label(key) and names.step_number(key.name) is not None
+    return is_label(key) and names.step_number(key.name) is not None
 
 
-def label_marks(events: Events, is_label: Callable[[Key], bool]) -> list[Mark]:
+def label_marks(events: Events, wanted: Callable[[Key], bool]) -> list[Mark]:
     """The steps and optimizer updates among the labels."""
 
     def is_mark(key: Key) -> bool:
         return names.step_number(key.name) is not None or names.label_phase(key.name) != Phase.NONE
 
     marks = []
-    for row, _, start, end in zip(*events.ranges(lambda key: is_label(key) and is_mark(key))):
+    for row, _, start, end in zip(*events.ranges(lambda key: wanted(key) and is_mark(key))):
         name = events.keys[events.key[row]].name
         marks.append(
             Mark(name, int(start), int(end), names.step_number(name), names.label_phase(name))
@@ -185,7 +152,7 @@ def label_marks(events: Events, is_label: Callable[[Key], bool]) -> list[Mark]:
 
 
 def _marks(events: Events) -> tuple[Mark, ...]:
-    marks = label_marks(events, _is_label)
+    marks = label_marks(events, is_label)
     if any(mark.name.startswith("ProfilerStep#") for mark in marks):
         marks = [m if m.name.startswith("ProfilerStep#") else m._replace(step=None) for m in marks]
     return tuple(marks)
@@ -195,8 +162,12 @@ def _host_spans(
     events: Events, host: Ranges, frame_of_key: Ints, builder: StackBuilder
 ) -> HostSpans:
     details = events.argument("operator", "details", host.row)
+    distinct = events.distinct["operator", "details"]
+    if others := events.distinct["collective call", "details"]:  # numbered after the operators'
+        more = events.argument("collective call", "details", host.row)
+        details, distinct = np.where(more >= 0, more + len(distinct), details), distinct + others
     signatures, prefixes = [], []
-    for dims, old_dims, types, strides, call_stack in events.distinct["operator", "details"]:
+    for dims, old_dims, types, strides, call_stack in distinct:
         dtypes = tuple(map(names.dtype, types)) if isinstance(types, list) and types else None
         signatures.append(
             Signature(repair.shapes(dims or old_dims), dtypes, repair.shapes(strides))
@@ -206,6 +177,7 @@ def _host_spans(
         prefixes.append([builder.frame(names.stack_frame(place)) for place in places if place])
     return HostSpans(
         thread=events.thread(host.row),
+        threads=lanes.threads(events),
         start=host.start,
         end=host.end,
         frame=frame_of_key[events.key[host.row]],
@@ -228,26 +200,6 @@ def _backward_links(events: Events) -> BackwardLinks:
     return BackwardLinks(
         events.thread(forward), events.ts[forward], events.thread(backward), events.ts[backward]
     )
-
-
-def _launches(events: Events, host: Ranges, device: Ranges) -> tuple[Ints, RuntimeOwners | None]:
-    """The span that launched each kernel, and the spans that made the runtime calls."""
-    runtime = np.flatnonzero(events.having(lambda key: _route(key) == "runtime", host.row))
-    if not len(runtime):
-        return np.full(len(device.row), -1), None
-    correlation = events.argument("runtime", "correlation", host.row[runtime])
-    launch = take(
-        runtime, lookup(correlation, events.argument("kernel", "correlation", device.row))
-    )
-
-    # From August 2022 to September 2023 the external id only repeats the correlation.
-    external = events.argument("runtime", "id", host.row[runtime])
-    stated = external != UNKNOWN
-    if np.count_nonzero(stated & (external == correlation)) >= 0.9 * np.count_nonzero(stated):
-        return launch, None
-    ids = np.maximum(*(events.argument(t, "id", host.row) for t in ("operator", "annotation")))
-    labelled = np.flatnonzero(ids > 0)
-    return launch, RuntimeOwners(runtime, take(labelled, lookup(ids[labelled], external)))
 
 
 def _rank(header: dict[str, Any]) -> int | None:

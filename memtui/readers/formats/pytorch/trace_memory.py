@@ -1,23 +1,18 @@
 """The `[memory]` and `[OutOfMemory]` events of a PyTorch trace, as a timeline per device."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from memtui.model.builders.span_tree import SpanTree
 from memtui.model.builders.timelines import event_timeline, filled_levels, with_blocks
 from memtui.model.columns import LARGEST_BYTES, UNKNOWN, Ints, distinct
+from memtui.model.lanes import Device
 from memtui.model.memory import Axis, MemoryTimeline, Oom
 from memtui.model.text import plural
-from memtui.readers.parsing.trace_events.columns import Number
+from memtui.readers.formats.pytorch.trace_tables import MEMORY_FIELDS
 from memtui.readers.parsing.trace_events.events import Events
 
-EVENT_NAMES = ("[memory]", "[OutOfMemory]")
-FIELDS = {
-    name: Number((name,))
-    for name in ("Bytes", "Addr", "Total Allocated", "Total Reserved", "Device Type", "Device Id")
-}
 # ROCm reports type 6 (HIP), and PyTorch itself calls that device `cuda`.
 _DEVICE_TYPES = {1: "cuda", 6: "cuda", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
 _DEVICE_TYPES |= {2: "mkldnn", 5: "ideep", 20: "privateuse1"}
@@ -27,9 +22,11 @@ def uses_accelerator(events: Events) -> bool:
     return bool((events.arguments["memory", "Device Type"] > 0).any())
 
 
-def timelines(events: Events, tree: SpanTree) -> tuple[MemoryTimeline, ...]:
+def timelines(
+    events: Events, tree: SpanTree, devices: tuple[Device, ...]
+) -> tuple[MemoryTimeline, ...]:
     rows = events.table("memory")
-    column = {name: events.arguments["memory", name] for name in FIELDS}
+    column = {name: events.arguments["memory", name] for name in MEMORY_FIELDS}
     time, kind, index = events.ts[rows], column["Device Type"], column["Device Id"]
     refused, size = events.having(lambda key: key.name == "[OutOfMemory]", rows), column["Bytes"]
     readable = (
@@ -62,7 +59,7 @@ def timelines(events: Events, tree: SpanTree) -> tuple[MemoryTimeline, ...]:
             memory = _only_a_level(name, int(column["Total Allocated"][failed[0]]))
         points = np.cumsum(~refused[own])[refused[own]]
         ooms = map(Oom, points.tolist(), column["Bytes"][failed].tolist(), stack[failed].tolist())
-        capacity = _capacity(events.header, name)
+        capacity = next((each.capacity_bytes for each in devices if each.name == name), None)
         found.append(replace(memory, ooms=tuple(ooms), capacity_bytes=capacity))
     if [memory.device for memory in found] == ["cpu"]:
         events.source.note(
@@ -108,12 +105,3 @@ def _only_a_level(device: str, allocated: int) -> MemoryTimeline:
 
 def _device_name(kind: int, index: int) -> str:
     return "cpu" if kind == 0 else f"{_DEVICE_TYPES.get(kind, f'device{kind}')}:{index}"
-
-
-def _capacity(header: dict[str, Any], device: str) -> int | None:
-    listed = header.get("deviceProperties")
-    for entry in listed if isinstance(listed, list) else []:
-        if isinstance(entry, dict) and device == f"cuda:{entry.get('id')}":
-            size = entry.get("totalGlobalMem")
-            return size if isinstance(size, int) and 0 < size < 2**62 else None
-    return None

@@ -15,13 +15,17 @@ from memtui.model.builders.timelines import event_timeline, filled_levels, with_
 from memtui.model.columns import UNKNOWN, Interner, Ints, lookup
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind
+from memtui.model.lanes import Lane
 from memtui.model.memory import MemoryTimeline, Tensor
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
+from memtui.model.text import clean
 from memtui.readers.formats.chrome import span_frame
 from memtui.readers.formats.xla.schemas import XSPACE
 from memtui.readers.parsing import protobufs
+from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.python_frames import scoped_operator
+from memtui.readers.parsing.trace_events.lanes import number_in
 from memtui.readers.source import Source
 
 _TENSORFLOW_OPERATOR = re.compile(r"([\w./-]+):(\w+)")
@@ -54,7 +58,9 @@ class _Collected:
     """Events as flat rows of integers."""
 
     def __init__(self) -> None:
-        self.builder, self.threads = StackBuilder(), 0
+        self.builder = StackBuilder()
+        self.lanes: list[Lane] = []
+        """One for each line, of the host or a device."""
         self.host, self.device = array("q"), array("q")
         self.memory: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self.scopes: Interner[tuple[int, ...]] = Interner()
@@ -70,18 +76,18 @@ class _Collected:
             dict[tuple[int, str], tuple[int, int]](),
         )
         for line in _work_lines(plane) if is_device else plane.lines:
-            self.threads += 1
+            thread = len(self.lanes)
+            self.lanes.append(_lane(plane, line, thread))
             for event in line.events:
                 name, stats = names.get(event.kind, ""), dict(_stats(event, stat_names))
                 start = line.start_ns + (event.offset_ps + 500) // 1000
                 end = start + max(0, event.duration_ps + 500) // 1000
                 correlation = _number(stats.get("correlation_id"))
                 if name in _SIGN_OF_EVENT:
-                    self._add_memory(_SIGN_OF_EVENT[name], start, stats)
+                    self._add_memory(_SIGN_OF_EVENT[name], thread, start, stats)
                 elif is_device:
-                    self.device.extend(
-                        (self.builder.frame(Frame(name, Kind.KERNEL)), start, end, correlation)
-                    )
+                    kernel = self.builder.frame(Frame(name, Kind.KERNEL))
+                    self.device.extend((kernel, thread, activity(name), start, end, correlation))
                 elif not name.startswith("ThreadpoolListener::"):  # instants, not work
                     role = (
                         "hlo" if "hlo_op" in stats else "launch" if correlation != UNKNOWN else ""
@@ -89,9 +95,7 @@ class _Collected:
                     self.has_compiled_code |= role == "hlo"
                     if (event.kind, role) not in frames:
                         frames[event.kind, role] = self._frame(name, role)
-                    self.host.extend(
-                        (self.threads, start, end, correlation, *frames[event.kind, role])
-                    )
+                    self.host.extend((thread, start, end, correlation, *frames[event.kind, role]))
                     if (step := _number(stats.get("step_num"))) != UNKNOWN:
                         self.steps.append((step, start, end))
 
@@ -105,7 +109,7 @@ class _Collected:
         *scopes, frame = map(self.builder.frame, stack)
         return frame, self.scopes[tuple(scopes)] if scopes else -1
 
-    def _add_memory(self, sign: int, time: int, stats: dict[str, Any]) -> None:
+    def _add_memory(self, sign: int, thread: int, time: int, stats: dict[str, Any]) -> None:
         shape = stats.get("shape")
         tensor = Tensor(
             stats.get("tf_op") and str(stats["tf_op"]),
@@ -118,7 +122,14 @@ class _Collected:
             for key in ("addr", "bytes_allocated", "bytes_reserved", "bytes_available")
         )
         allocator = str(stats.get("allocator_name", "device"))
-        self.memory[allocator].extend((self.threads, time, size, self.tensors[tensor], *levels))
+        self.memory[allocator].extend((thread, time, size, self.tensors[tensor], *levels))
+
+
+def _lane(plane: Any, line: Any, number: int) -> Lane:
+    name, place = (clean(protobufs.text(each.name)) for each in (line, plane))
+    if place.startswith("/device:"):
+        return Lane(name, place.removeprefix("/device:").lower(), number_in(name))
+    return Lane(name or f"thread {number}", thread=str(number))
 
 
 def _work_lines(plane: Any) -> list[Any]:
@@ -151,7 +162,7 @@ def read(source: Source) -> Profile:
     for plane in space.planes:
         found.add_plane(plane)
     thread, start, end, correlation, frame, scope = _columns(found.host, 6)
-    kernel, kernel_start, kernel_end, kernel_correlation = _columns(found.device, 4)
+    kernel, stream, kind, kernel_start, kernel_end, kernel_correlation = _columns(found.device, 6)
     memory = {allocator: _columns(rows, 8) for allocator, rows in found.memory.items()}
     times = np.concatenate([start, kernel_start, *(columns[1] for columns in memory.values())])
     if not len(times):
@@ -159,11 +170,22 @@ def read(source: Source) -> Profile:
     origin = int(times.min())
 
     host = HostSpans(
-        thread, start - origin, end - origin, frame, prefix=scope, prefixes=list(found.scopes)
+        thread,
+        found.lanes,
+        start - origin,
+        end - origin,
+        frame,
+        prefix=scope,
+        prefixes=list(found.scopes),
     )
     tree = SpanTree(found.builder, host, slack_ns=1)
     work = DeviceWork(
-        kernel, kernel_start - origin, kernel_end - origin, lookup(correlation, kernel_correlation)
+        kernel,
+        kernel_start - origin,
+        kernel_end - origin,
+        lookup(correlation, kernel_correlation),
+        tree.lanes.column(found.lanes[each] for each in stream.tolist()),
+        kind,
     )
     calls, kernels = tree.calls_and_kernels(work if len(kernel) else None)
     is_jax = any(
@@ -182,6 +204,7 @@ def read(source: Source) -> Profile:
         calls=calls,
         spans=tree.spans(),
         kernels=kernels,
+        lanes=tuple(tree.lanes),
         marks=tuple(
             Mark(f"step {n}", first - origin, last - origin, n) for n, first, last in found.steps
         ),

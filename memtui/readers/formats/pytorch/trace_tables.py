@@ -1,0 +1,90 @@
+"""Which events of a PyTorch trace are which, and the arguments that are read of each."""
+
+from memtui.model.columns import Indexes, Ints, unknowns
+from memtui.model.lanes import Activity
+from memtui.readers.parsing.kernel_names import activity
+from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events.events import Events
+
+_FAMILY_OF_CATEGORY = {
+    **dict.fromkeys(["cpu_op", "operator"], "operator"),
+    **dict.fromkeys(["user_annotation"], "annotation"),
+    **dict.fromkeys(["runtime", "cuda_runtime", "cuda_driver"], "runtime"),
+    **dict.fromkeys(
+        ["xpu_runtime", "xpu_driver", "mtia_runtime", "privateuse1_runtime"], "runtime"
+    ),
+    **dict.fromkeys(["kernel", "memcpy", "memset", "gpu_memcpy", "gpu_memset"], "kernel"),
+    **dict.fromkeys(["fwdbwd", "forward_backward"], "flow"),
+    **dict.fromkeys(["cuda_sync"], "sync"),
+}
+_MEMORY_EVENTS = ("[memory]", "[OutOfMemory]")
+MEMORY_FIELDS = ("Bytes", "Addr", "Total Allocated", "Total Reserved", "Device Type", "Device Id")
+COLLECTIVE_FIELDS = (
+    "Collective name",
+    "Process Group Name",
+    "Group size",
+    "In msg nelems",
+    "Out msg nelems",
+    "dtype",
+)
+
+
+def family(key: Key) -> str | None:
+    if key.name in _MEMORY_EVENTS and key.cat.lower() not in _FAMILY_OF_CATEGORY:
+        return "memory"
+    if key.pid == "CPU functions":  # a build without Kineto
+        return "operator"
+    return _FAMILY_OF_CATEGORY.get(key.cat.lower())
+
+
+def is_label(key: Key) -> bool:
+    """Until 2022, labels were written as operators."""
+    return family(key) in ("operator", "annotation")
+
+
+def _table(key: Key) -> str | None:
+    """Collectives have tables of their own, so that other events do not pay for their arguments."""
+    if is_label(key) and (key.name == "record_param_comms" or key.name.startswith("nccl:")):
+        return "collective call"
+    if family(key) == "kernel" and activity(key.name, key.cat) == Activity.COMMUNICATION:
+        return "collective kernel"
+    return family(key)
+
+
+def _numbers(*names: str) -> dict[str, Number]:
+    return {name: Number((name,)) for name in names}
+
+
+_ID = {"id": Number(("External id", "external id"))}
+_DETAILS = {
+    "details": Values(("Input Dims", "Input dims", "Input type", "Input Strides", "Call stack"))
+}
+_ON_DEVICE = _numbers("correlation", "device", "stream")
+_COLLECTIVE = {"collective": Values(COLLECTIVE_FIELDS)}
+
+DIALECT = Dialect(
+    {
+        "operator": {**_ID, **_DETAILS},
+        "annotation": _ID,
+        "collective call": {**_ID, **_DETAILS, **_COLLECTIVE},
+        "runtime": {**_ID, **_numbers("correlation")},
+        "kernel": _ON_DEVICE,
+        "collective kernel": {**_ON_DEVICE, **_COLLECTIVE},
+        "sync": _ON_DEVICE | _numbers("wait_on_stream", "wait_on_cuda_event_record_corr_id"),
+        "flow": {"id": Number(("id",), top_level=True)},
+        "memory": _numbers(*MEMORY_FIELDS),
+    },
+    _table,
+)
+
+
+def argument(events: Events, name: str, rows: Indexes) -> Ints:
+    """A number at any rows, from whichever table has it."""
+    tables = [
+        table for table, fields in DIALECT.tables.items() if name in fields and table != "flow"
+    ]
+    spread = unknowns(len(events.key))
+    for table in tables:
+        if len(column := events.arguments[table, name]):
+            spread[events.table(table)] = column
+    return spread[rows]
