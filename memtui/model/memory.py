@@ -1,13 +1,14 @@
 """One device's memory: the curve, the blocks under it, and the allocator that holds them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from memtui.model.columns import Ints, Mask, sum_by
+from memtui.model.caching_allocator import Settings
+from memtui.model.columns import Indexes, Ints, Mask, sum_by
 
 
 class Axis(IntEnum):
@@ -47,6 +48,8 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
     format: str | None = None
+    holder: str | None = None
+    """The reference that keeps it alive, as in `trainer.history`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,25 +61,32 @@ class Blocks:
     """
 
     size: Ints
-    born: Ints
-    freed: Ints
-    stack: Ints
+    born: Indexes
+    freed: Indexes
+    stack: Indexes
     address: Ints | None = None
     """The bits of the unsigned address, as int64."""
-    tensor: Ints | None = None
+    tensor: Indexes | None = None
     """An index into `tensors`."""
     tensors: tuple[Tensor, ...] = ()
     category: Ints | None = None
     """The file's own label; `Category.UNKNOWN` leaves a block to be classified."""
     count: Ints | None = None
     """Where a row is the total of several allocations, how many."""
-    call: Ints | None = None
+    call: Indexes | None = None
     """The call that each block's birth and free are charged to, in place of `MemoryTimeline.call`."""
+    stream: Ints | None = None
+    pool: Indexes | None = None
+    """An index into the pools of the allocator's layout."""
 
     def __len__(self) -> int:
         return len(self.size)
 
-    def live_at(self, point: int) -> Ints:
+    def first(self, count: int) -> "Blocks":
+        columns = {name: v[:count] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **columns)  # type: ignore[arg-type]
+
+    def live_at(self, point: int) -> Indexes:
         return np.flatnonzero((self.born <= point) & (self.freed > point))
 
     def level(
@@ -142,9 +152,9 @@ class Segments:
 
     address: Ints
     size: Ints
-    pool: Ints
-    born: Ints
-    freed: Ints
+    pool: Indexes
+    born: Indexes
+    freed: Indexes
     expandable: Mask
     """Expandable ranges of one pool are a single segment while they touch."""
 
@@ -159,7 +169,7 @@ class Layout:
     """Usually the timeline's own blocks, which always come first, and with addresses."""
     footprint: Ints
     """Each block's size after the allocator's rounding."""
-    released: Ints
+    released: Indexes
     """The point from which a block only awaits its free; `freed` if it never does."""
     follows_cursor: bool = True
     """False for one moment that is no point of the timeline, and has blocks of its own."""
@@ -172,6 +182,8 @@ class Allocator:
     """For a file that has statistics in place of a layout."""
     figures: tuple[Figure, ...] = ()
     """These add to the figures worked out from the timeline, or replace those of the same key."""
+    settings: Settings | None = None
+    """If it is a caching allocator."""
 
 
 class Oom(NamedTuple):
@@ -202,10 +214,10 @@ class MemoryTimeline:
     allocated: Ints
     change: Ints
     """The signed size of the event, or a graph node's effect on the level."""
-    stack: Ints
+    stack: Indexes
     """Where each point happened."""
     reserved: Ints | None = None
-    call: Ints | None = None
+    call: Indexes | None = None
     """The operator call that each point is charged to, or -1."""
     requested: Ints | None = None
     """Bytes allocated at each point, where that is not just the positive part of `change`."""

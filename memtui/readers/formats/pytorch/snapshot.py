@@ -7,13 +7,16 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from memtui.model.builders.untimed import calls_from_stacks
+from memtui.model.caching_allocator import MIB, Settings
+from memtui.model.columns import LARGEST_BYTES
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Fixes, Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.pytorch import names
+from memtui.readers.formats.pytorch.snapshot_columns import Collector, Edge
 from memtui.readers.formats.pytorch.snapshot_device import Device
-from memtui.readers.formats.pytorch.snapshot_frames import Tracebacks, text
+from memtui.readers.formats.pytorch.snapshot_frames import text
 from memtui.readers.source import Source
 
 # Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
@@ -67,7 +70,7 @@ def _parse(source: Source) -> Profile:
 
 def _profile(source: Source, root: dict[str, Any]) -> Profile:
     builder = StackBuilder()
-    tracebacks, traces = Tracebacks(builder), dict(enumerate(root.get("device_traces") or ()))
+    traces = dict(enumerate(root.get("device_traces") or ()))
     segments: defaultdict[int, list[Any]] = defaultdict(list)
     for segment in root["segments"]:
         segments[int(segment.get("device", 0))].append(segment)
@@ -76,25 +79,21 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
     )
     if converted:
         source.note("This snapshot was converted from a profiler run, so it has no real segments.")
-    devices = [
-        Device(
-            "cpu" if converted and number == len(traces) - 1 else f"cuda:{number}",
-            traces.get(number) or [],
-            segments[number],
-            tracebacks,
-            source.note,
-        )
-        for number in sorted({*segments, *(number for number, events in traces.items() if events)})
-    ]
+    settings = _settings(root)
+
+    def device(number: int) -> Device:
+        collector = Collector(builder)
+        collector.add(traces.get(number) or [])
+        name = "cpu" if converted and number == len(traces) - 1 else f"cuda:{number}"
+        return Device(name, collector.finish(segments[number]), settings, source.note)
+
+    used = {*segments, *(number for number, events in traces.items() if events)}
+    devices = list(map(device, sorted(used)))
     if not devices:
         raise Unreadable(f"the snapshot is empty: no device had memory. {_RECORD}")
 
-    settings = root.get("allocator_settings") or {}
-    expandable = bool(settings.get("expandable_segments")) or any(
-        segment.get("is_expandable") for segment in root["segments"]
-    )
     origin_us = min((int(d.time_us[0]) for d in devices if d.time_us is not None), default=None)
-    memories = [device.timeline(origin_us or 0, not converted, expandable) for device in devices]
+    memories = [device.timeline(origin_us or 0, not converted) for device in devices]
     stacks = builder.build()
     if not stacks.are_recorded:
         source.note(f"The snapshot has no stacks. {_RECORD}")
@@ -113,11 +112,32 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
             allocator="Dump a real snapshot with torch.cuda.memory._dump_snapshot().",
         ),
         fixes=Fixes(
-            defragment="" if expandable else _EXPANDABLE,
+            defragment="" if settings.expandable else _EXPANDABLE,
             lift_limit="Look for torch.cuda.set_per_process_memory_fraction.",
         ),
         origin_ns=None if origin_us is None else origin_us * 1000,
     )
+
+
+def _settings(root: dict[str, Any]) -> Settings:
+    """What is missing or makes no sense is taken to be the default."""
+
+    def size(value: Any) -> int | None:
+        return value if isinstance(value, int) and 0 < value <= LARGEST_BYTES else None
+
+    stated = root.get("allocator_settings") or {}
+    divisions = stated.get("roundup_power2_divisions")
+    counts = divisions.values() if isinstance(divisions, dict) else ()
+    large = re.search(
+        r"large_segment_size_mb *: *([1-9]\d{0,5})", text(stated.get("PYTORCH_CUDA_ALLOC_CONF"))
+    )
+    settings = Settings(
+        expandable=bool(stated.get("expandable_segments"))
+        or any(segment.get("is_expandable") for segment in root["segments"]),
+        max_split_bytes=size(stated.get("max_split_size")),
+        divisions=tuple(size(count) or 0 for count in counts),
+    )
+    return settings._replace(large_segment_bytes=int(large[1]) * MIB) if large else settings
 
 
 def _marks(
@@ -128,14 +148,10 @@ def _marks(
     origin_us: int | None,
 ) -> tuple[Mark, ...]:
     edges = [
-        (entry.get("stage"), text(entry.get("name")), entry.get("time_us"))
+        Edge(entry.get("stage"), text(entry.get("name")), entry.get("time_us"))
         for entry in root.get("external_annotations") or ()
     ]
-    for device in devices:  # in mid-2024, annotations were events
-        for point in device.points_of("user_defined").tolist():
-            event = device.events[point - 1]
-            for frame in (event.get("frames") or ())[:1]:
-                edges.append((frame.get("name"), text(frame.get("filename")), event.get("time_us")))
+    edges += [edge for device in devices for edge in device.columns.edges]
     if origin_us is None:
         if edges:
             source.note("The events have no times, so the annotations cannot be placed among them.")

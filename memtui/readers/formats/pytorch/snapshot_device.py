@@ -1,122 +1,97 @@
-"""One device of a snapshot: its events and final segments, as a timeline with an allocator."""
+"""One device of a snapshot: from its columns to a timeline with an allocator."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from memtui.model.builders.timelines import pair, with_start
-from memtui.model.columns import Interner, Ints, ints, lookup, sum_by, take
-from memtui.model.memory import (
-    Allocator,
-    Axis,
-    Blocks,
-    Category,
-    Layout,
-    MemoryTimeline,
-    Oom,
-    Segments,
+from memtui.model.caching_allocator import LARGEST_SMALL_BYTES, Settings
+from memtui.model.columns import (
+    UNKNOWN,
+    Indexes,
+    Ints,
+    distinct,
+    ints,
+    lookup,
+    sum_by,
+    take,
 )
-from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
+from memtui.model.memory import Allocator, Axis, Blocks, Layout, MemoryTimeline, Oom, Segments
 from memtui.model.text import plural
-from memtui.readers.formats.pytorch import snapshot_segments
-from memtui.readers.formats.pytorch.snapshot_frames import Tracebacks, text
-
-_BLOCK_ROUNDING = 512
-_SEGMENT_ACTIONS = ("segment_alloc", "segment_free", "segment_map", "segment_unmap")
-_PENDING_STATES = ("active_pending_free", "active_awaiting_free")
-_CATEGORIES = {category.label: category for category in Category}
+from memtui.readers.formats.pytorch.snapshot_columns import Action, Refusal, SnapshotColumns
+from memtui.readers.formats.pytorch.snapshot_segments import History, pool_of
 
 
-class _Final(NamedTuple):
-    """The blocks that were not free when the snapshot was taken."""
-
-    address: Ints
-    requested: Ints
+class _AllBlocks(NamedTuple):
+    blocks: Blocks
     footprint: Ints
-    pending: Ints
-    stack: Ints
-
-
-def _final_rows(segments: list[Any], tracebacks: Tracebacks) -> Iterator[tuple[int, ...]]:
-    for segment in segments:
-        address = segment["address"]
-        for block in segment["blocks"]:
-            address = block.get("address", address)
-            if block["state"] == "active_allocated" or block["state"] in _PENDING_STATES:
-                old = (block.get("history") or [{}])[0]
-                size = block.get("requested_size", old.get("real_size", block["size"]))
-                stack = tracebacks.stack(block.get("frames") or old.get("frames"))
-                stack = BEFORE_RECORDING if stack == NO_STACK else stack
-                yield address, size, block["size"], block["state"] in _PENDING_STATES, stack
-            address += block["size"]
+    in_curve: int
+    """As in PyTorch's own viewer, a block that awaits its free and has no event stays out of the
+    curve. Those come last, after this many."""
+    consistent: bool
+    """Every block that the events leave open is in the dump."""
 
 
 @dataclass
 class Device:
     name: str
-    events: list[Any]
-    segments: list[Any]
-    tracebacks: Tracebacks
+    columns: SnapshotColumns
+    settings: Settings
     note: Callable[[str], None]
-
-    def _column(self, field: str) -> Ints:
-        """A value per point. Some, such as a marker's size, can pass 63 bits."""
-        values = map(dict.get, self.events, repeat(field), repeat(0))
-        try:
-            column = np.fromiter(values, np.int64, len(self.events))
-        except (OverflowError, TypeError):
-            wrapped = ((event.get(field) or 0) % 2**64 for event in self.events)
-            column = np.fromiter(wrapped, np.uint64).view(np.int64)
-        return with_start(column, 0)
 
     @cached_property
     def time_us(self) -> Ints | None:
-        """Never decreasing, or None if the events have no times."""
-        time = self._column("time_us")[1:]
+        """Of each event: never decreasing, or None if they have no times."""
+        time = self.columns.events.time_us[1:]
         if not len(time) or time.max() <= 0:
             return None
         return np.maximum.accumulate(np.maximum(time, time[np.argmax(time > 0)]))
 
-    @cached_property
-    def _actions(self) -> tuple[Interner[str], Ints]:
-        known: Interner[str] = Interner()
-        return known, with_start(known.column(map(dict.get, self.events, repeat("action"))), -1)  # type: ignore[arg-type]
+    def timeline(self, origin_us: int, has_allocator: bool) -> MemoryTimeline:
+        events, time, change = self.columns.events, self.time_us, self._changes()
+        count = len(change)
+        every = self._with_final_blocks(self._traced_blocks(change))
+        blocks = every.blocks.first(every.in_curve)
+        if events.category.any():
+            blocks = replace(blocks, category=events.category[blocks.born])
+        if count <= 2:
+            self.note(
+                "The snapshot has no history, so its peak is only the state when it was dumped."
+            )
 
-    def points_of(self, *actions: str) -> Ints:
-        known, column = self._actions
-        return np.flatnonzero(np.isin(column, [known[a] for a in actions if a in known]))
+        stack = events.stack.copy()  # a free goes by the stack that made its block
+        freed = np.flatnonzero(np.append(change, 0)[blocks.freed] < 0)
+        stack[blocks.freed[freed]] = blocks.stack[freed]
+        memory = MemoryTimeline(
+            device=self.name,
+            axis=Axis.INSTANT if count == 1 else Axis.ORDER if time is None else Axis.TIME,
+            position=np.arange(count) if time is None else with_start((time - origin_us) * 1000, 0),
+            allocated=blocks.level(count),
+            change=change,
+            stack=stack,
+            blocks=blocks,
+            may_miss_peak=count <= 2,
+            ooms=tuple(map(self._oom, self.columns.refusals)),
+        )
+        return self._with_allocator(memory, every) if has_allocator else memory
 
-    def timeline(self, origin_us: int, has_allocator: bool, expandable: bool) -> MemoryTimeline:
-        count, address, size = len(self.events) + 1, self._column("addr"), self._column("size")
-        births, refused = self.points_of("alloc"), self.points_of("oom")
-        frees = self.points_of("free_completed")
-        if not len(frees) and len(frees := self.points_of("free_requested")):
+    def _changes(self) -> Ints:
+        events = self.columns.events
+        births, frees = events.points_of(Action.ALLOC), events.points_of(Action.FREE_COMPLETED)
+        if not len(frees) and len(frees := events.points_of(Action.FREE_REQUESTED)):
             self.note(
                 "No free_completed events were recorded, so a block ends at its free_requested."
             )
-        change = np.zeros(count, np.int64)
-        change[births], change[frees] = size[births], -size[frees]
+        change = np.zeros(len(events.size), np.int64)
+        change[births], change[frees] = events.size[births], -events.size[frees]
+        return change
 
-        # Only allocations are traced to their stacks: frees would triple the work.
-        stack = np.full(count, NO_STACK, np.int32)
-        traced = np.concatenate([births, refused])
-        stack[traced] = [
-            self.tracebacks.stack(self.events[p - 1].get("frames")) for p in traced.tolist()
-        ]
-        traced_blocks, older, reused = pair(address, change, stack)
-        rows = np.array(list(_final_rows(self.segments, self.tracebacks)), np.int64)
-        final = _Final(*rows.reshape(-1, len(_Final._fields)).T)
-        blocks, footprint, in_curve, consistent = _join(traced_blocks, final, count)
-        shown = replace(_first(blocks, in_curve), category=self._categories(blocks.born[:in_curve]))
-        was_freed = np.flatnonzero(
-            take(change, np.where(shown.freed < count, shown.freed, -1), 0) < 0
-        )
-        stack[shown.freed[was_freed]] = shown.stack[was_freed]
-
+    def _traced_blocks(self, change: Ints) -> Blocks:
+        events = self.columns.events
+        blocks, older, reused = pair(events.address, change, events.stack)
         if older:
             self.note(
                 f"{self.name}: recording began late or its buffer overflowed, so"
@@ -126,99 +101,116 @@ class Device:
             self.note(
                 f"{self.name}: {plural(reused, 'block')} with no free, ended at their address's reuse."
             )
-        if count <= 2:
-            self.note(
-                "The snapshot has no history, so its peak is only the state when it was dumped."
-            )
-        allocated, time = shown.level(count), self.time_us
-        memory = MemoryTimeline(
-            device=self.name,
-            axis=Axis.INSTANT if count == 1 else Axis.ORDER if time is None else Axis.TIME,
-            position=np.arange(count) if time is None else with_start((time - origin_us) * 1000, 0),
-            allocated=allocated,
-            change=change,
-            stack=stack,
-            blocks=shown,
-            may_miss_peak=count <= 2,
-            ooms=tuple(self._oom(point, stack, expandable) for point in refused.tolist()),
+        return blocks
+
+    def _with_final_blocks(self, traced: Blocks) -> _AllBlocks:
+        """Add the final blocks that no event made; they were live throughout."""
+        assert traced.address is not None
+        final, points = self.columns.blocks, len(self.columns.events.size)
+        still_open = np.flatnonzero(traced.freed == points)
+        match = lookup(final.address, traced.address[still_open])
+        footprint = self.settings.rounded(traced.size)
+        footprint[still_open[match >= 0]] = final.footprint[match[match >= 0]]
+        extra = np.setdiff1d(np.arange(len(final.address)), match)
+        extra = extra[np.argsort(final.pending[extra], kind="stable")]
+        blocks = Blocks(
+            size=np.append(traced.size, final.requested[extra]),
+            born=np.append(traced.born, np.zeros(len(extra), np.int32)),
+            freed=np.append(traced.freed, np.full(len(extra), points, np.int32)),
+            stack=np.append(traced.stack, final.stack[extra]),
+            address=np.append(traced.address, final.address[extra]),
         )
-        if not has_allocator:
-            return memory
-        history = snapshot_segments.History(self.segments, count)
-        for point in self.points_of(*_SEGMENT_ACTIONS)[::-1].tolist():
-            history.undo(self.events[point - 1], point)
+        return _AllBlocks(
+            blocks,
+            np.append(footprint, final.footprint[extra]),
+            len(blocks) - int(final.pending[extra].sum()),
+            bool((match >= 0).all()),
+        )
+
+    def _with_allocator(self, memory: MemoryTimeline, every: _AllBlocks) -> MemoryTimeline:
+        history, count = History(self.columns, self.settings), len(memory)
         pools, segments = history.finish()
-        if not (consistent and history.consistent and _all_inside(blocks, segments)):
+        if not (every.consistent and history.consistent and _all_inside(every.blocks, segments)):
             self.note(
                 f"{self.name}: the events and the final segments disagree. The curve follows the"
                 " events; the reserved level and the allocator view may be wrong."
             )
         held = sum_by(segments.born, segments.size, count + 1)
         held -= sum_by(segments.freed, segments.size, count + 1)
-        released = self._released(blocks, address)
-        released[in_curve:] = np.where(released[in_curve:] == count, 0, released[in_curve:])
-        layout = Layout(pools, segments, blocks, footprint, released)
-        return replace(memory, reserved=np.cumsum(held[:-1]), allocator=Allocator(layout))
+        released = self._released(every.blocks)
+        outside = released[every.in_curve :]
+        outside[outside == count] = 0
 
-    def _released(self, blocks: Blocks, address: Ints) -> Ints:
+        pool = _pool_of_blocks(every.blocks, segments)
+        stream = take(ints(each.stream for each in pools), pool, UNKNOWN)
+        blocks = replace(every.blocks, stream=stream, pool=pool)
+        assert memory.blocks is not None
+        return replace(
+            memory,
+            blocks=replace(blocks.first(every.in_curve), category=memory.blocks.category),
+            reserved=np.cumsum(held[:-1]),
+            allocator=Allocator(
+                Layout(pools, segments, blocks, every.footprint, released), settings=self.settings
+            ),
+        )
+
+    def _released(self, blocks: Blocks) -> Indexes:
         """The `free_requested` point of each block: the latest one born at that address."""
         assert blocks.address is not None
-        asked, released = self.points_of("free_requested"), blocks.freed.copy()
-        order = np.lexsort(
-            (np.append(blocks.born, asked), np.append(blocks.address, address[asked]))
-        )
-        is_block = order < len(blocks)
-        latest = np.maximum.accumulate(np.where(is_block, np.arange(len(order)), -1))
-        block, asked = take(order, latest[~is_block]), asked[order[~is_block] - len(blocks)]
-        fits = (block >= 0) & (take(blocks.address, block) == address[asked])
-        released[block[fits]] = np.minimum(asked[fits], released[block[fits]])
+        events, released = self.columns.events, blocks.freed.copy()
+        asked = events.points_of(Action.FREE_REQUESTED)
+        block = _latest_at(blocks.address, blocks.born, events.address[asked], asked)
+        block, asked = block[block >= 0], asked[block >= 0]
+        released[block] = np.minimum(asked, released[block])
         return released
 
-    def _categories(self, born: Ints) -> Ints | None:
-        """A snapshot converted from a profiler run labels its allocations."""
-        if not born.any() or "category" not in self.events[int(born.max()) - 1]:
-            return None
-        labels = (text(self.events[p - 1].get("category")) if p else "" for p in born.tolist())
-        return ints(_CATEGORIES.get(label.lower(), Category.UNKNOWN) for label in labels)
-
-    def _oom(self, point: int, stack: Ints, expandable: bool) -> Oom:
-        event = self.events[point - 1]
-        size, free = int(event["size"]), event.get("device_free")
-        if not 0 <= size < 2**64 or not 0 <= (free or 0) < 2**64:
-            raise ValueError("an out-of-memory event has an impossible size")
+    def _oom(self, refusal: Refusal) -> Oom:
+        events, (point, size, device_free) = self.columns.events, refusal
+        is_small = self.settings.block_bytes(size) <= LARGEST_SMALL_BYTES
+        private = self.columns.privates[events.private[point]]
         return Oom(
             point,
             size,
-            int(stack[point]),
-            device_free_bytes=None if free is None else int(free),
-            driver_bytes=snapshot_segments.driver_request(size, expandable),
-            pool=snapshot_segments.pool_of(event, size <= snapshot_segments.SMALL_REQUEST_BYTES),
+            int(events.stack[point]),
+            device_free_bytes=device_free,
+            driver_bytes=self.settings.driver_request(size),
+            pool=pool_of(int(events.stream[point]), private, is_small),
         )
 
 
-def _join(traced: Blocks, final: _Final, points: int) -> tuple[Blocks, Ints, int, bool]:
-    """Add the final blocks that no event made; they were live throughout.
+def _latest_at(key: Ints, point: Indexes, wanted_key: Ints, wanted_point: Indexes) -> Indexes:
+    """For each wanted key and point, the entry of that key with the latest point up to it, or -1."""
+    order = np.lexsort((np.append(point, wanted_point), np.append(key, wanted_key)))
+    is_entry = order < len(key)
+    latest = np.maximum.accumulate(np.where(is_entry, np.arange(len(order)), -1))
+    found = np.empty(len(wanted_key), np.int64)
+    found[order[~is_entry] - len(key)] = take(order, latest[~is_entry])
+    return np.where(take(key, found) == wanted_key, found, -1)
 
-    Returns all blocks, their footprints, how many of them belong in the curve, and whether
-    every block that the events leave open is in the dump. As in PyTorch's own viewer, a
-    block awaiting its free with no event stays out of the curve, so those come last.
+
+def _pool_of_blocks(blocks: Blocks, segments: Segments) -> Indexes:
+    """The pool of the segment that held each block's address when it was born.
+
+    The ends of all segments cut the addresses into stretches. Most stretches only ever belong
+    to one pool; in the others, the latest segment to be born has them.
     """
-    assert traced.address is not None
-    still_open = np.flatnonzero(traced.freed == points)
-    match = lookup(final.address, traced.address[still_open])
-    footprint = -(-traced.size // _BLOCK_ROUNDING) * _BLOCK_ROUNDING
-    footprint[still_open[match >= 0]] = final.footprint[match[match >= 0]]
-    extra = np.setdiff1d(np.arange(len(final.address)), match)
-    extra = extra[np.argsort(final.pending[extra], kind="stable")]
-    blocks = Blocks(
-        size=np.append(traced.size, final.requested[extra]),
-        born=np.append(traced.born, np.zeros(len(extra), np.int32)),
-        freed=np.append(traced.freed, np.full(len(extra), points, np.int32)),
-        stack=np.append(traced.stack, final.stack[extra].astype(np.int32)),
-        address=np.append(traced.address, final.address[extra]),
-    )
-    in_curve = len(blocks) - int(final.pending[extra].sum())
-    return blocks, np.append(footprint, final.footprint[extra]), in_curve, bool((match >= 0).all())
+    assert blocks.address is not None
+    ends = segments.address + segments.size
+    cuts = distinct(np.append(segments.address, ends))
+    first, last = np.searchsorted(cuts, segments.address), np.searchsorted(cuts, ends)
+    count = np.maximum(last - first, 0)
+    segment = np.repeat(np.arange(len(first)), count)
+    stretch = np.arange(len(segment)) - np.repeat(np.cumsum(count) - last, count)
+    pool_of_stretch = np.full(len(cuts) + 1, -1, np.int32)  # the last entry answers for -1
+    pool_of_stretch[stretch] = segments.pool[segment]
+    is_contested = np.zeros(len(cuts) + 1, bool)
+    is_contested[stretch[pool_of_stretch[stretch] != segments.pool[segment]]] = True
+
+    home = np.searchsorted(cuts, blocks.address, "right") - 1
+    pool, rows = pool_of_stretch[home], np.flatnonzero(is_contested[home])
+    latest = _latest_at(stretch, segments.born[segment], home[rows], blocks.born[rows])
+    pool[rows] = take(segments.pool, take(segment, latest))
+    return pool
 
 
 def _all_inside(blocks: Blocks, segments: Segments) -> bool:
@@ -228,10 +220,3 @@ def _all_inside(blocks: Blocks, segments: Segments) -> bool:
     reach = np.maximum.accumulate((segments.address + segments.size)[order])
     home = np.searchsorted(segments.address[order], blocks.address, "right") - 1
     return bool((blocks.address < take(reach, home, 0)).all())
-
-
-def _first(blocks: Blocks, count: int) -> Blocks:
-    assert blocks.address is not None
-    columns = (blocks.size, blocks.born, blocks.freed, blocks.stack, blocks.address)
-    size, born, freed, stack, address = (column[:count] for column in columns)
-    return Blocks(size, born, freed, stack, address)

@@ -4,6 +4,9 @@ import re
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
+from memtui.model.columns import Indexes
 from memtui.model.frames import Frame, Kind, Origin, Phase
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.formats.pytorch import names
@@ -49,33 +52,30 @@ def _frame(file: str, line: int, name: str) -> Frame | None:
     return Frame(name or "??", Kind.NATIVE, path, origin=Origin.FRAMEWORK)
 
 
-class Tracebacks:
-    """Frames are shared through the pickle's memo, and whole stacks repeat: both go by identity.
+def stacks_of(tracebacks: list[Any], builder: StackBuilder) -> Indexes:
+    """Frames are shared through the pickle's memo, and whole stacks repeat, so both go by identity.
 
-    That is sound while the unpickled snapshot is alive, since no id is used twice.
+    That is sound only while they are all alive, so nothing is remembered from call to call.
     """
+    stacks: dict[tuple[int, ...], int] = {(): NO_STACK}
+    numbers: dict[int, int] = {}
 
-    def __init__(self, builder: StackBuilder) -> None:
-        self._builder = builder
-        self._stacks: dict[tuple[int, ...], int] = {}
-        self._frames: dict[int, int] = {}
-
-    def stack(self, frames: Any) -> int:
-        if not frames:
-            return NO_STACK
-        key = tuple(map(id, frames))
-        if (stack := self._stacks.get(key)) is None:
-            numbers = (number for number in map(self._number, reversed(frames)) if number >= 0)
-            stack = self._stacks[key] = self._builder.trie.add(numbers) or NO_STACK
-        return stack
-
-    def _number(self, raw: dict[str, Any]) -> int:
-        if (number := self._frames.get(id(raw))) is None:
+    def number(raw: dict[str, Any]) -> int:
+        if id(raw) not in numbers:
             frame = _frame(
                 text(raw.get("filename")), int(raw.get("line") or 0), text(raw.get("name"))
             )
-            number = self._frames[id(raw)] = -1 if frame is None else self._builder.frame(frame)
-        return number
+            numbers[id(raw)] = -1 if frame is None else builder.frame(frame)
+        return numbers[id(raw)]
+
+    def stack(frames: Any) -> int:
+        key = tuple(map(id, frames or ()))
+        if (found := stacks.get(key)) is None:
+            kept = (each for each in map(number, reversed(frames)) if each >= 0)
+            found = stacks[key] = builder.trie.add(kept) or NO_STACK
+        return found
+
+    return np.fromiter(map(stack, tracebacks), np.int32, len(tracebacks))
 
 
 def text(value: Any) -> str:

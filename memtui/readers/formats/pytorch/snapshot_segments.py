@@ -1,17 +1,17 @@
 """When each segment of a device was held. The dump has only the last state, so events are undone."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from memtui.model.caching_allocator import SMALL_SEGMENT_BYTES, Settings
 from memtui.model.columns import Interner, ints
 from memtui.model.memory import Pool, Segments
+from memtui.readers.formats.pytorch.snapshot_columns import Action, SnapshotColumns
 
-MIB = 1 << 20
-SMALL_REQUEST_BYTES = MIB
-_SMALL_SEGMENT_BYTES, _LARGE_PAGE_BYTES = 2 * MIB, 20 * MIB
+_TAKES = (Action.SEGMENT_ALLOC, Action.SEGMENT_MAP)
+_RETURNS = (Action.SEGMENT_FREE, Action.SEGMENT_UNMAP)
 
 
 class _Range(NamedTuple):
@@ -22,67 +22,61 @@ class _Range(NamedTuple):
     freed: int
 
 
-def pool_of(holder: dict[str, Any], small: bool) -> Pool:
-    """The pool of a segment or an event."""
-    stream = int(holder.get("stream") or 0)
-    numbers = [int(n) for n in holder.get("segment_pool_id") or holder.get("pool_id") or ()]
-    private = ",".join(map(str, numbers)) if any(numbers) else ""
-    parts = ["small" if small else "large"]
-    parts += [f"stream {stream:#x}"] * bool(stream) + [f"private pool {private}"] * bool(private)
-    place = f"private pool {private}" if private else f"stream {stream:#x}"
-    return Pool(", ".join(parts), stream, private, small, place)
-
-
-def driver_request(size: int, expandable: bool) -> int:
-    """What the caching allocator asks the driver for, when no cached block will do."""
-    if size <= SMALL_REQUEST_BYTES:
-        return _SMALL_SEGMENT_BYTES
-    unit = _LARGE_PAGE_BYTES if expandable or size < 10 * MIB else 2 * MIB
-    return -(-size // unit) * unit
+def pool_of(stream: int, private: str, small: bool) -> Pool:
+    on_stream, in_private = f"stream {stream % 2**64:#x}", f"private pool {private}"
+    parts = [
+        "small" if small else "large",
+        *[on_stream] * bool(stream),
+        *[in_private] * bool(private),
+    ]
+    return Pool(", ".join(parts), stream, private, small, in_private if private else on_stream)
 
 
 class History:
-    """Feed it the segment events from the last to the first, then call `finish`."""
+    """The segments of a device, each with its lifetime."""
 
-    def __init__(self, final: Iterable[dict[str, Any]], points: int) -> None:
-        self._points = points
+    def __init__(self, columns: SnapshotColumns, settings: Settings) -> None:
+        events = columns.events
+        self._points, self._settings = len(events.action), settings
         self._past: list[tuple[_Range, int]] = []
         self._held = sorted(
             _Range(
-                int(segment["address"]),
-                int(segment["address"]) + int(segment["total_size"]),
-                pool_of(segment, segment.get("segment_type") == "small"),
-                bool(segment.get("is_expandable")),
-                points,
+                s.address,
+                s.address + s.size,
+                pool_of(s.stream, s.private, s.small),
+                s.expandable,
+                self._points,
             )
-            for segment in final
+            for s in columns.segments
         )
         self.consistent = True
+        points = events.points_of(*_TAKES, *_RETURNS)[::-1]
+        fields = (events.action, events.address, events.size, events.stream, events.private)
+        for point, action, address, size, stream, private in zip(
+            points.tolist(), *(field[points].tolist() for field in fields)
+        ):
+            is_paged = action in (Action.SEGMENT_MAP, Action.SEGMENT_UNMAP)
+            pool = self._pool(address, size, is_paged, stream, columns.privates[private])
+            self._undo(action, _Range(address, address + size, pool, is_paged, point))
 
-    def undo(self, event: dict[str, Any], point: int) -> None:
-        action, address = event["action"], int(event["addr"])
-        end, expandable = address + int(event["size"]), action.endswith("map")
-        if action in ("segment_free", "segment_unmap"):
-            insort(
-                self._held, _Range(address, end, self._pool(event, address, end), expandable, point)
-            )
-        elif not self._take_out(address, end, point):
+    def _undo(self, action: Action, event: _Range) -> None:
+        point = event.freed
+        if action in _RETURNS:
+            insort(self._held, event)
+        elif not self._take_out(event.address, event.end, point):
             # It is not in the dump, and no event frees it: it lasts as long as the events do.
             self.consistent = False
-            lost = _Range(
-                address, end, self._pool(event, address, end), expandable, self._points - 1
-            )
-            self._past.append((lost, point))
+            self._past.append((event._replace(freed=self._points - 1), point))
 
-    def _pool(self, event: dict[str, Any], address: int, end: int) -> Pool:
+    def _pool(self, address: int, size: int, is_paged: bool, stream: int, private: str) -> Pool:
         """Events do not say whether a segment is for small blocks; its size or its neighbour does."""
-        if not event["action"].endswith("map"):
-            return pool_of(event, end - address == _SMALL_SEGMENT_BYTES)
+        if not is_paged:
+            return pool_of(stream, private, size == SMALL_SEGMENT_BYTES)
         at = bisect_left(self._held, (address,))
         for near in self._held[max(0, at - 1) : at + 1]:
-            if near.expandable and (near.end == address or near.address == end):
+            if near.expandable and (near.end == address or near.address == address + size):
                 return near.pool
-        return pool_of(event, (end - address) % _LARGE_PAGE_BYTES != 0)
+        return pool_of(stream, private, size % self._settings.large_segment_bytes != 0)
 
     def _take_out(self, address: int, end: int, born: int) -> bool:
         """Remove an address range, which may split a held one. False if none of it was held."""

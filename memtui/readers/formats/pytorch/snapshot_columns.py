@@ -1,0 +1,218 @@
+"""One device of a snapshot as columns. Only this module reads its events, segments and blocks.
+
+Events are taken a batch at a time, and nothing refers to a batch once it has been added.
+"""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.model.builders.timelines import with_start
+from memtui.model.columns import Indexes, Interner, Ints, Mask, ints
+from memtui.model.errors import Unreadable
+from memtui.model.memory import Category
+from memtui.model.stacks import BEFORE_RECORDING, NO_STACK, StackBuilder
+from memtui.readers.formats.pytorch.snapshot_frames import stacks_of, text
+
+_PENDING_STATES = ("active_pending_free", "active_awaiting_free")
+_CATEGORIES = {category.label: category for category in Category}
+
+
+class Action(IntEnum):
+    OTHER = 0
+    ALLOC = 1
+    FREE_REQUESTED = 2
+    FREE_COMPLETED = 3
+    SEGMENT_ALLOC = 4
+    SEGMENT_FREE = 5
+    SEGMENT_MAP = 6
+    SEGMENT_UNMAP = 7
+    OOM = 8
+    USER_DEFINED = 9
+
+
+_ACTIONS = {action.name.lower(): int(action) for action in Action}
+
+
+class Edge(NamedTuple):
+    """The start or the end of an annotation."""
+
+    stage: Any
+    name: str
+    time_us: Any
+
+
+class Refusal(NamedTuple):
+    point: int
+    size: int
+    """It can pass 63 bits, as when a negative size was asked for."""
+    device_free: int | None
+
+
+class Events(NamedTuple):
+    """A value per point. Point 0 is the state before the first event."""
+
+    action: Ints
+    address: Ints
+    size: Ints
+    time_us: Ints
+    stream: Ints
+    private: Indexes
+    """An index into `SnapshotColumns.privates`. Older versions do not say, and give 0."""
+    stack: Indexes
+    """Only of allocations and refusals: frees would triple the work."""
+    category: Ints
+    """A snapshot converted from a profiler run labels its allocations."""
+
+    def points_of(self, *actions: Action) -> Indexes:
+        return np.flatnonzero(np.array([each in actions for each in Action])[self.action])
+
+
+class FinalSegment(NamedTuple):
+    address: int
+    size: int
+    stream: int
+    private: str
+    small: bool
+    expandable: bool
+
+
+class FinalBlocks(NamedTuple):
+    """The blocks that were not free when the snapshot was taken."""
+
+    address: Ints
+    requested: Ints
+    footprint: Ints
+    pending: Mask
+    stack: Indexes
+
+
+class SnapshotColumns(NamedTuple):
+    events: Events
+    refusals: list[Refusal]
+    edges: list[Edge]
+    privates: list[str]
+    """The ids of private pools. The first is empty, for the ordinary one."""
+    segments: list[FinalSegment]
+    blocks: FinalBlocks
+
+
+class Collector:
+    def __init__(self, builder: StackBuilder) -> None:
+        self._builder = builder
+        self._batches: list[Events] = []
+        self._points = 1
+        self._refusals: list[Refusal] = []
+        self._edges: list[Edge] = []
+        self._privates: Interner[str] = Interner({"": 0})
+
+    def add(self, events: list[Any]) -> None:
+        names: Iterator[Any] = map(dict.get, events, repeat("action"))
+        action = np.fromiter(map(_ACTIONS.get, names, repeat(0)), np.int8, len(events))
+
+        def having(*wanted: Action) -> tuple[list[int], list[Any]]:
+            rows = np.flatnonzero(np.isin(action, wanted)).tolist()
+            return rows, [events[row] for row in rows]
+
+        stack = np.full(len(events), NO_STACK, np.int32)
+        category = np.zeros(len(events), np.int8)
+        rows, requests = having(Action.ALLOC, Action.OOM)
+        stack[rows] = stacks_of([event.get("frames") for event in requests], self._builder)
+        if requests and "category" in requests[-1]:
+            labels = (text(event.get("category")).lower() for event in requests)
+            category[rows] = [_CATEGORIES.get(label, Category.UNKNOWN) for label in labels]
+        for row, event in zip(*having(Action.OOM)):
+            self._refusals.append(_refusal(self._points + row, event))
+        for event in having(Action.USER_DEFINED)[1]:  # in mid-2024, annotations were events
+            for frame in (event.get("frames") or ())[:1]:
+                label = text(frame.get("filename"))
+                self._edges.append(Edge(frame.get("name"), label, event.get("time_us")))
+        numbers = (_numbers(events, name) for name in ("addr", "size", "time_us", "stream"))
+        address, size, time_us, stream = numbers
+        self._batches.append(
+            Events(action, address, size, time_us, stream, self._private(events), stack, category)
+        )
+        self._points += len(events)
+
+    def _private(self, events: list[Any]) -> Indexes:
+        if not events or "pool_id" not in events[-1]:
+            return np.zeros(len(events), np.int8)
+        ids: Interner[tuple[Any, ...]] = Interner()
+        which = ids.column(tuple(event.get("pool_id") or ()) for event in events)
+        return self._privates.column(map(_private_id, ids))[which]
+
+    def finish(self, segments: list[Any]) -> SnapshotColumns:
+        if not self._batches:
+            self.add([])
+        columns = (with_start(np.concatenate(parts), 0) for parts in zip(*self._batches))
+        events = Events(*columns)
+        events.stack[0] = NO_STACK
+        return SnapshotColumns(
+            events,
+            self._refusals,
+            self._edges,
+            list(self._privates),
+            list(map(_final_segment, segments)),
+            _final_blocks(segments, self._builder),
+        )
+
+
+def _numbers(events: list[Any], field: str) -> Ints:
+    """0 where it is missing. Some, such as a marker's size, pass 63 bits and wrap around."""
+    try:
+        return np.fromiter(map(dict.get, events, repeat(field), repeat(0)), np.int64, len(events))
+    except (OverflowError, TypeError):
+        wrapped = ((event.get(field) or 0) % 2**64 for event in events)
+        return np.fromiter(wrapped, np.uint64).view(np.int64)
+
+
+def _refusal(point: int, event: dict[str, Any]) -> Refusal:
+    size, free = int(event["size"]), event.get("device_free")
+    if not 0 <= size < 2**64 or not 0 <= (free or 0) < 2**64:
+        raise Unreadable(
+            "an out-of-memory event has an impossible size, so the snapshot is damaged"
+        )
+    return Refusal(point, size, None if free is None else int(free))
+
+
+def _private_id(pair: Any) -> str:
+    numbers = [int(number) for number in pair or ()]
+    return ",".join(map(str, numbers)) if any(numbers) else ""
+
+
+def _final_segment(segment: dict[str, Any]) -> FinalSegment:
+    return FinalSegment(
+        int(segment["address"]),
+        int(segment["total_size"]),
+        (int(segment.get("stream") or 0) + 2**63) % 2**64 - 2**63,  # as `_numbers` gives it
+        _private_id(segment.get("segment_pool_id")),
+        segment.get("segment_type") == "small",
+        bool(segment.get("is_expandable")),
+    )
+
+
+def _final_blocks(segments: list[Any], builder: StackBuilder) -> FinalBlocks:
+    tracebacks = []
+
+    def rows() -> Iterator[int]:
+        for segment in segments:
+            address = segment["address"]
+            for block in segment["blocks"]:
+                address, is_pending = (
+                    block.get("address", address),
+                    block["state"] in _PENDING_STATES,
+                )
+                if is_pending or block["state"] == "active_allocated":
+                    old = (block.get("history") or [{}])[0]  # where 2023 kept these
+                    requested = block.get("requested_size", old.get("real_size", block["size"]))
+                    tracebacks.append(block.get("frames") or old.get("frames"))
+                    yield from (address, requested, block["size"], is_pending)
+                address += block["size"]
+
+    address, requested, footprint, pending = ints(rows()).reshape(-1, 4).T
+    stack = stacks_of(tracebacks, builder)
+    stack[stack == NO_STACK] = BEFORE_RECORDING
+    return FinalBlocks(address, requested, footprint, pending > 0, stack)
