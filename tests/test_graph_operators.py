@@ -1,4 +1,4 @@
-"""Operators that have times and no place in time, on a MegEngine graph profile of five."""
+"""Operators that have times and no place in time, mostly on a MegEngine graph of five."""
 
 import json
 
@@ -145,3 +145,19 @@ def test_a_question_that_needs_memory_or_an_axis_is_refused(cli, path):
     assert "no memory events" in cli.error("whatif", path, "--drop", "conv")
     assert "no time axis" in cli.error("ops", path, "--from", "1ms")
     assert "only live memory has categories" in cli.error("tree", path, "--by", "category")
+
+
+@pytest.mark.parametrize(
+    ("how", "device_ns", "traffic_bytes"),
+    [("sum", 1000, 4000), ("mean", 250, 1000), ("max", 700, 1000), ("min", 50, 1000)],
+)
+def test_a_row_that_stands_for_several_calls_keeps_its_extremes(
+    tmp_path, how, device_ns, traffic_bytes
+):
+    header = ["Name", "FileName", "Count", "TotalTime", "MinTime", "MaxTime", "InOut"]
+    rows = [["copy", "", 4, 1000, 50, 700, 4e9], ["fill", "", 1, 9, 9, 9, "nan"]]
+    (path := tmp_path / "jittor.json").write_text(json.dumps([header, *rows]))
+    assert pick(memtui.load(path).ops(aggregate=how), "calls", "device_ns", "traffic_bytes") == [
+        (4, device_ns, traffic_bytes),
+        (1, 9, None),
+    ]

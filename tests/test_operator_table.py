@@ -251,3 +251,18 @@ def test_a_grouping_that_the_file_cannot_fill_says_so(tmp_path, cli, by, note):
     (found,) = cli.json("ops", path, "--by", by)["notes"]
     assert found.startswith(note)
     assert cli.json("ops", path)["notes"] == []
+
+
+def test_in_a_snapshot_an_operator_includes_the_memory_of_those_inside_it(tmp_path):
+    run = Recording()
+    base = run.segment(1 << 30)
+    for offset, operators in ((0, ["empty", "mm", "linear"]), (512, ["mm", "linear"])):
+        run.alloc(base + offset, 512 + offset)
+        native = [{"filename": "??", "name": f"at::_ops::{name}::call()"} for name in operators]
+        run.events[-1]["frames"][:0] = native
+    rows = memtui.load(run.dump(tmp_path)).ops()
+    assert by_name(rows, "self_allocation_bytes", "allocation_bytes") == {
+        "aten::mm": (1024, 1536),
+        "aten::empty": (512, 512),
+        "aten::linear": (0, 1536),
+    }
