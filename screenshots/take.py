@@ -16,6 +16,7 @@ from corpus import DATA  # noqa: E402
 from screens import Session  # noqa: E402
 
 from memtui.cli.arguments import DEMO  # noqa: E402
+from memtui.report.layout.lines import cells  # noqa: E402
 
 NARROW, WIDE = (80, 24), (160, 45)
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
@@ -73,7 +74,7 @@ def svg(strips, size):
             front, back = colour(style.color, FOREGROUND), colour(style.bgcolor, BACKGROUND)
             front, back = (back, front) if style.reverse else (front, back)
             parts.append(
-                f'<rect x="{x}" y="{y}" width="{CELL * len(text)}" height="{LINE}" fill="{back}"/>'
+                f'<rect x="{x}" y="{y}" width="{CELL * cells(text)}" height="{LINE}" fill="{back}"/>'
             )
             paint = f'fill="{front}"' + ' font-weight="bold"' * bool(style.bold)
             paint += ' opacity="0.6"' * bool(style.dim) + ' font-style="italic"' * bool(
@@ -81,7 +82,7 @@ def svg(strips, size):
             )
             for character in text:
                 parts += [glyph(character, x, y, paint)] * (character != " ")
-                x += CELL
+                x += CELL * cells(character)
     return "\n".join([*parts, "</svg>"])
 
 

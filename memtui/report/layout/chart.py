@@ -1,8 +1,9 @@
 """Draws the memory curve in block characters. It starts at zero and never hides a spike."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -11,16 +12,25 @@ from memtui.analysis.naming.steps import marks_of, steps
 from memtui.analysis.selecting.selection import Window
 from memtui.model import units
 from memtui.model.columns import Ints
-from memtui.model.memory import Axis, Category
+from memtui.model.memory import Axis, Category, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.report.layout.lines import Line, Span
+from memtui.report.layout.lines import Line, Span, cells
 
 MARGIN = 10
 """The cells left of the curve, for its scale."""
 _BLOCKS = " ▁▂▃▄▅▆▇█"
+"""By how many eighths of the cell are filled."""
+_RESERVED_HEADROOM = 1.6
+"""The scale grows to take in the reserved level only this far. More would flatten the curve."""
+_MIDDLE_SCALE_FROM = 8
+"""A chart of this many rows has a second figure on its scale."""
+_BLANK: Span = (" ", "")
+_RULE: Span = ("─", "dim")
 
 Band = tuple[str, Ints]
 """A style, and a value per column. Bands stack up from the bottom."""
+_Column = list[Span]
+"""A span per cell, from the bottom."""
 
 
 def category_bands(by_category: Ints) -> list[Band]:
@@ -43,92 +53,108 @@ class Chart:
 
     def lines(self, height: int) -> list[Line]:
         """`height` rows of curve, and then the axis."""
-        memory, drawn = self.profile.timeline(self.device), self.drawn
         tops = np.cumsum([np.maximum(values, 0) for _, values in self.bands], axis=0)
-        ceiling, reserved = max(1, int(tops.max())), drawn.reserved
-        if (
-            reserved is not None and reserved.max() <= 1.6 * ceiling
-        ):  # else it would flatten the curve
-            ceiling = max(ceiling, int(reserved.max()))
+        ceiling = self._ceiling(int(tops.max()))
         eighths = np.rint(tops * (8 * height / ceiling)).astype(np.int64)
-        eighths = np.maximum(eighths, tops > 0)
-        columns = [self._column(heights, height) for heights in eighths.T.tolist()]
-
-        def overlay(column: int, row: int, mark: Span) -> None:
-            if 0 <= column < len(columns) and 0 <= row < height and columns[column][row][0] == " ":
-                columns[column][row] = mark
-
-        for column, level in enumerate([] if reserved is None else reserved.tolist()):
-            overlay(column, (level * height - 1) // ceiling, ("╌", "reserved"))
-        for row in range(height if self.cursor is not None else 0):
-            overlay(drawn.column_of(self.cursor or 0), row, ("│", "cursor-line"))
-        for oom in memory.ooms if memory else ():
-            if memory and 0 <= (at := drawn.column_of(int(memory.position[oom.point]))) < len(
-                columns
-            ):
-                columns[at][-1] = ("X", "alarm")
-
-        def scale(row: int) -> str:
-            if row != height - 1 and (height < 8 or row != height // 2 - 1):
-                return "│".rjust(MARGIN)
-            level = ceiling * (row + 1) / height
-            return f"{units.size(level) if memory else units.metric(round(level))}┤".rjust(MARGIN)
-
+        eighths = np.maximum(eighths, tops > 0)  # anything above zero shows
+        columns = [
+            [self._cell(heights, 8 * row) for row in range(height)]
+            for heights in eighths.T.tolist()
+        ]
+        self._draw_reserved(columns, ceiling)
+        self._draw_cursor(columns)
+        self._draw_refusals(columns)
         rows = [
-            [(scale(row), "dim"), *_merged([column[row] for column in columns])]
+            [self._scale(row, height, ceiling), *_merged([column[row] for column in columns])]
             for row in reversed(range(height))
         ]
         return [*rows, [("0┴".rjust(MARGIN), "dim"), *_merged(self._axis())]]
 
-    def _column(self, tops: list[int], height: int) -> list[Span]:
-        """A column's cells, from the bottom. A share may be thin, so it can have part of a cell."""
-        column = []
-        for floor in range(0, 8 * height, 8):
-            filled = min(8, max(0, tops[-1] - floor))
-            fills = (
-                np.diff([0, *(min(filled, max(0, top - floor)) for top in tops)]).tolist()
-                if filled
-                else []
-            )
-            largest = sorted(range(len(fills)), key=lambda band: -fills[band])
-            if not filled:
-                column.append((" ", ""))
-            elif filled < 8 or fills[largest[0]] == 8 or self.bands[-1][0] != "rest":
-                column.append((_BLOCKS[filled], self.bands[largest[0]][0]))
-            else:
-                column.append((_BLOCKS[fills[0]], f"{self.bands[0][0]} on:rest"))
-        return column
+    @property
+    def _memory(self) -> MemoryTimeline | None:
+        return self.profile.timeline(self.device)
+
+    def _ceiling(self, highest: int) -> int:
+        ceiling, reserved = max(1, highest), self.drawn.reserved
+        if reserved is not None and reserved.max() <= _RESERVED_HEADROOM * ceiling:
+            return max(ceiling, int(reserved.max()))
+        return ceiling
+
+    def _scale(self, row: int, height: int, ceiling: int) -> Span:
+        has_figure = row == height - 1 or (height >= _MIDDLE_SCALE_FROM and row == height // 2 - 1)
+        if not has_figure:
+            return "│".rjust(MARGIN), "dim"
+        level = ceiling * (row + 1) / height
+        figure = units.size(level) if self._memory else units.metric(round(level))
+        return f"{figure}┤".rjust(MARGIN), "dim"
+
+    def _cell(self, tops: list[int], floor: int) -> Span:
+        """The cell above `floor`, in the colour of the band that fills most of it. All in eighths."""
+        filled = min(8, max(0, tops[-1] - floor))
+        if not filled:
+            return _BLANK
+        edges = [0, *(min(filled, max(0, top - floor)) for top in tops)]
+        fills = [above - below for below, above in pairwise(edges)]
+        if filled == 8 and max(fills) < 8 and self.bands[-1][0] == "rest":
+            # A row's share may be thin, so it gets its part of the cell, in front of the rest.
+            return _BLOCKS[fills[0]], f"{self.bands[0][0]} on:rest"
+        return _BLOCKS[filled], self.bands[fills.index(max(fills))][0]
+
+    def _draw_reserved(self, columns: list[_Column], ceiling: int) -> None:
+        levels = [] if self.drawn.reserved is None else self.drawn.reserved.tolist()
+        for column, level in zip(columns, levels):
+            row = (level * len(column) - 1) // ceiling
+            if 0 <= row < len(column) and column[row][0] == " ":
+                column[row] = ("╌", "reserved")
+
+    def _draw_cursor(self, columns: list[_Column]) -> None:
+        if 0 <= (at := self._cursor_column) < len(columns):
+            columns[at] = [("│", "cursor-line") if c[0] == " " else c for c in columns[at]]
+
+    def _draw_refusals(self, columns: list[_Column]) -> None:
+        if (memory := self._memory) is not None:
+            for oom in memory.ooms:
+                if (
+                    0
+                    <= (at := self.drawn.column_of(int(memory.position[oom.point])))
+                    < len(columns)
+                ):
+                    columns[at][-1] = ("X", "alarm")
+
+    @property
+    def _cursor_column(self) -> int:
+        return -1 if self.cursor is None else self.drawn.column_of(self.cursor)
 
     def _axis(self) -> list[Span]:
-        drawn = self.drawn
-        axis: list[Span] = [("─", "dim")] * len(drawn)
+        """A span per cell."""
+        drawn, cursor = self.drawn, self._cursor_column
+        axis = [_RULE] * len(drawn)
         if self.window is not None:
             first, last = (drawn.column_of(end) for end in self.window)
             for column in range(max(0, first), min(len(drawn), last + 1)):
                 axis[column] = ("━", "window")
-        at = -1 if self.cursor is None else drawn.column_of(self.cursor)
         free_from = 0
         for column, name in self._labels():
+            letters = _by_cell(name)
             # A long name goes left of its tick if the edge or the cursor is on its right.
-            is_blocked = column + len(name) >= len(drawn) or (
-                len(name) > 3 and 0 < at - column <= len(name)
-            )
-            start, label = (column - len(name), f"{name}┴") if is_blocked else (column, f"┴{name}")
+            meets_edge = column + len(letters) >= len(drawn)
+            meets_cursor = len(letters) > 3 and 0 < cursor - column <= len(letters)
+            start, label = column, ["┴", *letters]
+            if meets_edge or meets_cursor:
+                start, label = column - len(letters), [*letters, "┴"]
             if start >= free_from:
                 axis[start : start + len(label)] = [(letter, "tick") for letter in label]
                 free_from = start + len(label) + 1
-        if 0 <= at < len(drawn):
-            axis[at] = ("▲", "cursor")
+        if 0 <= cursor < len(drawn):
+            _overwrite(axis, cursor, ("▲", "cursor"))
         return axis
 
     def _labels(self) -> list[tuple[int, str]]:
         """Steps if there are any, else named moments, else positions."""
-        drawn, memory = self.drawn, self.profile.timeline(self.device)
+        drawn, memory = self.drawn, self._memory
         known, marks = steps(self.profile, self.device), marks_of(self.profile, self.device)
         labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in known]
-        labels = labels or [
-            (m.start, m.name) for m in marks if m.start == m.end and m.name.isascii()
-        ]
+        labels = labels or [(mark.start, mark.name) for mark in marks if mark.start == mark.end]
         placed = [(drawn.column_of(position), text) for position, text in labels]
         placed = [(column, text) for column, text in placed if 0 <= column < len(drawn)]
         if len(placed) > 1:
@@ -136,9 +162,29 @@ class Chart:
         in_time = memory is None or memory.axis == Axis.TIME
         for column in range(len(drawn) // 5, len(drawn) - 8, max(12, len(drawn) // 5)):
             position = int(drawn.edges[column])
-            if all(not -10 < column - taken < len(text) + 3 for taken, text in placed[:1]):
+            if all(not -10 < column - taken < cells(text) + 3 for taken, text in placed[:1]):
                 placed.append((column, units.duration(position) if in_time else str(position)))
         return sorted(placed)
+
+
+def _by_cell(text: str) -> list[str]:
+    """What each cell holds: a letter with its accents, or nothing if a wide letter covers it."""
+    letters: list[str] = []
+    for letter in text:
+        if width := cells(letter):
+            letters += [letter, *[""] * (width - 1)]
+        elif letters and unicodedata.combining(letter):
+            letters[-1 if letters[-1] else -2] += letter
+    return letters
+
+
+def _overwrite(axis: list[Span], at: int, span: Span) -> None:
+    """Half of a wide letter cannot be drawn, so its other half goes too."""
+    if not axis[at][0]:
+        axis[at - 1] = _RULE
+    elif at + 1 < len(axis) and not axis[at + 1][0]:
+        axis[at + 1] = _RULE
+    axis[at] = span
 
 
 def _merged(spans: list[Span]) -> Line:

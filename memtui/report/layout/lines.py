@@ -1,5 +1,10 @@
-"""Lines of styled text, and fitting them to a width. Styles are names; the explorer colours them."""
+"""Lines of styled text, and fitting them to a width. Styles are names; the explorer colours them.
 
+Widths are in a terminal's cells, of which a character may take none, one or two. Rich knows
+which, but takes long to import, so it is asked only about text that `is_narrow` cannot vouch for.
+"""
+
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -7,7 +12,11 @@ Span = tuple[str, str]
 """Text, and its styles separated by spaces."""
 Line = list[Span]
 
-_ASCII = str.maketrans("▁▂▃▄▅▆▇█░▒▓■│┤┴─━╸╌▲▼▸▾›‹·…×←→↑↓", "__..oo##:+@#|++-=--^v>v><-~x<>^v")
+_GLYPHS = "▁▂▃▄▅▆▇█░▒▓■│┤┴─━╸╌▲▼▸▾›‹·…×←→↑↓"
+_ASCII = str.maketrans(_GLYPHS, "__..oo##:+@#|++-=--^v>v><-~x<>^v")
+_NARROW = re.compile(f"[\0-\x7fµ{_GLYPHS}]*")
+_MOST_CHARACTERS_PER_CELL = 4
+"""Bounds how much of a very long text is measured. Only piled-up accents exceed it."""
 
 
 class Terminal(NamedTuple):
@@ -18,8 +27,13 @@ class Terminal(NamedTuple):
     ascii: bool = False
 
 
+def is_narrow(text: str) -> bool:
+    """Whether it is all ASCII and our own glyphs, which take one cell each."""
+    return text.isascii() or _NARROW.fullmatch(text) is not None
+
+
 def cells(text: str) -> int:
-    if text.isascii():
+    if is_narrow(text):
         return len(text)
     from rich.cells import cell_len
 
@@ -40,21 +54,32 @@ def to_ascii(text: str) -> str:
     return text if text.isascii() else "".join(c if c.isascii() else "?" * cells(c) for c in text)
 
 
-def _head(text: str, width: int) -> str:
-    text = text[: max(0, width)]
-    while cells(text) > width and text:
-        text = text[:-1]
+def head(text: str, width: int) -> str:
+    """As much of the start as fits."""
+    text = text[: _MOST_CHARACTERS_PER_CELL * max(0, width)]
+    if is_narrow(text):
+        return text[:width]
+    from rich.cells import chop_cells
+
+    return next(iter(chop_cells(text, width)), text)
+
+
+def tail(text: str, width: int) -> str:
+    """As much of the end as fits. It never starts with an accent that has lost its letter."""
+    text = text[max(0, len(text) - max(0, width)) :]
+    while text and (cells(text) > width or not cells(text[0])):
+        text = text[1:]
     return text
 
 
 def shorten(text: str, width: int) -> str:
     """Cut in the middle: both ends of a path or a kernel's name tell more than its middle."""
-    if len(text) <= 4 * width and cells(text) <= width:
+    if len(text) <= _MOST_CHARACTERS_PER_CELL * width and cells(text) <= width:
         return text
     if width < 2:
         return "…"[: max(0, width)]
-    ending = _head(text[::-1], (width - 1) * 2 // 5)[::-1]
-    return f"{_head(text, width - 1 - cells(ending))}…{ending}"
+    ending = tail(text, (width - 1) * 2 // 5)
+    return f"{head(text, width - 1 - cells(ending))}…{ending}"
 
 
 def crop(line: Line, width: int) -> Line:
@@ -63,7 +88,7 @@ def crop(line: Line, width: int) -> Line:
         return line
     kept, room = [], width - 1
     for text, style in line:
-        kept.append((part := _head(text, room), style))
+        kept.append((part := head(text, room), style))
         room -= cells(part)
         if part != text:
             break
@@ -85,8 +110,16 @@ def spread(left: Line, right: Line, width: int) -> Line:
 
 
 def wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[Line]:
-    parts = textwrap.wrap(text, max(width - len(indent), 10), break_on_hyphens=False) or [""]
-    return [[(indent + part, style)] for part in parts]
+    room = max(width - cells(indent), 10)
+    if is_narrow(text):
+        parts = textwrap.wrap(text, room, break_on_hyphens=False)
+    else:
+        from rich.console import Console
+        from rich.text import Text
+
+        # Unlike a string, a `Text` is never read as markup.
+        parts = [line.plain.rstrip() for line in Text(text).wrap(Console(), room, overflow="fold")]
+    return [[(indent + part, style)] for part in parts or [""]]
 
 
 def joined(parts: list[Span], separator: str = " · ") -> Line:

@@ -12,7 +12,7 @@ from memtui.model.columns import Ints, Mask
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename
-from memtui.report.layout.lines import Line, cells, shorten, width_of
+from memtui.report.layout.lines import Line, cells, head, shorten, width_of
 
 _FOLDS_FROM = 0.98
 """An only child joins its parent's row if it has this much of the parent's value."""
@@ -137,7 +137,9 @@ def _chain(frames: list[Frame], width: int) -> Line:
     kept = {last: spellings(last)[0]}
     for at in innermost("python"):  # the user's line is worth shortening an operator's name for
         whole = {at: spellings(at)[0]}
-        if runs[last][0].kind != Kind.PYTHON and fits({last: kept[last][:_SHORTEST_END], **whole}):
+        if runs[last][0].kind != Kind.PYTHON and fits(
+            {last: head(kept[last], _SHORTEST_END), **whole}
+        ):
             kept |= whole
     for at in (*innermost("python"), *innermost("module"), 0, *range(last, max(-1, last - 40), -1)):
         if at not in kept:

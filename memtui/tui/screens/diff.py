@@ -12,7 +12,7 @@ from memtui.analysis.tree.skeleton import Grouping, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
 from memtui.model.frames import Frame
 from memtui.model.text import basename
-from memtui.report.layout.lines import Line, joined, shorten
+from memtui.report.layout.lines import Line, cells, joined, shorten
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.panes.tree import OutlinePane
 from memtui.tui.queries import Question
@@ -99,7 +99,7 @@ class Changes(Workbench):
         names = " → ".join(side.label(basename(side.profile.name)) for side in compared.sides)
         headline = compared.headline()
         first = joined(
-            [(shorten(names, max(20, width - len(headline) - 5)), "title"), (headline, "warning")]
+            [(shorten(names, max(20, width - cells(headline) - 5)), "title"), (headline, "warning")]
         )
         second = (f"/{wanted.text}", "warning") if wanted else (" ".join(self._notes[-2:]), "dim")
         return [[(" ", ""), *first], [(" ", ""), second]]

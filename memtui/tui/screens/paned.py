@@ -13,7 +13,7 @@ from memtui.analysis.selecting.selection import Focus
 from memtui.model.errors import Error
 from memtui.report.layout.cells import cell
 from memtui.report.layout.grid import shown_columns
-from memtui.report.layout.lines import Line, spread, width_of
+from memtui.report.layout.lines import Line, cells, spread, width_of
 from memtui.tui.panes.base import Pane
 from memtui.tui.queries import Asker
 from memtui.tui.screens import details
@@ -131,7 +131,7 @@ class Workbench(Page):
                         (f" {number} ", "key"),
                         ((_BRIEF_NAMES.get(name, name) if brief else name) + " ", "dim"),
                     ]
-            if width_of(line) + len(caption) + 3 <= width:
+            if width_of(line) + cells(caption) + 3 <= width:
                 break
         return [spread(line, [(f"{caption} ", "")], width)]
 

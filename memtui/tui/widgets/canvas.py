@@ -10,7 +10,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from memtui.model.text import clean
-from memtui.report.layout.lines import Line, crop, to_ascii, width_of
+from memtui.report.layout.lines import Line, crop, is_narrow, to_ascii, width_of
 from memtui.tui import theme
 
 
@@ -61,11 +61,11 @@ class Canvas(Widget):
 
 def _changed_cells(old: Line, new: Line) -> tuple[int, int]:
     """The first column that differs, and the one after the last."""
+    if not all(is_narrow(text) for text, _ in (*old, *new)):  # a character is then not a column
+        return 0, max(width_of(old), width_of(new))
     old_cells, new_cells = (
         [(c, style) for text, style in line for c in text] for line in (old, new)
     )
-    if (len(old_cells), len(new_cells)) != (width_of(old), width_of(new)):  # wide characters
-        return 0, max(width_of(old), width_of(new))
     changed = [x for x, (a, b) in enumerate(zip_longest(old_cells, new_cells)) if a != b] or [0]
     return changed[0], changed[-1] + 1
 

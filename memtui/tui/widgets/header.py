@@ -17,7 +17,7 @@ from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename, plural
 from memtui.report.layout.cells import cell
-from memtui.report.layout.lines import Line, joined, shorten, spread, width_of
+from memtui.report.layout.lines import Line, cells, joined, shorten, spread, width_of
 from memtui.tui.queries import Question
 from memtui.tui.view_state import Navigator
 from memtui.tui.widgets.canvas import Canvas
@@ -80,7 +80,7 @@ class Header(Canvas):
         name = basename(profile.name.rstrip("/")) or profile.name
         while (
             len(parts) > 2
-            and width_of(joined(parts)) + min(len(name), 16) + width_of(notes) + 6 > width
+            and width_of(joined(parts)) + min(cells(name), 16) + width_of(notes) + 6 > width
         ):
             del parts[0]
         room = max(10, width - width_of(joined(parts)) - width_of(notes) - 6)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from memtui.report.layout.lines import Line, cells
+from memtui.report.layout.lines import Line, cells, tail
 
 
 def _nothing(text: str) -> None:
@@ -49,8 +49,9 @@ class Prompt:
             self.changed(self.text)
 
     def line(self, width: int) -> Line:
-        left = self.text[: self.at][-max(1, width - cells(self.label) - 2) :]
+        """The text scrolls, so that the cursor stays in view."""
         under = self.text[self.at : self.at + 1] or " "
+        left = tail(self.text[: self.at], max(1, width - cells(self.label + under) - 1))
         return [
             (self.label, "key"),
             (left, ""),
