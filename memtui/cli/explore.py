@@ -19,7 +19,7 @@ from memtui.readers.parallel import processes
 
 if TYPE_CHECKING:
     from memtui.tui.app import Memtui
-    from memtui.tui.screens.base import Page
+    from memtui.tui.screens.base import BaseScreen
 
 _INSTANT_BYTES = 6 << 20
 _USUAL_GZIP_RATIO = 10
@@ -76,17 +76,17 @@ def _read(options: Namespace, progress: Callable[[float], None] | None) -> Any:
     return profile, inputs.selection_of(options, profile)
 
 
-def _page(options: Namespace, paths: list[Path], result: Any) -> "Page":
+def _page(options: Namespace, paths: list[Path], result: Any) -> "BaseScreen":
     from memtui.model.profile import Profile
-    from memtui.tui.screens.explorer import Explorer
+    from memtui.tui.screens.explorer import ExplorerScreen
 
     if options.command == "diff":
-        from memtui.tui.screens.diff import Changes
+        from memtui.tui.screens.diff import DiffScreen
 
-        return Changes(result, paths)
+        return DiffScreen(result, paths)
     if isinstance(result[0], Profile):
-        return Explorer(result[0], result[1], paths)
+        return ExplorerScreen(result[0], result[1], paths)
     from memtui.cli.inputs import selection_of
-    from memtui.tui.screens.ranks import Ranks
+    from memtui.tui.screens.ranks import RanksScreen
 
-    return Ranks(result[0], result[1], partial(selection_of, options), not options.no_cache)
+    return RanksScreen(result[0], result[1], partial(selection_of, options), not options.no_cache)

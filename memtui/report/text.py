@@ -6,7 +6,7 @@ from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
 from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, Terminal, plain, to_ascii
-from memtui.report.layout.tree_rows import Outline
+from memtui.report.layout.tree_rows import TreeRows
 
 _BATCH = 2000
 _TREE_NAME_WIDTH = 110
@@ -42,8 +42,8 @@ def table_lines(
 def tree_lines(tree: Tree, width: int | None) -> Iterator[Line]:
     if tree.is_blank:
         return
-    outline = Outline(tree)
-    grid = Grid(outline.table(), width, name_width=_TREE_NAME_WIDTH)
+    rows = TreeRows(tree)
+    grid = Grid(rows.table(), width, name_width=_TREE_NAME_WIDTH)
     yield grid.header(arrows=False)
-    for start in range(0, len(outline), _BATCH):
-        yield from grid.rows(start, start + _BATCH, outline.name)
+    for start in range(0, len(rows), _BATCH):
+        yield from grid.rows(start, start + _BATCH, rows.name)

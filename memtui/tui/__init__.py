@@ -1,1 +1,1 @@
-"""The Textual explorer. `app.Memtui` shows one `Page` at a time."""
+"""The Textual explorer. `app.Memtui` shows one `BaseScreen` at a time."""

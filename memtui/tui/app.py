@@ -12,8 +12,8 @@ from textual import events
 from textual.app import App
 from textual.screen import Screen
 
-from memtui.tui.screens.base import Page
-from memtui.tui.screens.progress import Loading, Progress
+from memtui.tui.screens.base import BaseScreen
+from memtui.tui.screens.progress import Progress, ProgressScreen
 
 
 def _resume_collecting() -> None:
@@ -32,7 +32,7 @@ class Memtui(App[Exception]):
     def __init__(self, first_page: Callable[[], Screen[None]], ascii_only: bool = False) -> None:
         super().__init__(ansi_color=True)
         self._first_page = first_page
-        self._over_it: Callable[[], Page] | None = None
+        self._over_it: Callable[[], BaseScreen] | None = None
         self.set_class(ascii_only, "ascii")
 
     @classmethod
@@ -40,7 +40,7 @@ class Memtui(App[Exception]):
         cls,
         label: str,
         work: Callable[[Progress], Any],
-        page_for: Callable[[Any], Page],
+        page_for: Callable[[Any], BaseScreen],
         ascii_only: bool,
     ) -> "Memtui":
         """An app that shows the progress of some work, and then a page for its result."""
@@ -52,7 +52,7 @@ class Memtui(App[Exception]):
             else:
                 app.switch_screen(page_for(result))
 
-        app._over_it = lambda: Loading(label, work, then)
+        app._over_it = lambda: ProgressScreen(label, work, then)
         return app
 
     def get_default_screen(self) -> Screen[None]:
@@ -92,7 +92,7 @@ class Memtui(App[Exception]):
             self.exit()
         elif isinstance(event, events.Key) and event.key == "ctrl+z":
             self.action_suspend_process()
-        elif isinstance(page := self.screen, Page):
+        elif isinstance(page := self.screen, BaseScreen):
             if isinstance(event, events.Key):
                 page.press(event.character if event.is_printable and event.character else event.key)
             elif page.prompt is not None:
@@ -102,4 +102,4 @@ class Memtui(App[Exception]):
     @property
     def is_idle(self) -> bool:
         """Every key has been acted on, and every query answered."""
-        return isinstance(self.screen, Page) and self.screen.is_idle
+        return isinstance(self.screen, BaseScreen) and self.screen.is_idle

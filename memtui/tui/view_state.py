@@ -22,12 +22,12 @@ class Crumb(NamedTuple):
     undo: Callable[[], None]
 
 
-class Navigator:
+class ViewState:
     def __init__(self, profile: Profile, selection: Selection) -> None:
         self.profile = profile
         self.selection = selection
         self.trail: list[Crumb] = []
-        self.view = self.whole
+        self.extent = self.whole
         """The positions that the curve shows."""
         self.columns = 1
         self.anchor: int | None = None
@@ -69,7 +69,7 @@ class Navigator:
 
     def _go_to_position(self, position: int) -> None:
         self.position = position
-        low, high = self.view
+        low, high = self.extent
         if not low <= position <= high:
             self._show(position, high - low)
         if self.anchor is not None:
@@ -79,10 +79,10 @@ class Navigator:
     def _show(self, middle: int, span: int) -> None:
         first, last = self.whole
         low = max(first, min(middle - span // 2, last - span))
-        self.view = (low, min(last, low + span))
+        self.extent = (low, min(last, low + span))
 
     def go_to_column(self, column: int) -> None:
-        drawn = curve.sampled(self.profile, self.selection.device, self.view, self.columns)
+        drawn = curve.sampled(self.profile, self.selection.device, self.extent, self.columns)
         column = max(0, min(column, len(drawn) - 1))
         if self.memory is None:
             self._go_to_position(int(drawn.edges[column]))
@@ -94,16 +94,16 @@ class Navigator:
         self._require_axis()
         first, last = self.whole
         if (memory := self.memory) is None:
-            stride = max(1, (self.view[1] - self.view[0]) // self.columns)
+            stride = max(1, (self.extent[1] - self.extent[0]) // self.columns)
             self._go_to_position(max(first, min(last, self.position + direction * stride)))
             return
-        stops = curve.sampled(self.profile, memory.device, self.view, self.columns).stops
+        stops = curve.sampled(self.profile, memory.device, self.extent, self.columns).stops
         cursor = self.selection.cursor
         ahead = stops[stops > cursor] if direction > 0 else stops[stops < cursor][::-1]
         if len(ahead):
             self.go_to_point(int(ahead[0]))
         else:  # off the edge of the view, or to the very first or last point
-            edge = memory.point_at(self.view[direction > 0]) + direction
+            edge = memory.point_at(self.extent[direction > 0]) + direction
             self.go_to_point(int(np.clip(edge, 0, len(memory) - 1)))
 
     def nudge(self, direction: int) -> None:
@@ -140,7 +140,7 @@ class Navigator:
 
     def zoom(self, direction: int) -> None:
         self._require_axis()
-        span = self.view[1] - self.view[0]
+        span = self.extent[1] - self.extent[0]
         self._show(self.position, max(8, span // 2) if direction > 0 else 2 * span + 1)
 
     def toggle_window(self) -> None:
@@ -156,7 +156,7 @@ class Navigator:
             self.back()
         window = self.selection.window if memory.axis == before.axis == Axis.TIME else None
         self.selection = replace(self.selection, device=device, window=window)
-        self.view, self.anchor = self.whole, None
+        self.extent, self.anchor = self.whole, None
         self.go_to_point(opening_point(memory, window))
 
     def enter(self, label: str, focus: Focus | None, undo: Callable[[], None]) -> None:

@@ -26,7 +26,7 @@ def frame_style(frame: Frame) -> str:
     return frame.kind.name.lower()
 
 
-class Outline:
+class TreeRows:
     """Row i is the chain from `heads[i]` down to its tail. It is open if that tail is."""
 
     def __init__(self, tree: Tree, is_open: Mask | None = None, root: int = ROOT) -> None:

@@ -22,7 +22,7 @@ from memtui.report.layout.lines import Line, crop, joined, wrapped
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.panes.tensors import block_focus
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 
 
 class _Answer(NamedTuple):
@@ -43,30 +43,30 @@ def _answer(profile: Profile, device: str | None, cursor: int, sort: Sort) -> _A
 
 
 class AllocatorPane(Pane):
-    name_shown = "Allocator"
+    title = "Allocator"
     hints = (("h l", "block"), ("Enter", "its stack"), ("b", "map or tables"), ("s", "sort"))
 
-    def __init__(self, navigator: Navigator) -> None:
+    def __init__(self, view: ViewState) -> None:
         super().__init__()
-        self.navigator = navigator
+        self.view = view
         self.answer: _Answer | None = None
-        self.view = "map"
+        self.mode = "map"
         self._place = (0, 0)
         """The row that h and l were last used on, and how far along it they went."""
         self._tables_scrolled = 0
 
     def question(self) -> Question:
-        selection = self.navigator.selection
-        return (_answer, self.navigator.profile, selection.device, selection.cursor, self.sort)
+        selection = self.view.selection
+        return (_answer, self.view.profile, selection.device, selection.cursor, self.sort)
 
     def accept(self, answer: _Answer) -> None:
         self.answer = answer
-        self.table = answer.segments if self.view == "map" else None
+        self.table = answer.segments if self.mode == "map" else None
         self.go_to(self.row)
 
     def caption(self) -> str:
-        nav, memory = self.navigator, self.navigator.memory
-        return "" if memory is None else cursor_words(nav.profile, memory, nav.selection.cursor)
+        view, memory = self.view, self.view.memory
+        return "" if memory is None else cursor_words(view.profile, memory, view.selection.cursor)
 
     def export(self) -> Table | None:
         return None if self.answer is None else self.answer.pools
@@ -139,7 +139,7 @@ class AllocatorPane(Pane):
         return joined(
             [
                 (f"{units.size(int(state.size[piece]))} {what}", "title"),
-                ("" if stack < 0 else site_of(self.navigator.profile, stack), "python"),
+                ("" if stack < 0 else site_of(self.view.profile, stack), "python"),
                 (self.value("name"), ""),
                 (f"{int(state.address[piece]) % 2**64:#x}", "dim"),
             ]
@@ -147,14 +147,14 @@ class AllocatorPane(Pane):
 
     def frames(self) -> list[Frame]:
         stack = self._block()[1]
-        return [] if stack < 0 else self.navigator.profile.stacks.unwind(stack)
+        return [] if stack < 0 else self.view.profile.stacks.unwind(stack)
 
     def highlight(self) -> Question | None:
-        nav = self.navigator
+        view = self.view
         if (
             not self.row_count()
             or self.answer is None
-            or self.answer.device != nav.selection.device
+            or self.answer.device != view.selection.device
         ):
             return None
         block, stack = self._block()
@@ -162,11 +162,11 @@ class AllocatorPane(Pane):
             return None
         return (
             block_focus,
-            nav.profile,
-            nav.selection.device,
+            view.profile,
+            view.selection.device,
             block,
             stack,
-            site_of(nav.profile, stack),
+            site_of(view.profile, stack),
         )
 
     def _walk(self, direction: int) -> None:
@@ -186,7 +186,7 @@ class AllocatorPane(Pane):
 
     def do_group(self) -> None:
         if self.answer is not None:
-            self.view = self.cycle("show", ("map", "tables"), self.view)
+            self.mode = self.cycle("show", ("map", "tables"), self.mode)
             self.accept(self.answer)
 
     def do_open(self) -> None:

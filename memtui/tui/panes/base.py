@@ -14,7 +14,7 @@ from memtui.tui.screens.overlays import Menu
 from memtui.tui.widgets.rows import RowList
 
 if TYPE_CHECKING:
-    from memtui.tui.screens.paned import Workbench
+    from memtui.tui.screens.paned import PanedScreen
 
 T = TypeVar("T")
 Result = TypeVar("Result", Table, Tree)
@@ -27,7 +27,7 @@ def in_order(result: Result, sort: Sort) -> Result:
 
 
 class Pane(RowList):
-    name_shown = ""
+    title = ""
     hints: Sequence[tuple[str, str]] = ()
 
     def __init__(self) -> None:
@@ -39,8 +39,8 @@ class Pane(RowList):
         self._grid: tuple[object, Grid] | None = None
 
     @property
-    def bench(self) -> "Workbench":
-        return cast("Workbench", self.screen)
+    def bench(self) -> "PanedScreen":
+        return cast("PanedScreen", self.screen)
 
     def question(self) -> Question | None:
         raise NotImplementedError

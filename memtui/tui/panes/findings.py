@@ -10,7 +10,7 @@ from memtui.model.profile import Profile
 from memtui.report.layout.lines import Line, pad, wrapped
 from memtui.tui.panes.base import Pane
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 
 _COLUMNS = [(key, key.title(), Unit.TEXT) for key in ("kind", "device", "site", "text")]
 
@@ -20,17 +20,17 @@ def _answer(profile: Profile, device: str | None) -> tuple[tuple[Finding, ...], 
 
 
 class FindingsPane(Pane):
-    name_shown = "Findings"
+    title = "Findings"
     hints = (("Enter", "show its blocks"), ("t", "details"), ("y", "copy"))
 
-    def __init__(self, navigator: Navigator, jump: Callable[[Finding], None]) -> None:
+    def __init__(self, view: ViewState, jump: Callable[[Finding], None]) -> None:
         super().__init__()
-        self.navigator, self._jump = navigator, jump
+        self.view, self._jump = view, jump
         self.found: tuple[Finding, ...] = ()
         self._remarks: tuple[str, ...] = ()
 
     def question(self) -> Question:
-        return (_answer, self.navigator.profile, self.navigator.selection.device)
+        return (_answer, self.view.profile, self.view.selection.device)
 
     def accept(self, answer: tuple[tuple[Finding, ...], tuple[str, ...]]) -> None:
         self.found, self._remarks = answer
@@ -59,7 +59,7 @@ class FindingsPane(Pane):
             self.first_row = max(0, min(self.first_row, len(lines) - height))
         if not self.found:
             lines += [[], [(" Nothing was found wrong.", "fine")]]
-        for note in (*self._remarks, *self.navigator.profile.notes):
+        for note in (*self._remarks, *self.view.profile.notes):
             lines += [[], *wrapped(note, width - 1, "dim", " ")]
         return lines[self.first_row :]
 
@@ -67,7 +67,7 @@ class FindingsPane(Pane):
         return [(self.found[self.row].text, "dim")]
 
     def highlight(self) -> Question | None:
-        if not self.found or self.found[self.row].device != self.navigator.selection.device:
+        if not self.found or self.found[self.row].device != self.view.selection.device:
             return None
         return (getattr, self.found[self.row].target.selection, "focus")
 

@@ -16,7 +16,7 @@ from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 
 
 def _table(
@@ -40,7 +40,7 @@ def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
 
 
 class OperatorsPane(Pane):
-    name_shown = "Operators"
+    title = "Operators"
     hints = (
         ("Enter", "drill in"),
         ("s", "sort"),
@@ -49,20 +49,20 @@ class OperatorsPane(Pane):
         ("H L", "columns"),
     )
 
-    def __init__(self, navigator: Navigator) -> None:
+    def __init__(self, view: ViewState) -> None:
         super().__init__()
-        self.navigator = navigator
-        self.choices = groupings(navigator.profile)
+        self.view = view
+        self.choices = groupings(view.profile)
         self.by = self._shown_by = self.choices[0]
         self.aggregate: Aggregate = "sum"
         self.only: Only | None = None
         self._return_to: int | None = None
 
     def question(self) -> Question:
-        selection = replace(self.navigator.selection, cursor=0)
+        selection = replace(self.view.selection, cursor=0)
         return (
             _table,
-            self.navigator.profile,
+            self.view.profile,
             selection,
             self.by,
             self.aggregate,
@@ -81,13 +81,13 @@ class OperatorsPane(Pane):
     def highlight(self) -> Question | None:
         if not self.row_count():
             return None
-        return (_focus, self.navigator.profile, self.table, self._shown_by, self.row)
+        return (_focus, self.view.profile, self.table, self._shown_by, self.row)
 
     def detail(self) -> Line:
         assert self.table is not None
         stack, site = self.table.link("stack", self.row), ""
         if self._shown_by == "call" and stack >= 0:
-            site = site_of(self.navigator.profile, stack)
+            site = site_of(self.view.profile, stack)
         name, shapes = self.value("name"), cell(self.value("input_shapes"), Unit.SHAPES)
         dtypes = ", ".join(dict.fromkeys(filter(None, self.value("input_dtypes") or ())))
         return joined(
@@ -96,7 +96,7 @@ class OperatorsPane(Pane):
 
     def frames(self) -> list[Frame]:
         stack = -1 if self.table is None else self.table.link("stack", self.row)
-        return self.navigator.profile.stacks.unwind(stack) if stack >= 0 else []
+        return self.view.profile.stacks.unwind(stack) if stack >= 0 else []
 
     def do_group(self) -> None:
         self.by, self.row = self.cycle("group by", self.choices, self.by), 0
@@ -107,7 +107,7 @@ class OperatorsPane(Pane):
     def do_open(self) -> None:
         if self.table is None or not self.row_count():
             return
-        profile, by = self.navigator.profile, self.by
+        profile, by = self.view.profile, self.by
         deeper: dict[OpsBy, tuple[OpsBy, ...]] = {
             "type": ("name",),
             "module": ("name",),
@@ -128,7 +128,7 @@ class OperatorsPane(Pane):
         label = self.value("name")
         if by == "shape":
             label = cell(self.value("input_shapes"), Unit.SHAPES) or "no shapes"
-        self.navigator.enter(label, None, undo)
+        self.view.enter(label, None, undo)
         self.only = Only(both(stacks, only and only.stacks), shapes)
         self.by, self.row = following, 0
 
@@ -136,7 +136,7 @@ class OperatorsPane(Pane):
         """Show the stacks that called this row."""
         if self.table is None or not self.row_count():
             return
-        focus = _focus(self.navigator.profile, self.table, self.by, self.row)
+        focus = _focus(self.view.profile, self.table, self.by, self.row)
         if focus is None:
             raise Error(
                 "This row is what no operator accounts for; the Stacks pane shows where it is."

@@ -12,9 +12,9 @@ from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.tui.panes.base import Sort, in_order
-from memtui.tui.panes.tree import OutlinePane
+from memtui.tui.panes.tree import TreePane
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 
 
 def _tree(
@@ -23,16 +23,16 @@ def _tree(
     return in_order(tree(profile, selection, grouping, metric), sort)
 
 
-class StacksPane(OutlinePane):
-    name_shown = "Stacks"
+class StacksPane(TreePane):
+    title = "Stacks"
 
-    def __init__(self, navigator: Navigator) -> None:
+    def __init__(self, view: ViewState) -> None:
         super().__init__()
-        self.navigator = navigator
-        self.metric = default_metric(navigator.profile, navigator.selection.device)
+        self.view = view
+        self.metric = default_metric(view.profile, view.selection.device)
 
     def question(self) -> Question:
-        profile, selection = self.navigator.profile, self.navigator.selection
+        profile, selection = self.view.profile, self.view.selection
         if self.metric == "live":
             selection = replace(selection, window=None)
         else:
@@ -40,44 +40,44 @@ class StacksPane(OutlinePane):
         return (_tree, profile, selection, self.grouping, self.metric, self.sort)
 
     def metric_words(self) -> str:
-        nav, memory = self.navigator, self.navigator.memory
+        view, memory = self.view, self.view.memory
         if self.metric != "live" or memory is None:
             return super().metric_words()
-        return f"live {cursor_words(nav.profile, memory, nav.selection.cursor)}"
+        return f"live {cursor_words(view.profile, memory, view.selection.cursor)}"
 
     def metric_choices(self) -> list[Metric]:
-        return metrics(self.navigator.profile, self.navigator.selection.device)
+        return metrics(self.view.profile, self.view.selection.device)
 
     def grouping_choices(self) -> list[TreeBy]:
         choices: list[TreeBy] = ["path", "name"]
-        if (self.navigator.profile.stacks.kind == Kind.MODULE).any():
+        if (self.view.profile.stacks.kind == Kind.MODULE).any():
             choices.append("module")
         return [*choices, "category"] if self.metric == "live" else choices
 
     def highlight(self) -> Question | None:
-        if self.outline is None or self.node == ROOT:
+        if self.rows is None or self.node == ROOT:
             return None
-        return (Skeleton.focus, self.outline.tree.skeleton, int(self.outline.heads[self.row]))
+        return (Skeleton.focus, self.rows.tree.skeleton, int(self.rows.heads[self.row]))
 
     def frames(self) -> list[Frame]:
-        if self.outline is None or self.node == ROOT:
+        if self.rows is None or self.node == ROOT:
             return []
-        stacks = self.outline.tree.skeleton.focus(self.node).stacks
+        stacks = self.rows.tree.skeleton.focus(self.node).stacks
         assert stacks is not None
-        return self.navigator.profile.stacks.unwind(int(np.argmax(stacks)))
+        return self.view.profile.stacks.unwind(int(np.argmax(stacks)))
 
     def do_open(self) -> None:
-        outline, node, before = self.outline, self.node, self.zoomed
-        if outline is None or node == outline.root:
+        rows, node, before = self.rows, self.node, self.zoomed
+        if rows is None or node == rows.root:
             return
-        skeleton = outline.tree.skeleton
+        skeleton = rows.tree.skeleton
 
         def undo() -> None:
             self.zoomed = before
-            if self.outline is not None and self.outline.tree.skeleton is skeleton:
-                self.lay_out(outline.tree, node)
+            if self.rows is not None and self.rows.tree.skeleton is skeleton:
+                self.lay_out(rows.tree, node)
 
         focus = skeleton.focus(node)
-        self.navigator.enter(focus.label, focus, undo)
+        self.view.enter(focus.label, focus, undo)
         self.zoomed = skeleton, node
         self._set_open([node], True, node)

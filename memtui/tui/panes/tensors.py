@@ -17,7 +17,7 @@ from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 
 
 def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
@@ -33,45 +33,41 @@ def block_focus(profile: Profile, device: str, block: int, stack: int, label: st
 
 
 class TensorsPane(Pane):
-    name_shown = "Tensors"
+    title = "Tensors"
     hints = (("Enter", "its stack"), ("s", "sort"), ("/", "filter"), ("t", "details"))
 
-    def __init__(self, navigator: Navigator) -> None:
+    def __init__(self, view: ViewState) -> None:
         super().__init__()
-        self.navigator = navigator
+        self.view = view
         self._device: str | None = None
         """The device that the rows on screen belong to."""
 
     def question(self) -> Question:
         return (
             _table,
-            self.navigator.profile,
-            replace(self.navigator.selection, window=None),
+            self.view.profile,
+            replace(self.view.selection, window=None),
             self.sort,
         )
 
     def accept(self, answer: Table) -> None:
-        self.table, self._device = answer, self.navigator.selection.device
+        self.table, self._device = answer, self.view.selection.device
         self.go_to(self.row)
 
     def caption(self) -> str:
-        nav, memory = self.navigator, self.navigator.memory
-        where = "" if memory is None else cursor_words(nav.profile, memory, nav.selection.cursor)
+        view, memory = self.view, self.view.memory
+        where = "" if memory is None else cursor_words(view.profile, memory, view.selection.cursor)
         return where and f"{self.row_count():,} live {where}"
 
     def highlight(self) -> Question | None:
-        if (
-            self.table is None
-            or not len(self.table)
-            or self._device != self.navigator.selection.device
-        ):
+        if self.table is None or not len(self.table) or self._device != self.view.selection.device:
             return None
         block, stack = self.table.link("block", self.row), self.table.link("stack", self.row)
         label = f"{units.size(self.value('bytes'))} from {self.value('site')}"
-        return (block_focus, self.navigator.profile, self._device, block, stack, label)
+        return (block_focus, self.view.profile, self._device, block, stack, label)
 
     def detail(self) -> Line:
-        profile = self.navigator.profile
+        profile = self.view.profile
         memory, freed, life = profile.timeline(self._device), self.value("freed"), ""
         if memory is not None and memory.axis != Axis.INSTANT and self.value("born") is not None:
             life = "never freed"
@@ -84,7 +80,7 @@ class TensorsPane(Pane):
 
     def frames(self) -> list[Frame]:
         assert self.table is not None
-        return self.navigator.profile.stacks.unwind(self.table.link("stack", self.row))
+        return self.view.profile.stacks.unwind(self.table.link("stack", self.row))
 
     def do_open(self) -> None:
         if question := self.highlight():

@@ -12,7 +12,7 @@ from memtui.model.columns import Mask
 from memtui.model.stacks import ROOT
 from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, joined
-from memtui.report.layout.tree_rows import Outline, frame_style
+from memtui.report.layout.tree_rows import TreeRows, frame_style
 from memtui.tui.panes.base import Pane
 
 _METRIC_WORDS = {
@@ -23,12 +23,12 @@ _METRIC_WORDS = {
 }
 
 
-class OutlinePane(Pane):
+class TreePane(Pane):
     hints = (("e", "hot path"), ("/", "filter"), ("m", "metric"), ("i", "invert"), ("b", "group"))
 
     def __init__(self) -> None:
         super().__init__()
-        self.outline: Outline | None = None
+        self.rows: TreeRows | None = None
         self.grouping = Grouping()
         self.metric: Metric = "live"
         self.zoomed: tuple[Skeleton, int] | None = None
@@ -39,7 +39,7 @@ class OutlinePane(Pane):
     @property
     def node(self) -> int:
         """The highlighted row's last node."""
-        return ROOT if self.outline is None or not self.row_count() else self.outline.tail(self.row)
+        return ROOT if self.rows is None or not self.row_count() else self.rows.tail(self.row)
 
     def metric_choices(self) -> list[Metric]:
         raise NotImplementedError
@@ -59,7 +59,7 @@ class OutlinePane(Pane):
 
     def accept(self, answer: Tree) -> None:
         node = self.node
-        if self.outline is None or self.outline.tree.skeleton is not answer.skeleton:
+        if self.rows is None or self.rows.tree.skeleton is not answer.skeleton:
             self._unfolded, self._folded = np.zeros((2, len(answer.skeleton)), bool)
             node = ROOT
         self.lay_out(answer, node if self.row else ROOT)
@@ -68,30 +68,28 @@ class OutlinePane(Pane):
         root = self.zoomed[1] if self.zoomed and self.zoomed[0] is tree.skeleton else ROOT
         is_open = self._unfolded.copy()
         is_open[tree.hot_path(root)] = True
-        self.outline = Outline(tree, is_open & ~self._folded, root)
-        table = replace(self.outline.table(), sorted_by=self.sort or ("value", True))
+        self.rows = TreeRows(tree, is_open & ~self._folded, root)
+        table = replace(self.rows.table(), sorted_by=self.sort or ("value", True))
         nothing = not len(tree.present) and not tree.value[ROOT]
         self.table = replace(table, order=table.order[:0]) if nothing else table
-        self.row = self.outline.row_of(cursor_on)
+        self.row = self.rows.row_of(cursor_on)
 
     def make_grid(self, table: Table, width: int) -> Grid:
         return Grid(table, width, self.columns_scrolled, name_width=max(60, width - 50))
 
     def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
-        if self.outline is None or stop <= start:
+        if self.rows is None or stop <= start:
             return []
-        return self.grid(width).rows(start, stop, self.outline.name)
+        return self.grid(width).rows(start, stop, self.rows.name)
 
     def export(self) -> Tree | None:
-        return None if self.outline is None else self.outline.tree
+        return None if self.rows is None else self.rows.tree
 
     def detail(self) -> Line:
-        assert self.outline is not None
-        skeleton = self.outline.tree.skeleton
-        frames = [skeleton.nodes.frame_of(node) for node in self.outline.chain(self.row)]
-        placed = next(
-            (n for n in reversed(self.outline.chain(self.row)) if skeleton.paths(n)), None
-        )
+        assert self.rows is not None
+        skeleton = self.rows.tree.skeleton
+        frames = [skeleton.nodes.frame_of(node) for node in self.rows.chain(self.row)]
+        placed = next((n for n in reversed(self.rows.chain(self.row)) if skeleton.paths(n)), None)
         paths = "" if placed is None else ", ".join(skeleton.paths(placed))
         others = list(dict.fromkeys(frame.label for frame in skeleton.frames(self.node)))[1:]
         name = (frames[-1].label, frame_style(frames[-1]))
@@ -100,39 +98,39 @@ class OutlinePane(Pane):
         )
 
     def _set_open(self, nodes: list[int], is_open: bool, cursor_on: int) -> None:
-        assert self.outline is not None
+        assert self.rows is not None
         self._unfolded[nodes], self._folded[nodes] = is_open, not is_open
-        self.lay_out(self.outline.tree, cursor_on)
+        self.lay_out(self.rows.tree, cursor_on)
 
     def do_toggle(self) -> None:
-        if self.outline is not None and self.row_count():
-            is_open = self.outline.is_open(self.row)
-            self._set_open(self.outline.chain(self.row), not is_open, self.node)
+        if self.rows is not None and self.row_count():
+            is_open = self.rows.is_open(self.row)
+            self._set_open(self.rows.chain(self.row), not is_open, self.node)
 
     def do_right(self) -> None:
-        if self.outline is not None and self.row_count() and self.outline.has_children(self.row):
-            self.do_down() if self.outline.is_open(self.row) else self.do_toggle()
+        if self.rows is not None and self.row_count() and self.rows.has_children(self.row):
+            self.do_down() if self.rows.is_open(self.row) else self.do_toggle()
 
     def do_left(self) -> None:
-        if self.outline is None or not self.row_count():
+        if self.rows is None or not self.row_count():
             return
-        if self.outline.is_open(self.row):
+        if self.rows.is_open(self.row):
             self.do_toggle()
         elif self.row:
-            parent = self.outline.tree.skeleton.nodes.parent[self.outline.heads[self.row]]
-            self.row = self.outline.row_of(int(parent))
+            parent = self.rows.tree.skeleton.nodes.parent[self.rows.heads[self.row]]
+            self.row = self.rows.row_of(int(parent))
 
     def _reveal(self, node: int) -> None:
-        assert self.outline is not None
-        path = forest.path_to(self.outline.tree.skeleton.nodes.parent, node)
+        assert self.rows is not None
+        path = forest.path_to(self.rows.tree.skeleton.nodes.parent, node)
         self._set_open([ROOT, *path[:-1]], True, node)
 
     def do_hot_path(self) -> None:
-        if self.outline is not None and self.row_count():
-            self._reveal(self.outline.tree.hot_path(self.node)[-1])
+        if self.rows is not None and self.row_count():
+            self._reveal(self.rows.tree.hot_path(self.node)[-1])
 
     def _go_to_leaf(self, direction: int) -> None:
-        if self.outline is None or not len(leaves := self.outline.tree.heaviest_leaves()):
+        if self.rows is None or not len(leaves := self.rows.tree.heaviest_leaves()):
             return
         here = np.flatnonzero(leaves == self.node)
         at = (int(here[0]) + direction) % len(leaves) if len(here) else 0

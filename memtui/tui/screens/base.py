@@ -27,7 +27,7 @@ class Answered(Message):
         self.answers = answers
 
 
-class Page(Screen[None]):
+class BaseScreen(Screen[None]):
     def __init__(self) -> None:
         super().__init__()
         self.queries = Queries(lambda answers: self.post_message(Answered(answers)))
@@ -93,7 +93,7 @@ class Page(Screen[None]):
                 self.act(action, *map(int, arguments))
             self.queries.ask(self.askers())
         self.update()
-        if self.held and isinstance(other := self.app.screen, Page) and other is not self:
+        if self.held and isinstance(other := self.app.screen, BaseScreen) and other is not self:
             keys, self.held = self.held, deque()
             for key in keys:
                 other.press(key)

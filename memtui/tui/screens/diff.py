@@ -14,9 +14,9 @@ from memtui.model.frames import Frame
 from memtui.model.text import basename
 from memtui.report.layout.lines import Line, cells, joined, shorten
 from memtui.tui.panes.base import Pane, Sort, in_order
-from memtui.tui.panes.tree import OutlinePane
+from memtui.tui.panes.tree import TreePane
 from memtui.tui.queries import Question
-from memtui.tui.screens.paned import Workbench
+from memtui.tui.screens.paned import PanedScreen
 from memtui.tui.widgets.canvas import Bar
 
 _GROUPINGS: list[TreeBy] = ["path", "name", "module"]
@@ -30,8 +30,8 @@ def _table(compared: Comparison, sort: Sort) -> Table:
     return in_order(changes(compared), sort)
 
 
-class _TreePane(OutlinePane):
-    name_shown = "Stacks"
+class _StacksPane(TreePane):
+    title = "Stacks"
 
     def __init__(self, compared: Comparison) -> None:
         super().__init__()
@@ -53,14 +53,14 @@ class _TreePane(OutlinePane):
         )
 
     def frames(self) -> list[Frame]:
-        return [] if self.outline is None else self.outline.tree.skeleton.nodes.unwind(self.node)
+        return [] if self.rows is None else self.rows.tree.skeleton.nodes.unwind(self.node)
 
     def do_open(self) -> None:
         self.do_toggle()
 
 
-class _TablePane(Pane):
-    name_shown = "Changes"
+class _ChangesPane(Pane):
+    title = "Changes"
     hints = (("s", "sort"), ("/", "filter"), ("H L", "columns"), ("t", "details"))
 
     def __init__(self, compared: Comparison) -> None:
@@ -82,11 +82,11 @@ class _TablePane(Pane):
         )
 
 
-class Changes(Workbench):
+class DiffScreen(PanedScreen):
     def __init__(
         self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
     ) -> None:
-        self._tree, self._table = _TreePane(compared), _TablePane(compared)
+        self._tree, self._table = _StacksPane(compared), _ChangesPane(compared)
         super().__init__([self._tree, self._table], paths)
         self.format_name, self._leave = compared.after.profile.format, leave
         self._notes = compared.notes()

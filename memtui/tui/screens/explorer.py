@@ -22,8 +22,8 @@ from memtui.tui.panes.operators import OperatorsPane
 from memtui.tui.panes.stacks import StacksPane
 from memtui.tui.panes.tensors import TensorsPane
 from memtui.tui.queries import Asker
-from memtui.tui.screens.paned import Workbench
-from memtui.tui.view_state import Navigator
+from memtui.tui.screens.paned import PanedScreen
+from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.curve import CurveView
 from memtui.tui.widgets.header import Header
@@ -31,7 +31,7 @@ from memtui.tui.widgets.header import Header
 _SMALL_ROWS = 30_000
 
 
-class Explorer(Workbench):
+class ExplorerScreen(PanedScreen):
     def __init__(
         self,
         profile: Profile,
@@ -40,42 +40,40 @@ class Explorer(Workbench):
         leave: Callable[[], object] | None = None,
     ) -> None:
         """`leave` goes back to the table of ranks, if that is where this was opened from."""
-        self.navigator = nav = Navigator(profile, selection)
-        self.stacks = StacksPane(nav)
+        self.view = view = ViewState(profile, selection)
+        self.stacks = StacksPane(view)
         panes = [
             self.stacks,
-            OperatorsPane(nav),
-            TensorsPane(nav),
-            AllocatorPane(nav),
-            FindingsPane(nav, self.show_finding),
+            OperatorsPane(view),
+            TensorsPane(view),
+            AllocatorPane(view),
+            FindingsPane(view, self.show_finding),
         ]
         super().__init__(panes, paths)
         self.format_name, self._leave = profile.format, leave
         self.curve: CurveView
-        self.header = Header(nav, lambda: self.curve.drawing.outcome if self.curve.drawing else "")
-        self.curve = CurveView(nav, lambda: self.pane.highlight())
+        self.header = Header(view, lambda: self.curve.drawing.outcome if self.curve.drawing else "")
+        self.curve = CurveView(view, lambda: self.pane.highlight())
         if not profile.timelines:
             self.pane = panes[1]
         elif (
-            nav.memory
-            and nav.memory.allocator
-            and not nav.has_axis
+            view.memory
+            and view.memory.allocator
+            and not view.has_axis
             and not profile.stacks.are_recorded
         ):
             self.pane = panes[3]  # an allocator's dump has nothing else to show
 
     def top(self) -> Sequence[Widget]:
-        self.curve.border_title = "Memory" if self.navigator.memory else "Activity"
+        self.curve.border_title = "Memory" if self.view.memory else "Activity"
         return [self.header, self.curve, Bar("no-curve", self._no_curve)]
 
     def _no_curve(self, width: int) -> list[Line]:
-        words = (
-            "one instant" if self.navigator.memory else "totals, with no memory and no time axis"
-        )
+        words = "one instant" if self.view.memory else "totals, with no memory and no time axis"
         return [[(f" This file holds {words}, so there is no curve.", "dim")]]
 
     def is_small(self) -> bool:
-        profile = self.navigator.profile
+        profile = self.view.profile
         return len(profile.calls or ()) + sum(map(len, profile.timelines)) < _SMALL_ROWS
 
     def fit(self, width: int, height: int) -> None:
@@ -83,28 +81,28 @@ class Explorer(Workbench):
         self.curve.room = width - 2 * self.has_class("tall")  # its border
 
     def update(self) -> None:
-        self.set_class(not self.navigator.has_axis, "timeless")
+        self.set_class(not self.view.has_axis, "timeless")
         super().update()
 
     def askers(self) -> list[Asker]:
         return [*super().askers(), self.header, self.curve]
 
     def notes(self) -> Sequence[str]:
-        return self.navigator.profile.notes
+        return self.view.profile.notes
 
     def hints(self) -> Sequence[tuple[str, str]]:
-        nav = self.navigator
-        more = [("[ ]", "time")] * nav.has_axis + [("{ }", "step")] * bool(nav.steps)
-        more += [("p", "peak")] * (nav.has_axis and nav.memory is not None)
-        more += [("d", "device")] * (len(nav.profile.timelines) > 1)
-        more += [("t", "details"), ("x", "what if")] if nav.memory else []
+        view = self.view
+        more = [("[ ]", "time")] * view.has_axis + [("{ }", "step")] * bool(view.steps)
+        more += [("p", "peak")] * (view.has_axis and view.memory is not None)
+        more += [("d", "device")] * (len(view.profile.timelines) > 1)
+        more += [("t", "details"), ("x", "what if")] if view.memory else []
         own = self.pane.hints
         return list(
             dict([*own[:3], *more[:2], *own[3:], *more[2:], ("?", "help"), ("q", "quit")]).items()
         )
 
     def why_empty(self) -> str:
-        selection = self.navigator.selection
+        selection = self.view.selection
         if selection.filter is None and (selection.focus or selection.window):
             return "Nothing here, in what is selected. Esc goes back."
         return (
@@ -112,10 +110,10 @@ class Explorer(Workbench):
         )
 
     def get_filter(self) -> Filter | None:
-        return self.navigator.selection.filter
+        return self.view.selection.filter
 
     def set_filter(self, wanted: Filter | None) -> None:
-        self.navigator.selection = replace(self.navigator.selection, filter=wanted)
+        self.view.selection = replace(self.view.selection, filter=wanted)
 
     def _lead_to_stacks(self, focus: Focus, grouping: Grouping, metric: Metric) -> None:
         stacks = self.stacks
@@ -125,17 +123,17 @@ class Explorer(Workbench):
             pane, stacks.grouping, stacks.metric = before
             self.show_pane(pane)
 
-        self.navigator.enter(focus.label, focus, undo)
+        self.view.enter(focus.label, focus, undo)
         stacks.grouping, stacks.metric, stacks.row = grouping, metric, 0
         self.show_pane(stacks)
 
     def show_callers(self, focus: Focus) -> None:
         """By the metric that the operators are sorted by, so that the numbers carry over."""
-        profile = self.navigator.profile
+        profile = self.view.profile
         key = self.pane.sort[0] if self.pane.sort else ""
         key = key if key.endswith(("_ns", "_bytes", "_count")) else main_measure(profile)
         wanted: Metric = "device" if "device" in key else "host" if "_ns" in key else "allocated"
-        available = metrics(profile, self.navigator.selection.device)
+        available = metrics(profile, self.view.selection.device)
         metric = wanted if wanted in available else available[-1] if available else wanted
         grouping = Grouping(all_frames=self.stacks.grouping.all_frames)
         self._lead_to_stacks(replace(focus, label=f"callers of {focus.label}"), grouping, metric)
@@ -145,14 +143,14 @@ class Explorer(Workbench):
 
     def show_finding(self, finding: Finding) -> None:
         selection, _, metric = finding.target
-        self.navigator.show_device(selection.device or "")
-        self.navigator.go_to_point(selection.cursor)
+        self.view.show_device(selection.device or "")
+        self.view.go_to_point(selection.cursor)
         grouping = Grouping(all_frames=self.stacks.grouping.all_frames)
         self._lead_to_stacks(selection.focus or Focus(finding.kind), grouping, metric)
 
     def do_what_if(self) -> None:
         """It follows the highlighted row until it is switched off."""
-        if why_not := why_no_blocks(self.navigator.profile, self.navigator.memory):
+        if why_not := why_no_blocks(self.view.profile, self.view.memory):
             raise Error(why_not[0])
         self.curve.supposing, self.curve.drawing = not self.curve.supposing, None
 
@@ -160,37 +158,37 @@ class Explorer(Workbench):
         if self.curve.supposing:
             self.do_what_if()
             return
-        selection = self.navigator.selection
-        if self._leave and not (self.navigator.trail or selection.window or selection.filter):
+        selection = self.view.selection
+        if self._leave and not (self.view.trail or selection.window or selection.filter):
             self._leave()
-        self.navigator.back()
+        self.view.back()
 
     def do_cursor(self, direction: int) -> None:
-        self.navigator.move(direction)
+        self.view.move(direction)
 
     def do_nudge(self, direction: int) -> None:
-        self.navigator.nudge(direction)
+        self.view.nudge(direction)
 
     def do_step(self, direction: int) -> None:
-        self.navigator.step(direction)
+        self.view.step(direction)
 
     def do_peak(self) -> None:
-        self.navigator.peak()
+        self.view.peak()
 
     def do_zoom(self, direction: int) -> None:
-        self.navigator.zoom(direction)
+        self.view.zoom(direction)
 
     def do_window(self) -> None:
-        self.navigator.toggle_window()
-        if self.navigator.anchor is not None:
+        self.view.toggle_window()
+        if self.view.anchor is not None:
             self.say("Move the cursor with [ and ], then press v again to end the window.", "dim")
 
     def do_device(self) -> None:
-        nav = self.navigator
-        names = [memory.device for memory in nav.profile.timelines]
+        view = self.view
+        names = [memory.device for memory in view.profile.timelines]
         if len(names) > 1:
             self.curve.supposing = False
-            nav.show_device(self.pane.cycle("device", names, nav.selection.device or ""))
+            view.show_device(self.pane.cycle("device", names, view.selection.device or ""))
         elif self._leave:
             self._leave()
         else:

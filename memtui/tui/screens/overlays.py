@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 
 from memtui.report.layout.lines import Line, wrapped
 from memtui.tui.keys import FILTER_HELP, SECTIONS
-from memtui.tui.screens.base import Page
+from memtui.tui.screens.base import BaseScreen
 from memtui.tui.widgets.rows import RowList
 
 
@@ -28,7 +28,7 @@ class _Text(RowList):
         return self._lines[1][self.row : self.row + height]
 
 
-class _Overlay(Page):
+class _Overlay(BaseScreen):
     body: RowList
 
     def compose(self) -> ComposeResult:

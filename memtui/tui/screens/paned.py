@@ -17,7 +17,7 @@ from memtui.report.layout.lines import Line, cells, spread, width_of
 from memtui.tui.panes.base import Pane
 from memtui.tui.queries import Asker
 from memtui.tui.screens import details
-from memtui.tui.screens.base import Page
+from memtui.tui.screens.base import BaseScreen
 from memtui.tui.screens.overlays import TextPage, help_page
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.prompt import Prompt
@@ -27,7 +27,7 @@ _SIDE_BY_SIDE_FROM = (120, 30)
 _BRIEF_NAMES = {"Operators": "Ops", "Allocator": "Alloc"}
 
 
-class Workbench(Page):
+class PanedScreen(BaseScreen):
     format_name: str | None = None
 
     def __init__(self, panes: Sequence[Pane], inputs: Sequence[Path]) -> None:
@@ -111,9 +111,7 @@ class Workbench(Page):
     def update(self) -> None:
         for pane in self.panes:
             # These words are ours, never the file's: a border's title is read as markup.
-            title = (
-                f"{pane.name_shown}: {caption}" if (caption := pane.caption()) else pane.name_shown
-            )
+            title = f"{pane.title}: {caption}" if (caption := pane.caption()) else pane.title
             if pane.display and self.has_class("tall") and pane.border_title != title:
                 pane.border_title = title
         super().update()
@@ -123,7 +121,7 @@ class Workbench(Page):
         for brief in (False, True):  # other panes' names give way to the caption
             line: Line = []
             for number, pane in enumerate(self.panes, 1):
-                name = pane.name_shown
+                name = pane.title
                 if pane is self.pane:
                     line.append((f" {number} {name} ", "tab"))
                 else:

@@ -10,7 +10,7 @@ from textual.message import Message
 
 from memtui.report.layout.cells import bar
 from memtui.report.layout.lines import Line, shorten
-from memtui.tui.screens.base import Page
+from memtui.tui.screens.base import BaseScreen
 from memtui.tui.widgets.canvas import Bar
 
 Progress = Callable[[float], None]
@@ -26,7 +26,7 @@ class Finished(Message):
         self.result = result
 
 
-class Loading(Page):
+class ProgressScreen(BaseScreen):
     def __init__(
         self, label: str, work: Callable[[Progress], Any], then: Callable[[Any], None]
     ) -> None:

@@ -22,11 +22,11 @@ from memtui.report.layout.lines import Line, joined, shorten
 from memtui.runs import Survey
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.queries import Question
-from memtui.tui.screens.base import Page
-from memtui.tui.screens.diff import Changes
-from memtui.tui.screens.explorer import Explorer
-from memtui.tui.screens.paned import Workbench
-from memtui.tui.screens.progress import Loading
+from memtui.tui.screens.base import BaseScreen
+from memtui.tui.screens.diff import DiffScreen
+from memtui.tui.screens.explorer import ExplorerScreen
+from memtui.tui.screens.paned import PanedScreen
+from memtui.tui.screens.progress import ProgressScreen
 from memtui.tui.widgets.canvas import Bar
 
 
@@ -38,7 +38,7 @@ def _rows(table: Table, wanted: Filter | None, sort: Sort) -> Table:
 
 
 class _RanksPane(Pane):
-    name_shown = "Ranks"
+    title = "Ranks"
     hints = (("Enter", "open"), ("c", "compare with the median"), ("s", "sort"), ("/", "filter"))
 
     def __init__(self, table: Table) -> None:
@@ -59,7 +59,7 @@ class _RanksPane(Pane):
         )
 
 
-class Ranks(Workbench):
+class RanksScreen(PanedScreen):
     def __init__(
         self,
         among: Found,
@@ -128,7 +128,7 @@ class Ranks(Workbench):
         return profile, self._choose(profile)
 
     def _visit(
-        self, index: int, work: Callable[[Progress], Any], page_for: Callable[[Any], Page]
+        self, index: int, work: Callable[[Progress], Any], page_for: Callable[[Any], BaseScreen]
     ) -> None:
         """A profile lives only as long as its screen."""
 
@@ -143,14 +143,14 @@ class Ranks(Workbench):
             elif result is not None:
                 raise result
 
-        self.app.push_screen(Loading(self._among.inputs[index].name, work, then))
+        self.app.push_screen(ProgressScreen(self._among.inputs[index].name, work, then))
 
     def do_open(self) -> None:
         index = self._chosen()
         self._visit(
             index,
             lambda progress: self._read(index, progress),
-            lambda loaded: Explorer(loaded[0], loaded[1], self.inputs, self.app.pop_screen),
+            lambda loaded: ExplorerScreen(loaded[0], loaded[1], self.inputs, self.app.pop_screen),
         )
 
     def do_compare(self) -> None:
@@ -163,5 +163,5 @@ class Ranks(Workbench):
             lambda progress: Comparison.of(
                 *(Side.at_peak(*self._read(at, progress)) for at in (middle, index))
             ),
-            lambda compared: Changes(compared, self.inputs, self.app.pop_screen),
+            lambda compared: DiffScreen(compared, self.inputs, self.app.pop_screen),
         )

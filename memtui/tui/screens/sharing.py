@@ -16,12 +16,12 @@ from memtui.tui.screens.details import best_source
 from memtui.tui.widgets.prompt import Prompt
 
 if TYPE_CHECKING:
-    from memtui.tui.screens.paned import Workbench
+    from memtui.tui.screens.paned import PanedScreen
 
 _FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
 
 
-def ask_and_write(bench: "Workbench") -> None:
+def ask_and_write(bench: "PanedScreen") -> None:
     result = bench.pane.export()
     if result is None:
         raise Error("There is nothing to write yet.")
@@ -46,7 +46,7 @@ def ask_and_write(bench: "Workbench") -> None:
         else:
             write(target)
 
-    suggestion = f"memtui-{bench.pane.name_shown.lower()}.txt"
+    suggestion = f"memtui-{bench.pane.title.lower()}.txt"
     bench.prompt = Prompt(" Write to: ", suggestion, accepted=named)
 
 

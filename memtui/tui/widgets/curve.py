@@ -17,7 +17,7 @@ from memtui.model.profile import Profile
 from memtui.report.layout.chart import MARGIN, Band, Chart, category_bands
 from memtui.report.layout.lines import Line, joined, spread, width_of
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 from memtui.tui.widgets.rows import Clicked
 
@@ -35,7 +35,7 @@ class Drawing(NamedTuple):
 def _drawing(
     profile: Profile,
     selection: Selection,
-    view: Window,
+    extent: Window,
     columns: int,
     highlight: Question | None,
     supposing: bool,
@@ -43,12 +43,14 @@ def _drawing(
     """`highlight` is a question whose answer is the highlighted row's `Focus`, or None."""
     memory, drawn = (
         profile.timeline(selection.device),
-        curve.sampled(profile, selection.device, view, columns),
+        curve.sampled(profile, selection.device, extent, columns),
     )
     if memory is None:
         what = "kernels" if profile.kernels else "calls"
         legend = [(f"no memory events: the chart counts {what}", "dim")]
-        return Drawing(None, drawn, [("curve", curve.activity(profile, view, columns))], legend, "")
+        return Drawing(
+            None, drawn, [("curve", curve.activity(profile, extent, columns))], legend, ""
+        )
 
     focus: Focus | None = highlight[0](*highlight[1:]) if highlight else None
     level, where = memory.allocated[drawn.point], moment(profile, memory, selection.cursor)
@@ -96,9 +98,9 @@ def _legend(categories: dict[str, int]) -> Line:
 
 
 class CurveView(Canvas):
-    def __init__(self, navigator: Navigator, highlight: Callable[[], Question | None]) -> None:
+    def __init__(self, view: ViewState, highlight: Callable[[], Question | None]) -> None:
         super().__init__("curve")
-        self.navigator, self._highlight = navigator, highlight
+        self.view, self._highlight = view, highlight
         self.drawing: Drawing | None = None
         self.room = 0
         """The width to draw for. It is known before the first layout, and so is the first curve."""
@@ -107,16 +109,16 @@ class CurveView(Canvas):
         self._drawn: tuple[Any, list[Line]] = (None, [])
 
     def question(self) -> Question | None:
-        nav = self.navigator
-        if not (self.supposing or nav.has_axis):
+        view = self.view
+        if not (self.supposing or view.has_axis):
             return None
-        nav.columns = max(1, self.room - MARGIN - 1)
+        view.columns = max(1, self.room - MARGIN - 1)
         return (
             _drawing,
-            nav.profile,
-            nav.selection,
-            nav.view,
-            nav.columns,
+            view.profile,
+            view.selection,
+            view.extent,
+            view.columns,
             self._highlight(),
             self.supposing,
         )
@@ -125,14 +127,14 @@ class CurveView(Canvas):
         self.drawing, self._drawn = answer, (None, [])
 
     def lines(self, width: int, height: int) -> list[Line]:
-        nav, drawing = self.navigator, self.drawing
+        view, drawing = self.view, self.drawing
         if drawing is None or height < 3:
             return []
-        inputs = (nav.position, nav.selection.window, height)
+        inputs = (view.position, view.selection.window, height)
         if inputs != self._drawn[0]:
-            window = nav.selection.window
+            window = view.selection.window
             chart = Chart(
-                nav.profile, drawing.device, drawing.drawn, drawing.bands, nav.position, window
+                view.profile, drawing.device, drawing.drawn, drawing.bands, view.position, window
             )
             self._drawn = inputs, chart.lines(height - 2)
         status, legend = self._status(drawing.where), drawing.legend
@@ -141,11 +143,11 @@ class CurveView(Canvas):
         return [*self._drawn[1], spread(status, legend, width)]
 
     def _status(self, where: str) -> Line:
-        nav, memory = self.navigator, self.navigator.memory
+        view, memory = self.view, self.view.memory
         in_time = memory is None or memory.axis == Axis.TIME
-        level = "" if memory is None else units.size(int(memory.allocated[nav.selection.cursor]))
-        place = units.duration(nav.position) if in_time else f"point {nav.position:,}"
-        zoom = (nav.whole[1] - nav.whole[0] + 1) / (nav.view[1] - nav.view[0] + 1)
+        level = "" if memory is None else units.size(int(memory.allocated[view.selection.cursor]))
+        place = units.duration(view.position) if in_time else f"point {view.position:,}"
+        zoom = (view.whole[1] - view.whole[0] + 1) / (view.extent[1] - view.extent[0] + 1)
         parts = [
             (level, "title"),
             (place, ""),
@@ -154,11 +156,11 @@ class CurveView(Canvas):
         ]
         if memory is not None and memory.reserved is not None and self.size.width >= 100:
             parts.append(
-                (f"╌ reserved {units.size(int(memory.reserved[nav.selection.cursor]))}", "dim")
+                (f"╌ reserved {units.size(int(memory.reserved[view.selection.cursor]))}", "dim")
             )
         return [(" ▲ ", "cursor"), *joined(parts)]
 
     def on_click(self, event: events.Click) -> None:
         if (where := event.get_content_offset(self)) is not None:
-            self.navigator.go_to_column(where.x - MARGIN)
+            self.view.go_to_column(where.x - MARGIN)
             self.post_message(Clicked(self))

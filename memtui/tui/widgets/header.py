@@ -19,7 +19,7 @@ from memtui.model.text import basename, plural
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, joined, shorten, spread, width_of
 from memtui.tui.queries import Question
-from memtui.tui.view_state import Navigator
+from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 
 
@@ -41,15 +41,15 @@ def _facts(profile: Profile, selection: Selection) -> Facts:
 
 
 class Header(Canvas):
-    def __init__(self, navigator: Navigator, what_if: Callable[[], str]) -> None:
+    def __init__(self, view: ViewState, what_if: Callable[[], str]) -> None:
         super().__init__("header")
-        self.navigator, self._what_if = navigator, what_if
+        self.view, self._what_if = view, what_if
         self.facts = Facts("", (), "", "")
 
     def question(self) -> Question:
-        selection = self.navigator.selection
+        selection = self.view.selection
         wanted = replace(selection, focus=None) if selection.filter else Selection(selection.device)
-        return (_facts, self.navigator.profile, wanted)
+        return (_facts, self.view.profile, wanted)
 
     def accept(self, answer: Facts) -> None:
         self.facts = answer
@@ -67,14 +67,14 @@ class Header(Canvas):
         return [self._title(width), self._narrowing(width) or self._verdict(width)]
 
     def _title(self, width: int) -> Line:
-        profile = self.navigator.profile
+        profile = self.view.profile
         length = units.duration(profile.time_range[1]) if profile.time_range else ""
         rank = "" if profile.rank is None else f"rank {profile.rank}"
         notes: Line = [(f"? {plural(len(profile.notes), 'note')} ", "dim")] if profile.notes else []
         parts = [
             (profile.producer, ""),
             (rank, ""),
-            (self.navigator.selection.device or "", "key"),
+            (self.view.selection.device or "", "key"),
             (self.facts.peak or length, "title"),
         ]
         name = basename(profile.name.rstrip("/")) or profile.name
@@ -96,19 +96,19 @@ class Header(Canvas):
 
     def _narrowing(self, width: int) -> Line:
         """The filter, the window and the breadcrumb, if there are any."""
-        nav, selection = self.navigator, self.navigator.selection
+        view, selection = self.view, self.view.selection
         parts = []
         if selection.filter is not None:
             parts.append((f"/{selection.filter.text} matches {self.facts.matched}", "warning"))
-        if step := nav.chosen_step:
+        if step := view.chosen_step:
             parts.append((f"step {step.number}", "window"))
         elif selection.window is not None:
-            memory = nav.memory
+            memory = view.memory
             show = units.duration if memory is None or memory.axis == Axis.TIME else str
-            low, high = selection.window[0], min(selection.window[1], nav.whole[1])
+            low, high = selection.window[0], min(selection.window[1], view.whole[1])
             parts.append((f"window {show(low)} to {show(high)}", "window"))
-        if nav.trail:
-            trail = " › ".join(["all", *(crumb.label for crumb in nav.trail)])
+        if view.trail:
+            trail = " › ".join(["all", *(crumb.label for crumb in view.trail)])
             parts.append((shorten(trail, max(12, width - width_of(joined(parts)) - 16)), "python"))
         return (
             spread([(" ", ""), *joined(parts)], [("Esc ", "key"), ("back ", "dim")], width)
