@@ -1,8 +1,10 @@
 """Every key, what it does, and how the help screen words it.
 
-An action `name` runs the method `do_name` of the current pane, or else of the screen.
+An action `name` runs the method `do_name` of the current pane, or else of the screen. Any numbers
+after the name are its arguments. A key that only one pane has may be declared in its `own_keys`.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -13,7 +15,16 @@ class Keys(NamedTuple):
     """By the character typed, or Textual's name for a key that has none."""
 
 
-SECTIONS = {
+MOST_PANES = 9
+"""Each has a digit."""
+
+_PANE_KEYS = Keys(
+    "Tab",
+    "panes",
+    {"tab": "next_pane", "shift+tab": "previous_pane"}
+    | {str(digit): f"pane {digit}" for digit in range(1, MOST_PANES + 1)},
+)
+_SECTIONS = {
     "Move": (
         Keys("↑ ↓  j k", "move", {"up": "up", "k": "up", "down": "down", "j": "down"}),
         Keys("PgUp PgDn", "a page", {"pageup": "page_up", "pagedown": "page_down"}),
@@ -34,11 +45,7 @@ SECTIONS = {
         ),
         Keys("e", "expand the hot path below the cursor", {"e": "hot_path"}),
         Keys("n N", "next and previous heaviest leaf", {"n": "next_leaf", "N": "previous_leaf"}),
-        Keys(
-            "Tab  1-5",
-            "panes",
-            {"tab": "next_pane", "shift+tab": "previous_pane"} | {n: f"pane {n}" for n in "12345"},
-        ),
+        _PANE_KEYS,
         Keys("H L", "scroll columns sideways", {"H": "scroll_left", "L": "scroll_right"}),
     ),
     "View": (
@@ -75,12 +82,22 @@ SECTIONS = {
         Keys("q  Ctrl+C", "quit", {"q": "quit"}),
     ),
 }
-ACTIONS = {
-    key: action
-    for group in SECTIONS.values()
-    for keys in group
-    for key, action in keys.actions.items()
-}
+
+
+def sections(panes: int) -> dict[str, list[Keys]]:
+    """The keys by topic, as a screen with this many panes has them."""
+    digits = _PANE_KEYS._replace(shown=f"Tab  1-{panes}" if panes > 1 else "Tab")
+    return {
+        topic: [digits if keys is _PANE_KEYS else keys for keys in group]
+        for topic, group in _SECTIONS.items()
+    }
+
+
+def actions_of(group: Iterable[Keys]) -> dict[str, str]:
+    return {key: action for keys in group for key, action in keys.actions.items()}
+
+
+ACTIONS = actions_of(keys for group in _SECTIONS.values() for keys in group)
 
 FILTER_HELP = (
     "A filter is a regex, searched in names and paths; it ignores case unless it has a capital."

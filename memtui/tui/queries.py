@@ -2,30 +2,44 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
-Question = tuple[Any, ...]
-"""A function and then its arguments. Equal questions have equal answers."""
+Answer = TypeVar("Answer", covariant=True)
+
+
+@dataclass(frozen=True)
+class Query(Generic[Answer]):
+    """A call that is yet to be made. Equal queries have equal answers, so only a new one is run.
+
+    The function must not be a lambda or a closure, since no two of those are equal.
+    """
+
+    function: Callable[..., Answer]
+    args: tuple[Any, ...]
+
+    def run(self) -> Answer:
+        return self.function(*self.args)
 
 
 class Asker(Protocol):
-    def question(self) -> Question | None:
+    def question(self) -> Query[Any] | None:
         """What this widget needs to know now."""
 
     def accept(self, answer: Any) -> None:
         """Take the answer to the last question."""
 
 
-Answers = list[tuple[Asker, Question, Any]]
+Answers = list[tuple[Asker, Query[Any], Any]]
 """An answer may be the exception that its question raised."""
 
 
 class Queries:
     def __init__(self, deliver: Callable[[Answers], object]) -> None:
         self._deliver = deliver
-        self._asked: dict[Asker, Question] = {}
+        self._asked: dict[Asker, Query[Any]] = {}
         self._unanswered: set[Asker] = set()
-        self._waiting: dict[Asker, Question] = {}
+        self._waiting: dict[Asker, Query[Any]] = {}
         self._lock = threading.Lock()
         self._running = False
 
@@ -51,7 +65,7 @@ class Queries:
         self._asked |= asked
         return [(asker, question, _answer(question)) for asker, question in asked.items()]
 
-    def settle(self, asker: Asker, question: Question) -> bool:
+    def settle(self, asker: Asker, question: Query[Any]) -> bool:
         """Whether an answer is still wanted; if so, it now counts as received."""
         if self._asked.get(asker) is not question:
             return False
@@ -72,9 +86,8 @@ class Queries:
             self._deliver(answers)
 
 
-def _answer(question: Question) -> Any:
-    function, *arguments = question
+def _answer(question: Query[Any]) -> Any:
     try:
-        return function(*arguments)
+        return question.run()
     except Exception as error:  # handed to the UI thread, which shows it or raises it
         return error

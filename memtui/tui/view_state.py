@@ -125,10 +125,14 @@ class ViewState:
             chosen = step_at(known, self.position) or nearest
         self.anchor = None
         self.selection = replace(self.selection, window=(chosen.start, chosen.end))
+        self._go_into((chosen.start, chosen.end))
+
+    def _go_into(self, window: Window) -> None:
+        """To a window's peak, or with no memory to its start."""
         if (memory := self.memory) is None:
-            self._go_to_position(chosen.start)
+            self._go_to_position(window[0])
         else:
-            self.go_to_point(peak_in(memory, self.selection.window))
+            self.go_to_point(peak_in(memory, window))
 
     def peak(self) -> None:
         if (memory := self.memory) is None:
@@ -152,8 +156,7 @@ class ViewState:
         before, memory = self.memory, self.profile.timeline(device)
         if memory is None or before is None or memory is before:
             return
-        while self.trail:
-            self.back()
+        self.zoom_out()
         window = self.selection.window if memory.axis == before.axis == Axis.TIME else None
         self.selection = replace(self.selection, device=device, window=window)
         self.extent, self.anchor = self.whole, None
@@ -165,6 +168,32 @@ class ViewState:
         self.trail.append(Crumb(label, outer, undo))
         if focus is not None:
             self.selection = replace(self.selection, focus=focus.within(outer))
+
+    def visit(self, label: str, wanted: Selection, undo: Callable[[], None]) -> None:
+        """Go one level in, to a whole selection. Coming back restores the window and the filter."""
+        self.show_device(wanted.device or "")
+        outer, memory = self.selection, self.memory
+
+        def come_back() -> None:
+            self.selection = replace(self.selection, window=outer.window, filter=outer.filter)
+            self.anchor = None
+            undo()
+
+        # A selection on a device with no memory events has no cursor, and its window is in time.
+        is_on_memory = memory is not None and memory.device == wanted.device
+        window = wanted.window if is_on_memory or not memory or memory.axis == Axis.TIME else None
+        self.enter(label, wanted.focus, come_back)
+        self.selection = replace(self.selection, window=window, filter=wanted.filter)
+        self.anchor = None
+        if is_on_memory and (wanted.cursor or window is None):
+            self.go_to_point(wanted.cursor)
+        elif window is not None:
+            self._go_into(window)
+
+    def zoom_out(self) -> None:
+        """Come back from every level."""
+        while self.trail:
+            self.back()
 
     def back(self) -> None:
         """Undo the latest narrowing: a zoom, else the window, else the filter."""

@@ -7,7 +7,7 @@ import numpy as np
 from memtui.analysis.memory import allocator
 from memtui.analysis.memory.allocator import State, Use
 from memtui.analysis.naming.sites import site_of
-from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table
 from memtui.model import units
@@ -19,10 +19,10 @@ from memtui.report import text
 from memtui.report.allocator import MAP_LEGEND, figure_lines, report_lines, segment_map
 from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, crop, joined, wrapped
-from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.host import ProfileHost
 from memtui.tui.panes.tensors import block_focus
-from memtui.tui.queries import Question
-from memtui.tui.view_state import ViewState
+from memtui.tui.queries import Query
 
 
 class _Answer(NamedTuple):
@@ -42,22 +42,28 @@ def _answer(profile: Profile, device: str | None, cursor: int, sort: Sort) -> _A
     return _Answer(device, figures, pools, state, in_order(allocator.segments(state), sort))
 
 
-class AllocatorPane(Pane):
+class AllocatorPane(ProfilePane):
     title = "Allocator"
+    brief_title = "Alloc"
     hints = (("h l", "block"), ("Enter", "its stack"), ("b", "map or tables"), ("s", "sort"))
 
-    def __init__(self, view: ViewState) -> None:
-        super().__init__()
-        self.view = view
+    def __init__(self, host: ProfileHost) -> None:
+        super().__init__(host)
         self.answer: _Answer | None = None
         self.mode = "map"
         self._place = (0, 0)
         """The row that h and l were last used on, and how far along it they went."""
         self._tables_scrolled = 0
 
-    def question(self) -> Question:
+    def opens_first(self) -> bool:
+        """A bare dump of an allocator has nothing else to show."""
+        view, memory = self.view, self.view.memory
+        has_more = view.has_axis or view.profile.stacks.are_recorded
+        return bool(memory and memory.allocator) and not has_more
+
+    def question(self) -> Query[_Answer]:
         selection = self.view.selection
-        return (_answer, self.view.profile, selection.device, selection.cursor, self.sort)
+        return Query(_answer, (self.view.profile, selection.device, selection.cursor, self.sort))
 
     def accept(self, answer: _Answer) -> None:
         self.answer = answer
@@ -149,7 +155,7 @@ class AllocatorPane(Pane):
         stack = self._block()[1]
         return [] if stack < 0 else self.view.profile.stacks.unwind(stack)
 
-    def highlight(self) -> Question | None:
+    def highlight(self) -> Query[Focus] | None:
         view = self.view
         if (
             not self.row_count()
@@ -160,14 +166,8 @@ class AllocatorPane(Pane):
         block, stack = self._block()
         if block < 0 or not self._pieces()[0].follows_cursor:
             return None
-        return (
-            block_focus,
-            view.profile,
-            view.selection.device,
-            block,
-            stack,
-            site_of(view.profile, stack),
-        )
+        site = site_of(view.profile, stack)
+        return Query(block_focus, (view.profile, view.selection.device, block, stack, site))
 
     def _walk(self, direction: int) -> None:
         if self.row_count():
@@ -186,10 +186,10 @@ class AllocatorPane(Pane):
 
     def do_group(self) -> None:
         if self.answer is not None:
-            self.mode = self.cycle("show", ("map", "tables"), self.mode)
+            self.mode = self.host.cycle("show", ("map", "tables"), self.mode)
             self.accept(self.answer)
 
     def do_open(self) -> None:
-        if not (question := self.highlight()):
+        if not (query := self.highlight()):
             raise Error("There is no stack here: h and l choose a block in the map.")
-        self.bench.show_blocks(block_focus(*question[1:]))
+        self.host.show_blocks(query.run())

@@ -1,22 +1,21 @@
 """What the explorer expects of a pane, and the part shared by those that show a table."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table
-from memtui.analysis.tree.values import Tree
+from memtui.analysis.tree.values import Metric, Tree
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.report.layout.grid import Grid, shown_columns
 from memtui.report.layout.lines import Line, wrapped
-from memtui.tui.queries import Question
-from memtui.tui.screens.overlays import Menu
+from memtui.tui.keys import Keys
+from memtui.tui.panes.host import Host, ProfileHost
+from memtui.tui.queries import Query
+from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.rows import RowList
 
-if TYPE_CHECKING:
-    from memtui.tui.screens.paned import PanedScreen
-
-T = TypeVar("T")
 Result = TypeVar("Result", Table, Tree)
 Sort = tuple[str, bool] | None
 
@@ -28,21 +27,24 @@ def in_order(result: Result, sort: Sort) -> Result:
 
 class Pane(RowList):
     title = ""
+    """On its tab. A finding's `Target` names a pane by it."""
+    brief_title = ""
+    """On its tab when room is short, if the title is long."""
     hints: Sequence[tuple[str, str]] = ()
+    """Keys for the footer, most useful first."""
+    own_keys: Sequence[Keys] = ()
+    """Keys that only this pane has. The help lists them under its title."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: Host) -> None:
         super().__init__(classes="pane")
+        self.host = host
         self.table: Table | None = None
         """The rows on screen. None until the first answer."""
         self.sort: Sort = None
         self.columns_scrolled = 0
         self._grid: tuple[object, Grid] | None = None
 
-    @property
-    def bench(self) -> "PanedScreen":
-        return cast("PanedScreen", self.screen)
-
-    def question(self) -> Question | None:
+    def question(self) -> Query[Any] | None:
         raise NotImplementedError
 
     def accept(self, answer: Any) -> None:
@@ -59,10 +61,6 @@ class Pane(RowList):
     def frames(self) -> list[Frame]:
         """The highlighted row's whole stack, outermost first."""
         return []
-
-    def highlight(self) -> Question | None:
-        """A question whose answer is the `Focus` of the highlighted row."""
-        return None
 
     def export(self) -> Table | Tree | None:
         return self.table
@@ -89,20 +87,12 @@ class Pane(RowList):
         if self.table is None:
             return [[(" …", "dim")]]
         if not len(self.table):
-            notes = self.table.notes or (self.bench.why_empty(),)
+            notes = self.table.notes or (self.host.why_empty(),)
             return [[], *(line for note in notes for line in wrapped(note, width - 1, "", " "))]
         return [self.grid(width).header()]
 
     def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
         return self.grid(width).rows(start, stop) if stop > start else []
-
-    def cycle(self, what: str, choices: Sequence[T], current: T) -> T:
-        """The next choice. The footer shows them all, so that one key is a whole menu."""
-        chosen = choices[(choices.index(current) + 1) % len(choices) if current in choices else 0]
-        self.bench.flash = [(f" {what}:", "dim")]
-        for choice in choices:
-            self.bench.flash += [(" ", ""), (f" {choice} ", "tab" if choice == chosen else "")]
-        return chosen
 
     def _sortable(self) -> tuple[list[str], int]:
         """The columns' keys, and which is sorted by."""
@@ -142,12 +132,7 @@ class Pane(RowList):
         keys, at = self._sortable()
         assert self.table is not None
         titles = [self.table.column(key).title for key in keys]
-
-        def choose(chosen: int) -> None:
-            self.sort_by(keys[chosen])
-            self.bench.update()
-
-        self.app.push_screen(Menu("Sort by", titles, at, choose))
+        self.host.choose("Sort by", titles, at, lambda chosen: self.sort_by(keys[chosen]))
 
     def heading_clicked(self, x: int) -> None:
         column = self.grid(self.size.width).column_at(x - 1) if self.row_count() else None
@@ -168,3 +153,25 @@ class Pane(RowList):
 
     def do_right(self) -> None:
         self.do_scroll_right()
+
+
+class ProfilePane(Pane):
+    """A pane of the explorer, made from its host alone. `registry.PANES` lists them."""
+
+    host: ProfileHost
+
+    @property
+    def view(self) -> ViewState:
+        return self.host.view
+
+    def opens_first(self) -> bool:
+        """Whether the explorer should open here, since the first pane has little to show."""
+        return False
+
+    def highlight(self) -> Query[Focus | None] | None:
+        """The part of the profile that the highlighted row stands for. The curve draws it."""
+        return None
+
+    def turn_to(self, metric: Metric) -> Callable[[], None]:
+        """Show a metric, because a finding or another pane leads here. Returns how to undo that."""
+        return lambda: None

@@ -1,38 +1,47 @@
 """The findings, each with its evidence, and then the notes on the file."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.findings.finding import Finding
+from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table, Unit
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.layout.lines import Line, pad, wrapped
-from memtui.tui.panes.base import Pane
-from memtui.tui.queries import Question
-from memtui.tui.view_state import ViewState
+from memtui.tui.panes.base import ProfilePane
+from memtui.tui.panes.host import ProfileHost
+from memtui.tui.queries import Query
 
 _COLUMNS = [(key, key.title(), Unit.TEXT) for key in ("kind", "device", "site", "text")]
 
 
-def _answer(profile: Profile, device: str | None) -> tuple[tuple[Finding, ...], tuple[str, ...]]:
-    return findings(profile), unanswered(profile, device)
+class _Answer(NamedTuple):
+    found: tuple[Finding, ...]
+    remarks: tuple[str, ...]
 
 
-class FindingsPane(Pane):
+def _answer(profile: Profile, device: str | None) -> _Answer:
+    return _Answer(findings(profile), unanswered(profile, device))
+
+
+def _focus(finding: Finding) -> Focus | None:
+    return finding.target.selection.focus
+
+
+class FindingsPane(ProfilePane):
     title = "Findings"
     hints = (("Enter", "show its blocks"), ("t", "details"), ("y", "copy"))
 
-    def __init__(self, view: ViewState, jump: Callable[[Finding], None]) -> None:
-        super().__init__()
-        self.view, self._jump = view, jump
+    def __init__(self, host: ProfileHost) -> None:
+        super().__init__(host)
         self.found: tuple[Finding, ...] = ()
         self._remarks: tuple[str, ...] = ()
 
-    def question(self) -> Question:
-        return (_answer, self.view.profile, self.view.selection.device)
+    def question(self) -> Query[_Answer]:
+        return Query(_answer, (self.view.profile, self.view.selection.device))
 
-    def accept(self, answer: tuple[tuple[Finding, ...], tuple[str, ...]]) -> None:
+    def accept(self, answer: _Answer) -> None:
         self.found, self._remarks = answer
         self.table = Table.of_rows(
             _COLUMNS, [(f.kind, f.device, f.site, f.text) for f in self.found]
@@ -66,14 +75,14 @@ class FindingsPane(Pane):
     def detail(self) -> Line:
         return [(self.found[self.row].text, "dim")]
 
-    def highlight(self) -> Question | None:
+    def highlight(self) -> Query[Focus | None] | None:
         if not self.found or self.found[self.row].device != self.view.selection.device:
             return None
-        return (getattr, self.found[self.row].target.selection, "focus")
+        return Query(_focus, (self.found[self.row],))
 
     def _sortable(self) -> tuple[list[str], int]:
         raise Error("Findings are listed gravest first.")
 
     def do_open(self) -> None:
         if self.found:
-            self._jump(self.found[self.row])
+            self.host.show_finding(self.found[self.row])

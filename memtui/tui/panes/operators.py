@@ -1,5 +1,6 @@
 """The operator table. Enter drills from an operator to its shapes, its calls and its callers."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import get_args
 
@@ -8,15 +9,22 @@ from memtui.analysis.operators.call_totals import Aggregate
 from memtui.analysis.operators.table import Only, OpsBy, groupings, operators, row_stacks
 from memtui.analysis.selecting.selection import Focus, Selection, both
 from memtui.analysis.table import Table, Unit
+from memtui.analysis.tree.values import Metric
 from memtui.model import forest
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.model.profile import Profile
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
-from memtui.tui.panes.base import Pane, Sort, in_order
-from memtui.tui.queries import Question
-from memtui.tui.view_state import ViewState
+from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.host import ProfileHost
+from memtui.tui.queries import Query
+
+_COLUMN_OF_METRIC = {
+    "host": "self_host_ns",
+    "device": "self_device_ns",
+    "allocated": "self_allocation_bytes",
+}
 
 
 def _table(
@@ -39,8 +47,9 @@ def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
     return Focus(table.values("name", row, row + 1)[0], inside)
 
 
-class OperatorsPane(Pane):
+class OperatorsPane(ProfilePane):
     title = "Operators"
+    brief_title = "Ops"
     hints = (
         ("Enter", "drill in"),
         ("s", "sort"),
@@ -49,26 +58,32 @@ class OperatorsPane(Pane):
         ("H L", "columns"),
     )
 
-    def __init__(self, view: ViewState) -> None:
-        super().__init__()
-        self.view = view
-        self.choices = groupings(view.profile)
+    def __init__(self, host: ProfileHost) -> None:
+        super().__init__(host)
+        self.choices = groupings(self.view.profile)
         self.by = self._shown_by = self.choices[0]
         self.aggregate: Aggregate = "sum"
         self.only: Only | None = None
         self._return_to: int | None = None
 
-    def question(self) -> Question:
-        selection = replace(self.view.selection, cursor=0)
-        return (
-            _table,
-            self.view.profile,
-            selection,
-            self.by,
-            self.aggregate,
-            self.only,
-            self.sort,
-        )
+    def opens_first(self) -> bool:
+        return not self.view.profile.timelines
+
+    def turn_to(self, metric: Metric) -> Callable[[], None]:
+        """Rank by the metric. An operator has no live bytes, so that one leaves the order alone."""
+        before = self.sort
+
+        def undo() -> None:
+            self.sort = before
+
+        if metric in _COLUMN_OF_METRIC:
+            self.sort = _COLUMN_OF_METRIC[metric], True
+        self.row = 0
+        return undo
+
+    def question(self) -> Query[Table]:
+        profile, selection = self.view.profile, replace(self.view.selection, cursor=0)
+        return Query(_table, (profile, selection, self.by, self.aggregate, self.only, self.sort))
 
     def accept(self, answer: Table) -> None:
         self.table, self._shown_by = answer, self.by
@@ -78,10 +93,10 @@ class OperatorsPane(Pane):
     def caption(self) -> str:
         return f"by {self.by}" + ("" if self.aggregate == "sum" else f", {self.aggregate}")
 
-    def highlight(self) -> Question | None:
+    def highlight(self) -> Query[Focus | None] | None:
         if not self.row_count():
             return None
-        return (_focus, self.view.profile, self.table, self._shown_by, self.row)
+        return Query(_focus, (self.view.profile, self.table, self._shown_by, self.row))
 
     def detail(self) -> Line:
         assert self.table is not None
@@ -99,10 +114,10 @@ class OperatorsPane(Pane):
         return self.view.profile.stacks.unwind(stack) if stack >= 0 else []
 
     def do_group(self) -> None:
-        self.by, self.row = self.cycle("group by", self.choices, self.by), 0
+        self.by, self.row = self.host.cycle("group by", self.choices, self.by), 0
 
     def do_aggregate(self) -> None:
-        self.aggregate = self.cycle("aggregation", get_args(Aggregate), self.aggregate)
+        self.aggregate = self.host.cycle("aggregation", get_args(Aggregate), self.aggregate)
 
     def do_open(self) -> None:
         if self.table is None or not self.row_count():
@@ -141,6 +156,6 @@ class OperatorsPane(Pane):
             raise Error(
                 "This row is what no operator accounts for; the Stacks pane shows where it is."
             )
-        self.bench.show_callers(focus)
+        self.host.show_callers(focus)
         if self.by in ("shape", "call"):
-            self.bench.say("These totals hold every call from this stack, of any shape.", "dim")
+            self.host.say("These totals hold every call from this stack, of any shape.", "dim")

@@ -1,20 +1,21 @@
 """The stack tree."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
 from memtui.analysis.tree.values import Metric, Tree, default_metric, metrics, tree
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
-from memtui.tui.panes.base import Sort, in_order
+from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.host import ProfileHost
 from memtui.tui.panes.tree import TreePane
-from memtui.tui.queries import Question
-from memtui.tui.view_state import ViewState
+from memtui.tui.queries import Query
 
 
 def _tree(
@@ -23,21 +24,30 @@ def _tree(
     return in_order(tree(profile, selection, grouping, metric), sort)
 
 
-class StacksPane(TreePane):
+class StacksPane(TreePane, ProfilePane):
     title = "Stacks"
 
-    def __init__(self, view: ViewState) -> None:
-        super().__init__()
-        self.view = view
-        self.metric = default_metric(view.profile, view.selection.device)
+    def __init__(self, host: ProfileHost) -> None:
+        super().__init__(host)
+        self.metric = default_metric(self.view.profile, self.view.selection.device)
 
-    def question(self) -> Question:
+    def question(self) -> Query[Tree]:
         profile, selection = self.view.profile, self.view.selection
         if self.metric == "live":
             selection = replace(selection, window=None)
         else:
             selection = replace(selection, cursor=0)
-        return (_tree, profile, selection, self.grouping, self.metric, self.sort)
+        return Query(_tree, (profile, selection, self.grouping, self.metric, self.sort))
+
+    def turn_to(self, metric: Metric) -> Callable[[], None]:
+        before = self.grouping, self.metric
+
+        def undo() -> None:
+            self.grouping, self.metric = before
+
+        self.grouping = Grouping(all_frames=self.grouping.all_frames)
+        self.metric, self.row = metric, 0
+        return undo
 
     def metric_words(self) -> str:
         view, memory = self.view, self.view.memory
@@ -54,10 +64,10 @@ class StacksPane(TreePane):
             choices.append("module")
         return [*choices, "category"] if self.metric == "live" else choices
 
-    def highlight(self) -> Question | None:
+    def highlight(self) -> Query[Focus] | None:
         if self.rows is None or self.node == ROOT:
             return None
-        return (Skeleton.focus, self.rows.tree.skeleton, int(self.rows.heads[self.row]))
+        return Query(Skeleton.focus, (self.rows.tree.skeleton, int(self.rows.heads[self.row])))
 
     def frames(self) -> list[Frame]:
         if self.rows is None or self.node == ROOT:

@@ -15,9 +15,9 @@ from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
-from memtui.tui.panes.base import Pane, Sort, in_order
-from memtui.tui.queries import Question
-from memtui.tui.view_state import ViewState
+from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.host import ProfileHost
+from memtui.tui.queries import Query
 
 
 def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
@@ -32,23 +32,18 @@ def block_focus(profile: Profile, device: str, block: int, stack: int, label: st
     return Focus.on_blocks(profile, memory, np.array([block]), label)
 
 
-class TensorsPane(Pane):
+class TensorsPane(ProfilePane):
     title = "Tensors"
     hints = (("Enter", "its stack"), ("s", "sort"), ("/", "filter"), ("t", "details"))
 
-    def __init__(self, view: ViewState) -> None:
-        super().__init__()
-        self.view = view
+    def __init__(self, host: ProfileHost) -> None:
+        super().__init__(host)
         self._device: str | None = None
         """The device that the rows on screen belong to."""
 
-    def question(self) -> Question:
-        return (
-            _table,
-            self.view.profile,
-            replace(self.view.selection, window=None),
-            self.sort,
-        )
+    def question(self) -> Query[Table]:
+        selection = replace(self.view.selection, window=None)
+        return Query(_table, (self.view.profile, selection, self.sort))
 
     def accept(self, answer: Table) -> None:
         self.table, self._device = answer, self.view.selection.device
@@ -59,12 +54,12 @@ class TensorsPane(Pane):
         where = "" if memory is None else cursor_words(view.profile, memory, view.selection.cursor)
         return where and f"{self.row_count():,} live {where}"
 
-    def highlight(self) -> Question | None:
+    def highlight(self) -> Query[Focus] | None:
         if self.table is None or not len(self.table) or self._device != self.view.selection.device:
             return None
         block, stack = self.table.link("block", self.row), self.table.link("stack", self.row)
         label = f"{units.size(self.value('bytes'))} from {self.value('site')}"
-        return (block_focus, self.view.profile, self._device, block, stack, label)
+        return Query(block_focus, (self.view.profile, self._device, block, stack, label))
 
     def detail(self) -> Line:
         profile = self.view.profile
@@ -83,5 +78,5 @@ class TensorsPane(Pane):
         return self.view.profile.stacks.unwind(self.table.link("stack", self.row))
 
     def do_open(self) -> None:
-        if question := self.highlight():
-            self.bench.show_blocks(block_focus(*question[1:]))
+        if query := self.highlight():
+            self.host.show_blocks(query.run())

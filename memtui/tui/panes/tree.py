@@ -14,6 +14,7 @@ from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, joined
 from memtui.report.layout.tree_rows import TreeRows, frame_style
 from memtui.tui.panes.base import Pane
+from memtui.tui.panes.host import Host
 
 _METRIC_WORDS = {
     "live": "live",
@@ -26,8 +27,8 @@ _METRIC_WORDS = {
 class TreePane(Pane):
     hints = (("e", "hot path"), ("/", "filter"), ("m", "metric"), ("i", "invert"), ("b", "group"))
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         self.rows: TreeRows | None = None
         self.grouping = Grouping()
         self.metric: Metric = "live"
@@ -135,7 +136,7 @@ class TreePane(Pane):
         here = np.flatnonzero(leaves == self.node)
         at = (int(here[0]) + direction) % len(leaves) if len(here) else 0
         self._reveal(int(leaves[at]))
-        self.bench.say(f"leaf {at + 1:,} of {len(leaves):,}, heaviest first", "dim")
+        self.host.say(f"leaf {at + 1:,} of {len(leaves):,}, heaviest first", "dim")
 
     def do_next_leaf(self) -> None:
         self._go_to_leaf(1)
@@ -144,12 +145,12 @@ class TreePane(Pane):
         self._go_to_leaf(-1)
 
     def do_metric(self) -> None:
-        self.metric = self.cycle("metric", self.metric_choices() or [self.metric], self.metric)
+        self.metric = self.host.cycle("metric", self.metric_choices() or [self.metric], self.metric)
         if self.grouping.by not in self.grouping_choices():
             self.grouping = self.grouping._replace(by="path")
 
     def do_group(self) -> None:
-        by = self.cycle("group by", self.grouping_choices(), self.grouping.by)
+        by = self.host.cycle("group by", self.grouping_choices(), self.grouping.by)
         self.grouping = self.grouping._replace(by=by)
 
     def do_invert(self) -> None:

@@ -42,6 +42,9 @@ class BaseScreen(Screen[None]):
         """The widget that gets the first chance at an action."""
         raise NotImplementedError
 
+    def action_of(self, key: str) -> str:
+        return ACTIONS.get(key, "")
+
     def askers(self) -> list[Asker]:
         return []
 
@@ -81,7 +84,7 @@ class BaseScreen(Screen[None]):
     def _take_keys(self) -> None:
         while self.held and self.app.screen is self:
             key = self.held[0]
-            action, *arguments = ACTIONS.get(key, "").split() or [""]
+            action, *arguments = self.action_of(key).split() or [""]
             at_once = self.prompt is not None or action in _IMMEDIATE
             if not at_once and self.queries.pending(self.current()):
                 break

@@ -14,8 +14,9 @@ from memtui.model.frames import Frame
 from memtui.model.text import basename
 from memtui.report.layout.lines import Line, cells, joined, shorten
 from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.host import Host
 from memtui.tui.panes.tree import TreePane
-from memtui.tui.queries import Question
+from memtui.tui.queries import Query
 from memtui.tui.screens.paned import PanedScreen
 from memtui.tui.widgets.canvas import Bar
 
@@ -33,13 +34,13 @@ def _table(compared: Comparison, sort: Sort) -> Table:
 class _StacksPane(TreePane):
     title = "Stacks"
 
-    def __init__(self, compared: Comparison) -> None:
-        super().__init__()
+    def __init__(self, host: Host, compared: Comparison) -> None:
+        super().__init__(host)
         self.compared = compared
         self.metric = next(iter(compared.metrics), self.metric)
 
-    def question(self) -> Question:
-        return (_tree, self.compared, self.grouping, self.metric, self.sort)
+    def question(self) -> Query[Tree]:
+        return Query(_tree, (self.compared, self.grouping, self.metric, self.sort))
 
     def metric_choices(self) -> list[Metric]:
         return self.compared.metrics
@@ -63,12 +64,12 @@ class _ChangesPane(Pane):
     title = "Changes"
     hints = (("s", "sort"), ("/", "filter"), ("H L", "columns"), ("t", "details"))
 
-    def __init__(self, compared: Comparison) -> None:
-        super().__init__()
+    def __init__(self, host: Host, compared: Comparison) -> None:
+        super().__init__(host)
         self.compared = compared
 
-    def question(self) -> Question:
-        return (_table, self.compared, self.sort)
+    def question(self) -> Query[Table]:
+        return Query(_table, (self.compared, self.sort))
 
     def caption(self) -> str:
         return "by site and operator"
@@ -82,11 +83,11 @@ class _ChangesPane(Pane):
         )
 
 
-class DiffScreen(PanedScreen):
+class DiffScreen(PanedScreen[Pane]):
     def __init__(
         self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
     ) -> None:
-        self._tree, self._table = _StacksPane(compared), _ChangesPane(compared)
+        self._tree, self._table = _StacksPane(self, compared), _ChangesPane(self, compared)
         super().__init__([self._tree, self._table], paths)
         self.format_name, self._leave = compared.after.profile.format, leave
         self._notes = compared.notes()

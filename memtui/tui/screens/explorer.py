@@ -11,16 +11,14 @@ from memtui.analysis.memory.live import why_no_blocks
 from memtui.analysis.operators.table import main_measure
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.layout.lines import Line
-from memtui.tui.panes.allocator import AllocatorPane
+from memtui.tui.panes import registry
+from memtui.tui.panes.base import ProfilePane
 from memtui.tui.panes.findings import FindingsPane
-from memtui.tui.panes.operators import OperatorsPane
 from memtui.tui.panes.stacks import StacksPane
-from memtui.tui.panes.tensors import TensorsPane
 from memtui.tui.queries import Asker
 from memtui.tui.screens.paned import PanedScreen
 from memtui.tui.view_state import ViewState
@@ -31,7 +29,9 @@ from memtui.tui.widgets.header import Header
 _SMALL_ROWS = 30_000
 
 
-class ExplorerScreen(PanedScreen):
+class ExplorerScreen(PanedScreen[ProfilePane]):
+    """It is its panes' `ProfileHost`."""
+
     def __init__(
         self,
         profile: Profile,
@@ -40,29 +40,19 @@ class ExplorerScreen(PanedScreen):
         leave: Callable[[], object] | None = None,
     ) -> None:
         """`leave` goes back to the table of ranks, if that is where this was opened from."""
-        self.view = view = ViewState(profile, selection)
-        self.stacks = StacksPane(view)
-        panes = [
-            self.stacks,
-            OperatorsPane(view),
-            TensorsPane(view),
-            AllocatorPane(view),
-            FindingsPane(view, self.show_finding),
-        ]
-        super().__init__(panes, paths)
+        self.view = ViewState(profile, selection)
+        super().__init__([pane_type(self) for pane_type in registry.PANES], paths)
         self.format_name, self._leave = profile.format, leave
-        self.curve: CurveView
-        self.header = Header(view, lambda: self.curve.drawing.outcome if self.curve.drawing else "")
-        self.curve = CurveView(view, lambda: self.pane.highlight())
-        if not profile.timelines:
-            self.pane = panes[1]
-        elif (
-            view.memory
-            and view.memory.allocator
-            and not view.has_axis
-            and not profile.stacks.are_recorded
-        ):
-            self.pane = panes[3]  # an allocator's dump has nothing else to show
+        self.pane = next((pane for pane in self.panes if pane.opens_first()), self.pane)
+        self.curve = CurveView(self.view, lambda: self.pane.highlight())
+        findings_digit = self.panes.index(self._pane_titled(FindingsPane.title)) + 1
+        self.header = Header(self.view, self._what_if_outcome, findings_digit)
+
+    def _pane_titled(self, title: str) -> ProfilePane:
+        return {pane.title: pane for pane in self.panes}[title]
+
+    def _what_if_outcome(self) -> str:
+        return self.curve.drawing.outcome if self.curve.drawing else ""
 
     def top(self) -> Sequence[Widget]:
         self.curve.border_title = "Memory" if self.view.memory else "Activity"
@@ -115,17 +105,17 @@ class ExplorerScreen(PanedScreen):
     def set_filter(self, wanted: Filter | None) -> None:
         self.view.selection = replace(self.view.selection, filter=wanted)
 
-    def _lead_to_stacks(self, focus: Focus, grouping: Grouping, metric: Metric) -> None:
-        stacks = self.stacks
-        before = self.pane, stacks.grouping, stacks.metric
+    def _lead_to(self, title: str, metric: Metric) -> Callable[[], None]:
+        """Show a metric in a pane. Returns how to come back."""
+        came_from, pane = self.pane, self._pane_titled(title)
+        turn_back = pane.turn_to(metric)
+        self.show_pane(pane)
 
         def undo() -> None:
-            pane, stacks.grouping, stacks.metric = before
-            self.show_pane(pane)
+            turn_back()
+            self.show_pane(came_from)
 
-        self.view.enter(focus.label, focus, undo)
-        stacks.grouping, stacks.metric, stacks.row = grouping, metric, 0
-        self.show_pane(stacks)
+        return undo
 
     def show_callers(self, focus: Focus) -> None:
         """By the metric that the operators are sorted by, so that the numbers carry over."""
@@ -135,18 +125,19 @@ class ExplorerScreen(PanedScreen):
         wanted: Metric = "device" if "device" in key else "host" if "_ns" in key else "allocated"
         available = metrics(profile, self.view.selection.device)
         metric = wanted if wanted in available else available[-1] if available else wanted
-        grouping = Grouping(all_frames=self.stacks.grouping.all_frames)
-        self._lead_to_stacks(replace(focus, label=f"callers of {focus.label}"), grouping, metric)
+        focus = replace(focus, label=f"callers of {focus.label}")
+        self.view.enter(focus.label, focus, self._lead_to(StacksPane.title, metric))
 
     def show_blocks(self, focus: Focus) -> None:
-        self._lead_to_stacks(focus, Grouping(all_frames=self.stacks.grouping.all_frames), "live")
+        self.view.enter(focus.label, focus, self._lead_to(StacksPane.title, "live"))
 
     def show_finding(self, finding: Finding) -> None:
-        selection, _, metric = finding.target
-        self.view.show_device(selection.device or "")
-        self.view.go_to_point(selection.cursor)
-        grouping = Grouping(all_frames=self.stacks.grouping.all_frames)
-        self._lead_to_stacks(selection.focus or Focus(finding.kind), grouping, metric)
+        """The target replaces what was selected, which could hide the very thing that it shows."""
+        target, came_from = finding.target, self.pane
+        self.view.zoom_out()
+        self.show_pane(came_from)  # zooming out goes back to the pane that zoomed in
+        label = target.selection.focus.label if target.selection.focus else finding.kind
+        self.view.visit(label, target.selection, self._lead_to(target.pane, target.metric))
 
     def do_what_if(self) -> None:
         """It follows the highlighted row until it is switched off."""
@@ -188,7 +179,7 @@ class ExplorerScreen(PanedScreen):
         names = [memory.device for memory in view.profile.timelines]
         if len(names) > 1:
             self.curve.supposing = False
-            view.show_device(self.pane.cycle("device", names, view.selection.device or ""))
+            view.show_device(self.cycle("device", names, view.selection.device or ""))
         elif self._leave:
             self._leave()
         else:

@@ -1,11 +1,11 @@
 """Screens that open over another and close again: a page of text, and a menu."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from textual.app import ComposeResult
 
 from memtui.report.layout.lines import Line, wrapped
-from memtui.tui.keys import FILTER_HELP, SECTIONS
+from memtui.tui.keys import FILTER_HELP, Keys
 from memtui.tui.screens.base import BaseScreen
 from memtui.tui.widgets.rows import RowList
 
@@ -90,7 +90,7 @@ class Menu(_Overlay):
     do_sort_menu = _Overlay.do_back
 
 
-def help_page(notes: Sequence[str]) -> TextPage:
+def help_page(notes: Sequence[str], sections: Mapping[str, Sequence[Keys]]) -> TextPage:
     def content(width: int) -> list[Line]:
         lines: list[Line] = []
         if notes:
@@ -98,7 +98,7 @@ def help_page(notes: Sequence[str]) -> TextPage:
             for note in notes:
                 lines += wrapped(note, width - 1, indent="   ")
             lines.append([])
-        for section, group in SECTIONS.items():
+        for section, group in sections.items():
             lines.append([(f" {section}", "heading")])
             lines += [[(f"   {keys.shown:<12}", "key"), (keys.about, "")] for keys in group]
             lines.append([])

@@ -1,7 +1,8 @@
 """A screen of panes: tabs, the filter, the detail line, and sharing what is on screen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -9,28 +10,33 @@ from textual.containers import Horizontal
 from textual.widget import Widget
 
 from memtui.analysis.selecting.filters import Filter, FilterError
-from memtui.analysis.selecting.selection import Focus
 from memtui.model.errors import Error
 from memtui.report.layout.cells import cell
 from memtui.report.layout.grid import shown_columns
-from memtui.report.layout.lines import Line, cells, spread, width_of
+from memtui.report.layout.lines import Line
+from memtui.tui import keys
 from memtui.tui.panes.base import Pane
+from memtui.tui.panes.host import Choice
 from memtui.tui.queries import Asker
 from memtui.tui.screens import details
 from memtui.tui.screens.base import BaseScreen
-from memtui.tui.screens.overlays import TextPage, help_page
+from memtui.tui.screens.overlays import Menu, TextPage, help_page
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.prompt import Prompt
 from memtui.tui.widgets.rows import Clicked
+from memtui.tui.widgets.tabs import Tabs
 
 _SIDE_BY_SIDE_FROM = (120, 30)
-_BRIEF_NAMES = {"Operators": "Ops", "Allocator": "Alloc"}
+
+PaneType = TypeVar("PaneType", bound=Pane)
 
 
-class PanedScreen(BaseScreen):
+class PanedScreen(BaseScreen, Generic[PaneType]):
+    """It is its panes' `Host`."""
+
     format_name: str | None = None
 
-    def __init__(self, panes: Sequence[Pane], inputs: Sequence[Path]) -> None:
+    def __init__(self, panes: Sequence[PaneType], inputs: Sequence[Path]) -> None:
         super().__init__()
         self.panes, self.inputs = panes, inputs
         self.pane = panes[0]
@@ -56,11 +62,22 @@ class PanedScreen(BaseScreen):
         """Whether queries take too little time to be noticed."""
         return False
 
-    def show_callers(self, focus: Focus) -> None:
-        """Lead from an operator to the stacks that called it."""
+    def cycle(self, what: str, choices: Sequence[Choice], current: Choice) -> Choice:
+        """The next choice. The footer shows them all, so that one key is a whole menu."""
+        chosen = choices[(choices.index(current) + 1) % len(choices) if current in choices else 0]
+        self.flash = [(f" {what}:", "dim")]
+        for choice in choices:
+            self.flash += [(" ", ""), (f" {choice} ", "tab" if choice == chosen else "")]
+        return chosen
 
-    def show_blocks(self, focus: Focus) -> None:
-        """Lead from some blocks to their stacks."""
+    def choose(
+        self, title: str, choices: Sequence[str], current: int, then: Callable[[int], None]
+    ) -> None:
+        def chosen(index: int) -> None:
+            then(index)
+            self.update()
+
+        self.app.push_screen(Menu(title, choices, current, chosen))
 
     def why_empty(self) -> str:
         wanted = self.get_filter()
@@ -75,13 +92,16 @@ class PanedScreen(BaseScreen):
         if self.is_small():  # so that the very first frame is whole
             self.take(self.queries.answer_now(self.askers()))
         yield from self.top()
-        yield Bar("tabs", self._tabs)
+        yield Bar("tabs", lambda width: [self._tabs().line(width)])
         yield Horizontal(*self.panes, id="panes")
         yield Bar("detail", self._detail)
         yield self.footer
 
     def current(self) -> Pane:
         return self.pane
+
+    def action_of(self, key: str) -> str:
+        return keys.actions_of(self.pane.own_keys).get(key) or super().action_of(key)
 
     def askers(self) -> list[Asker]:
         return [self.pane, *(pane for pane in self.panes if pane.display and pane is not self.pane)]
@@ -99,7 +119,7 @@ class PanedScreen(BaseScreen):
         self.set_class(height < 18, "short")
         self.show_pane(self.pane)
 
-    def show_pane(self, chosen: Pane) -> None:
+    def show_pane(self, chosen: PaneType) -> None:
         self.pane = chosen
         if chosen is not self.panes[0]:
             self._partner = chosen
@@ -116,35 +136,25 @@ class PanedScreen(BaseScreen):
                 pane.border_title = title
         super().update()
 
-    def _tabs(self, width: int) -> list[Line]:
-        caption = "" if self.has_class("tall") else self.pane.caption()
-        for brief in (False, True):  # other panes' names give way to the caption
-            line: Line = []
-            for number, pane in enumerate(self.panes, 1):
-                name = pane.title
-                if pane is self.pane:
-                    line.append((f" {number} {name} ", "tab"))
-                else:
-                    line += [
-                        (f" {number} ", "key"),
-                        ((_BRIEF_NAMES.get(name, name) if brief else name) + " ", "dim"),
-                    ]
-            if width_of(line) + cells(caption) + 3 <= width:
-                break
-        return [spread(line, [(f"{caption} ", "")], width)]
+    def _tabs(self) -> Tabs:
+        titles = [(pane.title, pane.brief_title or pane.title) for pane in self.panes]
+        caption = "" if self.has_class("tall") else self.pane.caption()  # else on its border
+        return Tabs(titles, self.panes.index(self.pane), caption)
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is not None and event.widget.id == "tabs":
-            before = "".join(text for text, _ in self._tabs(self.size.width)[0])[: event.x + 2]
-            self.do_pane(max((n for n in range(1, 6) if f" {n}" in before), default=1))
+        if not self.query_one("#tabs").region.contains_point(event.screen_offset):
+            return
+        if (index := self._tabs().index_at(event.screen_x, self.size.width)) is not None:
+            self.show_pane(self.panes[index])
             self.update()
 
     def _detail(self, width: int) -> list[Line]:
         return [[(" ", ""), *self.pane.detail()]] if self.pane.row_count() else []
 
     def on_clicked(self, message: Clicked) -> None:
-        if isinstance(message.widget, Pane):
-            self.show_pane(message.widget)
+        for pane in self.panes:
+            if pane is message.widget:
+                self.show_pane(pane)
 
     def do_pane(self, number: int) -> None:
         if number <= len(self.panes):
@@ -157,7 +167,8 @@ class PanedScreen(BaseScreen):
         self.show_pane(self.panes[self.panes.index(self.pane) - 1])
 
     def do_help(self) -> None:
-        self.app.push_screen(help_page(self.notes()))
+        own = {pane.title: pane.own_keys for pane in self.panes if pane.own_keys}
+        self.app.push_screen(help_page(self.notes(), {**keys.sections(len(self.panes)), **own}))
 
     def do_filter(self) -> None:
         before = self._good_filter = self.get_filter()
@@ -212,7 +223,15 @@ class PanedScreen(BaseScreen):
     def do_write(self) -> None:
         from memtui.tui.screens import sharing
 
-        sharing.ask_and_write(self)
+        if (result := self.pane.export()) is None:
+            raise Error("There is nothing to write yet.")
+        sharing.ask_for_file(
+            self,
+            f"memtui-{self.pane.title.lower()}.txt",
+            lambda path: sharing.write_view(
+                path, result, self.format_name, self.notes(), self.inputs
+            ),
+        )
 
     def do_edit(self) -> None:
         from memtui.tui.screens import sharing

@@ -21,7 +21,8 @@ from memtui.readers.source import Progress
 from memtui.report.layout.lines import Line, joined, shorten
 from memtui.runs import Survey
 from memtui.tui.panes.base import Pane, Sort, in_order
-from memtui.tui.queries import Question
+from memtui.tui.panes.host import Host
+from memtui.tui.queries import Query
 from memtui.tui.screens.base import BaseScreen
 from memtui.tui.screens.diff import DiffScreen
 from memtui.tui.screens.explorer import ExplorerScreen
@@ -41,13 +42,13 @@ class _RanksPane(Pane):
     title = "Ranks"
     hints = (("Enter", "open"), ("c", "compare with the median"), ("s", "sort"), ("/", "filter"))
 
-    def __init__(self, table: Table) -> None:
-        super().__init__()
+    def __init__(self, host: Host, table: Table) -> None:
+        super().__init__(host)
         self.everything = replace(table, notes=())
         self.wanted: Filter | None = None
 
-    def question(self) -> Question:
-        return (_rows, self.everything, self.wanted, self.sort)
+    def question(self) -> Query[Table]:
+        return Query(_rows, (self.everything, self.wanted, self.sort))
 
     def detail(self) -> Line:
         return joined(
@@ -59,7 +60,7 @@ class _RanksPane(Pane):
         )
 
 
-class RanksScreen(PanedScreen):
+class RanksScreen(PanedScreen[Pane]):
     def __init__(
         self,
         among: Found,
@@ -68,7 +69,7 @@ class RanksScreen(PanedScreen):
         use_cache: bool,
     ) -> None:
         table = measured.table()
-        self._list = _RanksPane(table)
+        self._list = _RanksPane(self, table)
         super().__init__([self._list], [each.path for each in among.inputs])
         self._among, self._measured, self._choose, self._use_cache = (
             among,

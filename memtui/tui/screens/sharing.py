@@ -3,51 +3,60 @@
 import os
 import shlex
 import subprocess
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from textual.app import App, SuspendNotSupported
 
+from memtui.analysis.table import Table
+from memtui.analysis.tree.values import Tree
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.report import writers
 from memtui.report.layout.lines import Terminal
+from memtui.tui.screens.base import BaseScreen
 from memtui.tui.screens.details import best_source
 from memtui.tui.widgets.prompt import Prompt
-
-if TYPE_CHECKING:
-    from memtui.tui.screens.paned import PanedScreen
 
 _FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
 
 
-def ask_and_write(bench: "PanedScreen") -> None:
-    result = bench.pane.export()
-    if result is None:
-        raise Error("There is nothing to write yet.")
+def write_view(
+    target: Path,
+    result: Table | Tree,
+    format_name: str | None,
+    notes: Sequence[str],
+    inputs: Sequence[Path],
+) -> None:
+    """In the format that the target's suffix names. None of the `inputs` is ever replaced."""
+    style = _FORMAT_OF_SUFFIX.get(target.suffix.lower(), "text")
+    fields = writers.envelope(format_name, (*notes, *result.notes))
+    with writers.replacing(target, inputs) as file:
+        file.writelines(map(str.encode, writers.write(result, style, fields, Terminal())))
+
+
+def ask_for_file(screen: BaseScreen, suggestion: str, save: Callable[[Path], None]) -> None:
+    """Ask for a name, and then for leave to overwrite if it is taken."""
 
     def write(target: Path) -> None:
-        style = _FORMAT_OF_SUFFIX.get(target.suffix.lower(), "text")
-        fields = writers.envelope(bench.format_name, (*bench.notes(), *result.notes))
-        with writers.replacing(target, bench.inputs) as file:
-            file.writelines(map(str.encode, writers.write(result, style, fields, Terminal())))
-        bench.say(f"Wrote {target}", "fine")
+        save(target)
+        screen.say(f"Wrote {target}", "fine")
 
     def named(name: str) -> None:
         target = Path(os.path.expanduser(name.strip()))
 
         def answered(text: str) -> None:
-            bench.prompt = None
-            write(target) if text.lower() == "y" else bench.say("Nothing was written.")
+            screen.prompt = None
+            write(target) if text.lower() == "y" else screen.say("Nothing was written.")
 
         if os.path.lexists(target):
             question = f" Overwrite {target.name}? (y/n) "
-            bench.prompt = Prompt(question, changed=answered, accepted=answered)
+            screen.prompt = Prompt(question, changed=answered, accepted=answered)
         else:
             write(target)
 
-    suggestion = f"memtui-{bench.pane.title.lower()}.txt"
-    bench.prompt = Prompt(" Write to: ", suggestion, accepted=named)
+    screen.prompt = Prompt(" Write to: ", suggestion, accepted=named)
 
 
 def open_in_editor(app: App[Any], frames: list[Frame], beside: Path) -> None:

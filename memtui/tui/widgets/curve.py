@@ -16,7 +16,7 @@ from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.layout.chart import MARGIN, Band, Chart, category_bands
 from memtui.report.layout.lines import Line, joined, spread, width_of
-from memtui.tui.queries import Question
+from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 from memtui.tui.widgets.rows import Clicked
@@ -37,10 +37,9 @@ def _drawing(
     selection: Selection,
     extent: Window,
     columns: int,
-    highlight: Question | None,
+    highlight: Query[Focus | None] | None,
     supposing: bool,
 ) -> Drawing:
-    """`highlight` is a question whose answer is the highlighted row's `Focus`, or None."""
     memory, drawn = (
         profile.timeline(selection.device),
         curve.sampled(profile, selection.device, extent, columns),
@@ -52,7 +51,7 @@ def _drawing(
             None, drawn, [("curve", curve.activity(profile, extent, columns))], legend, ""
         )
 
-    focus: Focus | None = highlight[0](*highlight[1:]) if highlight else None
+    focus = highlight.run() if highlight else None
     level, where = memory.allocated[drawn.point], moment(profile, memory, selection.cursor)
     if focus is not None:
         selection = replace(selection, focus=focus.within(selection.focus))
@@ -98,7 +97,9 @@ def _legend(categories: dict[str, int]) -> Line:
 
 
 class CurveView(Canvas):
-    def __init__(self, view: ViewState, highlight: Callable[[], Question | None]) -> None:
+    def __init__(
+        self, view: ViewState, highlight: Callable[[], Query[Focus | None] | None]
+    ) -> None:
         super().__init__("curve")
         self.view, self._highlight = view, highlight
         self.drawing: Drawing | None = None
@@ -108,20 +109,13 @@ class CurveView(Canvas):
         """Draw the curve as it would be without the highlighted row."""
         self._drawn: tuple[Any, list[Line]] = (None, [])
 
-    def question(self) -> Question | None:
+    def question(self) -> Query[Drawing] | None:
         view = self.view
         if not (self.supposing or view.has_axis):
             return None
         view.columns = max(1, self.room - MARGIN - 1)
-        return (
-            _drawing,
-            view.profile,
-            view.selection,
-            view.extent,
-            view.columns,
-            self._highlight(),
-            self.supposing,
-        )
+        where = (view.profile, view.selection, view.extent, view.columns)
+        return Query(_drawing, (*where, self._highlight(), self.supposing))
 
     def accept(self, answer: Drawing) -> None:
         self.drawing, self._drawn = answer, (None, [])

@@ -18,7 +18,7 @@ from memtui.model.stacks import ROOT
 from memtui.model.text import basename, plural
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, joined, shorten, spread, width_of
-from memtui.tui.queries import Question
+from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 
@@ -41,15 +41,15 @@ def _facts(profile: Profile, selection: Selection) -> Facts:
 
 
 class Header(Canvas):
-    def __init__(self, view: ViewState, what_if: Callable[[], str]) -> None:
+    def __init__(self, view: ViewState, what_if: Callable[[], str], findings_digit: int) -> None:
         super().__init__("header")
-        self.view, self._what_if = view, what_if
+        self.view, self._what_if, self._findings_digit = view, what_if, findings_digit
         self.facts = Facts("", (), "", "")
 
-    def question(self) -> Question:
+    def question(self) -> Query[Facts]:
         selection = self.view.selection
         wanted = replace(selection, focus=None) if selection.filter else Selection(selection.device)
-        return (_facts, self.view.profile, wanted)
+        return Query(_facts, (self.view.profile, wanted))
 
     def accept(self, answer: Facts) -> None:
         self.facts = answer
@@ -91,7 +91,8 @@ class Header(Canvas):
         if not found:
             return spread([(f" {self.facts.highlight}", "dim")], [], width)
         style = found[0].severity.label
-        more: Line = [(f"+{len(found) - 1} in pane 5 ", "dim")] if len(found) > 1 else []
+        others = f"+{len(found) - 1} in pane {self._findings_digit} "
+        more: Line = [(others, "dim")] if len(found) > 1 else []
         return spread([(f" ! {found[0].headline}", style)], more, width)
 
     def _narrowing(self, width: int) -> Line:

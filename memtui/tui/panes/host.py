@@ -1,0 +1,43 @@
+"""What a pane may ask of the screen that holds it."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from memtui.analysis.findings.finding import Finding
+from memtui.analysis.selecting.selection import Focus
+from memtui.tui.view_state import ViewState
+
+Choice = TypeVar("Choice")
+
+
+class Host(Protocol):
+    """Any screen of panes: the explorer, a diff, or the table of ranks."""
+
+    def say(self, text: str, style: str = "") -> None:
+        """Show some words in the footer, until the next key."""
+
+    def cycle(self, what: str, choices: Sequence[Choice], current: Choice) -> Choice:
+        """The next choice. The footer shows them all."""
+
+    def choose(
+        self, title: str, choices: Sequence[str], current: int, then: Callable[[int], None]
+    ) -> None:
+        """Open a menu."""
+
+    def why_empty(self) -> str:
+        """What to say in place of rows, if there are none."""
+
+
+class ProfileHost(Host, Protocol):
+    """The explorer of one profile. Esc comes back from wherever these methods lead."""
+
+    view: ViewState
+
+    def show_callers(self, focus: Focus) -> None:
+        """Lead from an operator to the stacks that called it."""
+
+    def show_blocks(self, focus: Focus) -> None:
+        """Lead from some blocks to their stacks."""
+
+    def show_finding(self, finding: Finding) -> None:
+        """Lead to a finding's target."""

@@ -1,0 +1,41 @@
+"""The row of tabs: a digit and a title for each pane."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memtui.report.layout.lines import Line, cells, spread, width_of
+
+
+class Tabs(NamedTuple):
+    titles: Sequence[tuple[str, str]]
+    """Each pane's title, and its brief one."""
+    current: int
+    caption: str
+
+    def line(self, width: int) -> Line:
+        tabs = [span for tab in self._fitted(width) for span in tab]
+        return spread(tabs, [(f"{self.caption} ", "")], width)
+
+    def index_at(self, x: int, width: int) -> int | None:
+        """The tab that covers a column, if one does."""
+        for index, tab in enumerate(self._fitted(width)):
+            x -= width_of(tab)
+            if x < 0:
+                return index
+        return None
+
+    def _fitted(self, width: int) -> list[Line]:
+        """Other panes' titles grow brief for the caption, and go if a digit would be cut off."""
+        whole = self._named([title for title, _ in self.titles])
+        if sum(map(width_of, whole)) + cells(self.caption) + 3 <= width:
+            return whole
+        brief = self._named([brief for _, brief in self.titles])
+        return brief if sum(map(width_of, brief)) <= width else self._named([""] * len(brief))
+
+    def _named(self, names: list[str]) -> list[Line]:
+        tabs: list[Line] = [
+            [(f" {digit} ", "key"), (name and f"{name} ", "dim")]
+            for digit, name in enumerate(names, 1)
+        ]
+        tabs[self.current] = [(f" {self.current + 1} {self.titles[self.current][0]} ", "tab")]
+        return tabs

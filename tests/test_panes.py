@@ -1,0 +1,160 @@
+"""How panes and keys are declared, and where a finding leads."""
+
+import inspect
+import re
+from dataclasses import replace
+
+import pytest
+from corpus import DATA
+from screens import Session
+
+from memtui.analysis.findings import detectors
+from memtui.analysis.findings.finding import Finding, Severity, Target, Verdict
+from memtui.analysis.selecting.selection import select
+from memtui.analysis.table import Table, Unit
+from memtui.tui import keys
+from memtui.tui.panes import registry
+from memtui.tui.panes.base import ProfilePane
+from memtui.tui.queries import Query
+from memtui.tui.screens.explorer import ExplorerScreen
+from memtui.tui.screens.ranks import RanksScreen
+
+TRANSFORMER = DATA / "transformer_adamw.json.gz"
+SNAPSHOT = DATA / "synthetic-oom-fragmented.pickle"
+
+
+def mark_table(profile):
+    return Table.of_rows([("name", "Mark", Unit.TEXT)], [(mark.name,) for mark in profile.marks])
+
+
+class MarksPane(ProfilePane):
+    title = "Marked moments"
+    brief_title = "Marks"
+    hints = (("u", "greet"),)
+    own_keys = (keys.Keys("u", "greet the mark", {"u": "greet"}),)
+
+    def question(self):
+        return Query(mark_table, (self.view.profile,))
+
+    def do_greet(self):
+        self.host.say(f"Hello, {self.value('name')}")
+
+
+@pytest.fixture
+def six_panes(monkeypatch):
+    monkeypatch.setattr(registry, "PANES", (*registry.PANES, MarksPane))
+
+
+def with_findings(monkeypatch, make):
+    monkeypatch.setattr(detectors, "DETECTORS", (lambda profile: Verdict(tuple(make(profile))),))
+
+
+def with_target(monkeypatch, target_in):
+    with_findings(
+        monkeypatch,
+        lambda profile: [Finding("odd", Severity.NOTICE, None, "Odd", target_in(profile))],
+    )
+
+
+def tabs_of(ui):
+    return next((y, line) for y, line in enumerate(ui.lines) if line.startswith(" 1 "))
+
+
+def test_the_released_digits_keep_their_panes():
+    titles = [pane.title for pane in registry.PANES]
+    assert titles[:5] == ["Stacks", "Operators", "Tensors", "Allocator", "Findings"]
+    assert len(set(titles)) == len(titles) <= keys.MOST_PANES
+
+
+def test_a_new_pane_needs_only_its_class_and_an_entry(six_panes):
+    digit = str(len(registry.PANES))
+    with Session(TRANSFORMER, size=(90, 24)) as ui:
+        y, tabs = tabs_of(ui)
+        assert f"{digit} Marks" in tabs
+        assert "Hello" not in ui.press("u").text
+        assert f"{digit} Marked moments" in ui.press(digit).text and "u greet" in ui.lines[-1]
+        assert f"Hello, {ui.selected}" in ui.press("u").lines[-1]
+        assert "live at the peak" in ui.press("tab").text
+        assert "Marked moments" in ui.click(tabs.index("Marks"), y).text
+        assert "Marked moments" in ui.click(89, y).text  # there is no tab there
+        assert "╭─ Marked moments" in ui.resize(160, 70).text
+        assert f"Tab  1-{digit}" in ui.press("?").text
+        assert re.search(r"Marked moments.*\n.* u +greet the mark", ui.text)
+
+
+@pytest.mark.parametrize("width", [30, 60, 100])
+def test_every_digit_shows_and_can_be_clicked(six_panes, width):
+    with Session(TRANSFORMER, size=(max(width, 3 * len(registry.PANES) + 15), 24)) as ui:
+        for digit, pane in reversed(list(enumerate(registry.PANES, 1))):
+            y, tabs = tabs_of(ui)
+            ui.click(tabs.index(f" {digit}") + 1, y)
+            assert type(ui.app.screen.pane) is pane
+
+
+def test_a_pane_may_ask_to_open_first(six_panes, monkeypatch):
+    monkeypatch.setattr(MarksPane, "opens_first", lambda self: True)
+    with Session(TRANSFORMER) as ui:
+        assert "Marked moments" in ui.text
+
+
+def test_the_header_names_the_digit_that_the_findings_have(monkeypatch):
+    monkeypatch.setattr(registry, "PANES", (MarksPane, *registry.PANES))
+    with Session(SNAPSHOT, size=(110, 24)) as ui:
+        assert ui.lines[1].endswith("+1 in pane 6")
+
+
+def test_every_key_has_a_method_that_takes_its_arguments():
+    def check(actions, owners):
+        for key, action in actions.items():
+            name, *arguments = action.split()
+            methods = [getattr(o, f"do_{name}") for o in owners if hasattr(o, f"do_{name}")]
+            assert methods, f"{key!r} does nothing"
+            for method in methods:
+                inspect.signature(method).bind("self", *map(int, arguments))
+
+    check(keys.ACTIONS, (*registry.PANES, ExplorerScreen, RanksScreen))
+    for pane in registry.PANES:
+        check(keys.actions_of(pane.own_keys), [pane])
+
+
+def test_no_key_has_two_meanings():
+    shared = [key for group in keys.sections(5).values() for row in group for key in row.actions]
+    assert len(shared) == len(set(shared))
+    for pane in registry.PANES:
+        assert not keys.actions_of(pane.own_keys).keys() & keys.ACTIONS.keys()
+
+
+def test_a_finding_leads_to_its_pane_metric_window_and_filter(monkeypatch):
+    with_target(
+        monkeypatch,
+        lambda profile: Target(select(profile, step=3, filter="Linear"), "Operators", "allocated"),
+    )
+    with Session(TRANSFORMER) as ui:
+        before = ui.resize(110, 24).press("/gelu", "enter", "5").lines[1]
+        ui.press("enter")
+        assert "/Linear" in ui.lines[1] and "step 3" in ui.lines[1] and "all › odd" in ui.lines[1]
+        assert ui.app.screen.pane.table.sorted_by == ("self_allocation_bytes", True)
+        assert re.match(r"9 .*aten::addmm", ui.selected)
+        ui.press("escape")
+        assert "! Odd" in ui.selected
+        assert "/gelu" in before and "/gelu" in ui.lines[1] and "step" not in ui.lines[1]
+        assert "Self host▼" in ui.press("2").text
+
+
+@pytest.mark.parametrize("device", ["cpu", None, "cuda:7"])
+def test_a_target_with_a_window_and_no_cursor_goes_into_the_window(monkeypatch, device):
+    def target(profile):
+        return Target(replace(select(profile, step=4), cursor=0, device=device), metric="host")
+
+    with_target(monkeypatch, target)
+    with Session(TRANSFORMER) as ui:
+        assert "host time" in ui.press("5", "enter").text
+        assert "step 4" in ui.lines[1] and re.search("▲ .* step 4", ui.text)
+
+
+def test_what_was_selected_does_not_hide_a_findings_blocks():
+    with Session("--demo") as ui:
+        wanted = ui.press("5", "enter").rows
+        ui.press("escape", "1G", "enter", "/randint", "enter", "{{")
+        assert ui.press("5", "enter").rows == wanted
+        assert "Leak" in ui.press("escape").selected and "/randint" in ui.lines[1]
