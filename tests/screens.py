@@ -83,8 +83,8 @@ class Session:
 
         return self.run(send)
 
-    def click(self, x, y):
-        return self.run(lambda: self.pilot.click(offset=(x, y)))
+    def click(self, x, y, times=1):
+        return self.run(lambda: self.pilot.click(offset=(x, y), times=times))
 
     def resize(self, width, height):
         return self.run(lambda: self.pilot.resize_terminal(width, height))

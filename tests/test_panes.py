@@ -9,7 +9,7 @@ from corpus import DATA
 from screens import Session
 
 from memtui.analysis.findings import detectors
-from memtui.analysis.findings.finding import Finding, Severity, Target, Verdict
+from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.table import Table, Unit
 from memtui.tui import keys
@@ -158,3 +158,56 @@ def test_what_was_selected_does_not_hide_a_findings_blocks():
         ui.press("escape", "1G", "enter", "/randint", "enter", "{{")
         assert ui.press("5", "enter").rows == wanted
         assert "Leak" in ui.press("escape").selected and "/randint" in ui.lines[1]
+
+
+def long_findings(profile):
+    for number in range(12):
+        yield Finding(
+            f"kind{number}",
+            Severity.NOTICE,
+            None,
+            f"Case{number} " + f"goes on about case{number} " * 4,
+            Target(select(profile)),
+            evidence=(f"Evidence for case{number}. " * 5,),
+            remedies=(Remedy(f"Mend case{number} now. " * 6),),
+        )
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 32)])
+@pytest.mark.parametrize("moves", ["g", "gjjjjjjjj"])
+def test_a_click_selects_the_finding_whose_line_it_is_on(monkeypatch, size, moves):
+    with_findings(monkeypatch, long_findings)
+    with Session(TRANSFORMER, size=size) as ui:
+        lines = ui.press("5", moves).lines[tabs_of(ui)[0] : -2]
+        clickable = [
+            (y, found)
+            for y, line in enumerate(lines, tabs_of(ui)[0])
+            if (found := re.search(r"[Cc]ase(\d+)", line))
+        ]
+        assert len(clickable) > 10
+        for y, found in clickable:
+            ui.press(moves).click(found.start(), y)
+            assert int(re.search(r"Case(\d+)", ui.lines[-2])[1]) == int(found[1])
+
+
+def test_a_double_click_opens_the_finding_that_was_under_it(monkeypatch):
+    with_findings(monkeypatch, long_findings)
+    with Session(TRANSFORMER) as ui:
+        y = next(y for y, line in enumerate(ui.press("5").lines) if "! Case2" in line)
+        assert "all › kind2" in ui.click(5, y, times=2).lines[1]
+
+
+def test_a_click_on_a_note_selects_nothing(monkeypatch):
+    with_findings(monkeypatch, lambda profile: list(long_findings(profile))[:2])
+    with Session(TRANSFORMER) as ui:
+        y = next(y for y, line in enumerate(ui.press("5").lines) if "On the CPU" in line)
+        assert "! Case0" in ui.click(5, y).selected
+        assert "! Case0" in ui.click(5, y, times=2).selected
+
+
+def test_remedies_stand_out_from_evidence(monkeypatch):
+    with_findings(monkeypatch, long_findings)
+    with Session(TRANSFORMER) as ui:
+        text = ui.press("5").text
+    assert "\n   Evidence for case0." in text and text.count("→") == 1
+    assert re.search(r"\n   → Mend case0.*\n     \w", text)

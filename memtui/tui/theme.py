@@ -28,6 +28,7 @@ _COLOURS = {
     "critical": "bold red",
     "warning": "bold yellow",
     "notice": "cyan",
+    "remedy": "bold",
     # frames
     "python": "bright_cyan",
     "library": "cyan",

@@ -1,5 +1,6 @@
-"""The findings, each with its evidence, and then the notes on the file."""
+"""The findings, each with its evidence and remedies, and then the notes on the file."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from memtui.analysis.findings.detectors import findings, unanswered
@@ -8,7 +9,7 @@ from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table, Unit
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.report.layout.lines import Line, pad, wrapped
+from memtui.report.layout.lines import Line, Span, cells, pad, wrapped
 from memtui.tui.panes.base import ProfilePane
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.queries import Query
@@ -29,6 +30,20 @@ def _focus(finding: Finding) -> Focus | None:
     return finding.target.selection.focus
 
 
+def _marked(mark: Span, text: str, style: str, width: int) -> list[Line]:
+    """Wrapped text that hangs beside a mark."""
+    blank = (" " * cells(mark[0]), "")
+    lines = wrapped(text, width - len(blank[0]), style)
+    return [[blank if at else mark, *line] for at, line in enumerate(lines)]
+
+
+def _explanation(finding: Finding, width: int) -> Iterator[Line]:
+    for sentence in finding.evidence:
+        yield from wrapped(sentence, width, indent="   ")
+    for remedy in finding.remedies:
+        yield from _marked(("   → ", "key"), remedy.text, "remedy", width)
+
+
 class FindingsPane(ProfilePane):
     title = "Findings"
     hints = (("Enter", "show its blocks"), ("t", "details"), ("y", "copy"))
@@ -37,6 +52,8 @@ class FindingsPane(ProfilePane):
         super().__init__(host)
         self.found: tuple[Finding, ...] = ()
         self._remarks: tuple[str, ...] = ()
+        self._row_of_line: list[int] = []
+        """For each line on screen, down to the notes, the finding that it is part of."""
 
     def question(self) -> Query[_Answer]:
         return Query(_answer, (self.view.profile, self.view.selection.device))
@@ -51,26 +68,30 @@ class FindingsPane(ProfilePane):
         return []
 
     def lines(self, width: int, height: int) -> list[Line]:
-        """Every headline, with the evidence of the highlighted one below it."""
+        """Every headline, with the highlighted finding explained below its own."""
         if self.table is None:
             return []
         lines: list[Line] = []
+        rows: list[int] = []
+        scrolled = 0
         for row, finding in enumerate(self.found):
-            style = finding.severity.label
-            headline = wrapped(f"! {finding.headline}", width - 1, style, " ")
-            if row != self.row:
-                lines += headline
-                continue
-            self.first_row = len(lines)
-            lines += [self.highlighted(pad(line, width)) for line in headline]
-            for sentence in finding.sentences:
-                lines += wrapped(sentence, width - 1, indent="   ")
-            self.first_row = max(0, min(self.first_row, len(lines) - height))
+            own = wrapped(f"! {finding.headline}", width - 1, finding.severity.label, " ")
+            if row == self.row:
+                own = [self.highlighted(pad(line, width)) for line in own]
+                own += _explanation(finding, width - 1)
+                # Far enough to show its end, but never past its headline.
+                scrolled = max(0, len(lines) - max(0, height - len(own)))
+            lines += own
+            rows += [row] * len(own)
+        self._row_of_line = rows[scrolled:]
         if not self.found:
             lines += [[], [(" Nothing was found wrong.", "fine")]]
         for note in (*self._remarks, *self.view.profile.notes):
             lines += [[], *wrapped(note, width - 1, "dim", " ")]
-        return lines[self.first_row :]
+        return lines[scrolled:]
+
+    def row_at(self, y: int) -> int | None:
+        return self._row_of_line[y] if y < len(self._row_of_line) else None
 
     def detail(self) -> Line:
         return [(self.found[self.row].text, "dim")]

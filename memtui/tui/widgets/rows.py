@@ -22,6 +22,7 @@ class RowList(Canvas):
         self.first_row = 0
         self.has_keys = True
         """Keys go here. A list beside the current one shows its cursor faintly."""
+        self._clicked_a_row = False
 
     def row_count(self) -> int:
         raise NotImplementedError
@@ -35,6 +36,11 @@ class RowList(Canvas):
 
     def heading_clicked(self, x: int) -> None:
         """A click on the last line of the heading."""
+
+    def row_at(self, y: int) -> int | None:
+        """The row that is drawn `y` lines below the heading, if one is."""
+        row = self.first_row + y
+        return row if row < self.row_count() else None
 
     @property
     def page_rows(self) -> int:
@@ -82,12 +88,18 @@ class RowList(Canvas):
         where = event.get_content_offset(self)
         if where is None:
             return
+        if event.chain == 2 and self._clicked_a_row:
+            # The first click chose the row. That may have moved it from under the pointer.
+            self.post_message(Clicked(self, "open"))
+            return
         y = where.y - (self.size.height - self.page_rows)
-        if y == -1:
+        row = self.row_at(y) if y >= 0 else None
+        self._clicked_a_row = row is not None
+        if row is not None:
+            self.go_to(row)
+        elif y == -1:
             self.heading_clicked(where.x)
-        elif y >= 0:
-            self.go_to(self.first_row + y)
-        self.post_message(Clicked(self, "open" if event.chain == 2 and y >= 0 else ""))
+        self.post_message(Clicked(self))
 
     def on_mouse_scroll_down(self) -> None:
         self.go_to(self.row + 3)
