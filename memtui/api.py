@@ -2,25 +2,22 @@
 
 import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from memtui.analysis.compare.diff import Comparison, Side, changes
-from memtui.analysis.memory.allocator import pools
-from memtui.analysis.memory.curve import curve
-from memtui.analysis.memory.live import tensors
-from memtui.analysis.memory.whatif import what_if
 from memtui.analysis.operators.call_totals import Aggregate
-from memtui.analysis.operators.table import OpsBy, operators
+from memtui.analysis.operators.table import OpsBy
 from memtui.analysis.selecting.selection import select
-from memtui.analysis.summary import summary, summary_notes
+from memtui.analysis.summary import summary_fields, summary_notes
 from memtui.analysis.table import Table
-from memtui.analysis.tree.skeleton import Grouping, TreeBy
-from memtui.analysis.tree.values import Metric, default_metric, tree
+from memtui.analysis.tree.skeleton import TreeBy
+from memtui.analysis.tree.values import Metric
 from memtui.model import profile as model
 from memtui.model.errors import Error
 from memtui.readers.folders import discover
 from memtui.report.writers import envelope
 from memtui.runs import open_profile
+from memtui.views import VIEWS
 
 __all__ = ["Error", "Profile", "load"]
 
@@ -48,7 +45,7 @@ class Profile:
     def summary(self, **where: Any) -> dict[str, Any]:
         selection = select(self._profile, **where)
         notes = summary_notes(self._profile, selection.device)
-        return {**envelope(self._profile.format, notes), **summary(self._profile, selection)}
+        return {**envelope(self._profile.format, notes), **summary_fields(self._profile, selection)}
 
     def ops(
         self,
@@ -59,9 +56,7 @@ class Profile:
         top: int = 0,
         **where: Any,
     ) -> Rows:
-        _check(by=(by, OpsBy), aggregate=(aggregate, Aggregate))
-        table = operators(self._profile, select(self._profile, **where), by, aggregate)
-        return _rows(table.arranged(sort, top))
+        return self._view("ops", where, sort, top, by=by, aggregate=aggregate)
 
     def tree(
         self,
@@ -75,25 +70,21 @@ class Profile:
         top: int = 0,
         **where: Any,
     ) -> Rows:
-        selection = select(self._profile, **where)
-        metric = metric or default_metric(self._profile, selection.device)
-        _check(by=(by, TreeBy), metric=(metric, Metric))
-        result = tree(self._profile, selection, Grouping(by, invert, all_frames), metric)
-        return _rows(result.arranged(sort, top, depth).table())
+        own = {"by": by, "metric": metric or None, "invert": invert, "all_frames": all_frames}
+        return _rows(self._ask("tree", where, own).arranged(sort, top, depth).table())
 
     def tensors(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
-        return _rows(tensors(self._profile, select(self._profile, **where)).arranged(sort, top))
+        return self._view("tensors", where, sort, top)
 
     def curve(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
-        return _rows(curve(self._profile, select(self._profile, **where)).arranged(sort, top))
+        return self._view("curve", where, sort, top)
 
     def allocator(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
-        return _rows(pools(self._profile, select(self._profile, **where)).arranged(sort, top))
+        return self._view("allocator", where, sort, top)
 
     def whatif(self, drop: str, *, scale: float = 0.0, **where: Any) -> Rows:
         """`drop` is a filter."""
-        selection = select(self._profile, **{**where, "filter": drop})
-        return _rows(what_if(self._profile, selection, scale).table())
+        return self._view("whatif", where, drop=drop, scale=scale)
 
     def diff(self, after: "Profile", *, steps: tuple[int, int] | None = None, **where: Any) -> Rows:
         """The changes from this profile to `after`, which may be itself if `steps` is given."""
@@ -103,16 +94,23 @@ class Profile:
         )
         return _rows(changes(Comparison.of(*sides)))
 
+    def _view(
+        self, name: str, where: dict[str, Any], sort: str | None = None, top: int = 0, **own: Any
+    ) -> Rows:
+        return _rows(self._ask(name, where, own).arranged(sort, top))
+
+    def _ask(self, name: str, where: dict[str, Any], own: dict[str, Any]) -> Any:
+        view = VIEWS[name]
+        for option in view.own:
+            choices, value = option.settings.get("choices"), own[option.name]
+            if choices and value not in (*choices, option.settings.get("default")):
+                raise Error(f"{option.name} must be one of {', '.join(choices)}, not {value!r}")
+        return view.ask(self._profile, select(self._profile, **where), own)
+
 
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
     """Read a file or a folder in any supported format. Raises `Error` if it cannot be read."""
     return Profile(open_profile(discover([Path(path).expanduser()]), rank, None, cache))
-
-
-def _check(**options: tuple[str, Any]) -> None:
-    for name, (value, allowed) in options.items():
-        if value not in get_args(allowed):
-            raise Error(f"{name} must be one of {', '.join(get_args(allowed))}, not {value!r}")
 
 
 def _rows(table: Table) -> Rows:

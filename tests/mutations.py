@@ -11,7 +11,7 @@ from memtui.analysis.memory.curve import curve
 from memtui.analysis.memory.live import tensors
 from memtui.analysis.operators.table import operators
 from memtui.analysis.selecting.selection import select
-from memtui.analysis.summary import summary
+from memtui.analysis.summary import summary_fields
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import metrics, tree
 from memtui.model.errors import Error
@@ -44,7 +44,7 @@ def examine(data):
             assert str(error).startswith(f"{path}: ") and "\n" not in str(error)
             return None
         selection, terminal = select(profile), Terminal(80)
-        shown = [writers.document(summary(profile, selection))]
+        shown = [writers.document(summary_fields(profile, selection))]
         shown += text.render(report.text_lines(profile, selection, 5, 80), terminal)
         results = [question(profile, selection).top(50) for question in (tensors, curve, pools)]
         results += [

@@ -69,7 +69,7 @@ def highlight(profile: Profile, device: str | None) -> str:
     return " · ".join(parts)
 
 
-def summary(profile: Profile, selection: Selection) -> dict[str, Any]:
+def summary_fields(profile: Profile, selection: Selection) -> dict[str, Any]:
     """The fields of the summary's JSON."""
     memory = profile.timeline(selection.device)
     return {

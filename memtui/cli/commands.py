@@ -1,24 +1,14 @@
-"""What each command does. One that returns nothing has succeeded.
+"""Runs a view. Most need only `_query`; the other functions here are named in `views`.
 
-What only one command needs is imported inside it, to keep start-up short for the others.
+One that returns nothing has succeeded.
 """
 
 from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-from memtui.analysis.memory import allocator
-from memtui.analysis.memory.curve import curve
-from memtui.analysis.memory.live import tensors
-from memtui.analysis.memory.whatif import what_if
-from memtui.analysis.operators.table import operators
-from memtui.analysis.selecting.filters import Filter
-from memtui.analysis.summary import cursor_words, summary, summary_notes
-from memtui.analysis.tree.skeleton import Grouping
-from memtui.analysis.tree.values import default_metric, tree
+from memtui.analysis.memory.allocator import device_figures
+from memtui.analysis.summary import cursor_words, summary_fields, summary_notes
 from memtui.cli import console
-from memtui.cli.arguments import EXPLORE
 from memtui.cli.inputs import found, open_one
 from memtui.model.errors import Error
 from memtui.model.text import clean
@@ -26,16 +16,29 @@ from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
 from memtui.runs import survey
+from memtui.views import View, function_at
 
 
-def _summary(options: Namespace) -> None:
+def run_view(options: Namespace) -> int | None:
+    view: View = options.view
+    command = function_at(f"cli.{view.command}") if view.command else _query
+    return command(options)
+
+
+def _query(options: Namespace) -> None:
+    profile, selection = open_one(options)
+    result = options.view.ask(profile, selection, vars(options))
+    console.show(options, result, profile.format, profile.notes)
+
+
+def summary(options: Namespace) -> None:
     if options.format == "csv":
         raise Error("summary has no CSV form; use --format json, or ops, tree, tensors or curve")
     profile, selection = open_one(options)
     notes = summary_notes(profile, selection.device)
     top, terminal = 8 if options.top is None else options.top, console.terminal(options)
     if options.format == "json":
-        fields = {**writers.envelope(profile.format, notes), **summary(profile, selection)}
+        fields = {**writers.envelope(profile.format, notes), **summary_fields(profile, selection)}
         console.emit(options, [writers.document(fields)])
     elif options.format == "markdown":
         console.emit(options, summary_report.markdown(profile, selection, top, notes))
@@ -43,24 +46,6 @@ def _summary(options: Namespace) -> None:
         lines = list(summary_report.text_lines(profile, selection, top, terminal.width))
         console.emit(options, text.render(lines, terminal))
     console.tell(notes)
-
-
-def _ops(options: Namespace) -> None:
-    profile, selection = open_one(options)
-    table = operators(profile, selection, options.by, options.aggregate)
-    console.show(options, table, profile.format, profile.notes)
-
-
-def _tree(options: Namespace) -> None:
-    profile, selection = open_one(options)
-    metric = options.metric or default_metric(profile, selection.device)
-    grouping = Grouping(options.by, options.invert, options.all_frames)
-    console.show(options, tree(profile, selection, grouping, metric), profile.format, profile.notes)
-
-
-def _tensors(options: Namespace) -> None:
-    profile, selection = open_one(options)
-    console.show(options, tensors(profile, selection), profile.format, profile.notes)
 
 
 def _plot(options: Namespace) -> None:
@@ -72,12 +57,12 @@ def _plot(options: Namespace) -> None:
     console.tell([*profile.notes, f"Wrote {clean(str(target))}."])
 
 
-def _curve(options: Namespace) -> None:
+def curve(options: Namespace) -> None:
     if options.plot:
         _plot(options)
         return
     profile, selection = open_one(options)
-    table = curve(profile, selection)
+    table = options.view.ask(profile, selection, {})
     if options.format == "text" and options.top is None:
         terminal = console.terminal(options)
         drawn = summary_report.chart_lines(profile, selection, terminal.width)
@@ -85,15 +70,15 @@ def _curve(options: Namespace) -> None:
     console.show(options, table, profile.format, profile.notes)
 
 
-def _allocator(options: Namespace) -> None:
+def allocator(options: Namespace) -> None:
     profile, selection = open_one(options)
-    pools, memory = allocator.pools(profile, selection), profile.timeline(selection.device)
+    pools, memory = options.view.ask(profile, selection, {}), profile.timeline(selection.device)
     if memory is None or options.format in ("json", "csv"):
         console.show(options, pools, profile.format, profile.notes)
         return
     pools = pools.arranged(options.sort, options.top or 0)
     figures, terminal = (
-        allocator.device_figures(memory, selection.cursor),
+        device_figures(memory, selection.cursor),
         console.terminal(options),
     )
     title = f"{memory.device} {cursor_words(profile, memory, selection.cursor)}"
@@ -105,18 +90,7 @@ def _allocator(options: Namespace) -> None:
     console.tell([*profile.notes, *pools.notes])
 
 
-def _whatif(options: Namespace) -> None:
-    profile, selection = open_one(options)
-    if (dropped := Filter.parse(options.drop)) is None:
-        raise Error("--drop needs a filter, such as train.py:16 or category:activation")
-    outcome = what_if(profile, replace(selection, filter=dropped), options.scale)
-    notes = list(profile.notes)
-    if not outcome.matched:
-        notes.append(f"Nothing matches the filter {dropped.text!r}.")
-    console.show(options, outcome.table(), profile.format, notes)
-
-
-def _ranks(options: Namespace) -> None:
+def ranks(options: Namespace) -> None:
     among = found(options)
     with console.progress("reading") as progress:
         measured = survey(
@@ -127,40 +101,6 @@ def _ranks(options: Namespace) -> None:
     console.show(options, measured.table(), measured.format, among.notes)
 
 
-def _check(options: Namespace) -> int:
-    from memtui.cli.check import check
-
-    return check(options)
-
-
-def _megengine(options: Namespace) -> None:
-    from memtui.cli.megengine import megengine
-
-    megengine(options)
-
-
-def _without_a_screen(options: Namespace) -> None:
+def without_a_screen(options: Namespace) -> None:
     is_several = options.rank is None and len(found(options).inputs) > 1
-    (_ranks if is_several else _summary)(options)
-
-
-def _diff(options: Namespace) -> None:
-    from memtui.cli.diff import diff
-
-    diff(options)
-
-
-COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
-    EXPLORE: _without_a_screen,
-    "summary": _summary,
-    "ops": _ops,
-    "tree": _tree,
-    "tensors": _tensors,
-    "curve": _curve,
-    "allocator": _allocator,
-    "whatif": _whatif,
-    "diff": _diff,
-    "ranks": _ranks,
-    "check": _check,
-    "megengine": _megengine,
-}
+    (ranks if is_several else summary)(options)

@@ -9,21 +9,22 @@ from contextlib import suppress
 from typing import NoReturn
 
 from memtui.cli import exit_codes, streams
-from memtui.cli.arguments import EXPLORE, parse
+from memtui.cli.arguments import parse
 from memtui.cli.screen import can_draw
 from memtui.model.errors import Error
+from memtui.views import EXPLORER
 
 
 def _dispatch(options: Namespace) -> int | None:
     """Each side imports only what it needs: start-up is most of a small profile's cost."""
-    explores = options.command == EXPLORE or getattr(options, "explore", False)
+    explores = options.view is EXPLORER or getattr(options, "explore", False)
     if explores and options.format == "text" and can_draw():
         from memtui.cli.explore import app_of
 
         return app_of(options).run_to_end()
-    from memtui.cli.commands import COMMANDS
+    from memtui.cli.commands import run_view
 
-    return COMMANDS[options.command](options)
+    return run_view(options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

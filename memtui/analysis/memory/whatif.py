@@ -4,11 +4,13 @@ The saving is often less than the bytes held, because the peak moves. It is an e
 program might allocate differently once changed.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from memtui.analysis.memory.live import why_no_blocks
+from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
 from memtui.analysis.selecting.selection import Selection, peak_in, window_points
 from memtui.analysis.table import Table, Unit
@@ -93,3 +95,12 @@ def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outco
     return Outcome(
         level, int(memory.allocated[peak]), int(level[new_peak]), matched, new_peak, has_matched
     )
+
+
+def dropping(profile: Profile, selection: Selection, drop: str, scale: float) -> Table:
+    """`drop` is a filter, which takes the place of the selection's."""
+    outcome = what_if(profile, replace(selection, filter=Filter.parse(drop)), scale)
+    table = outcome.table()
+    if outcome.matched:
+        return table
+    return replace(table, notes=(f"Nothing matches the filter {drop.strip()!r}.", *table.notes))
