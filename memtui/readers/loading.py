@@ -32,8 +32,8 @@ class Input(NamedTuple):
     """One profile on disk."""
 
     path: Path
-    whole_folder: bool = False
-    """The files beside it are part of it."""
+    parts: tuple[str, ...] = ()
+    """For a run that a reader claimed in a folder, the names of all its files."""
     label: str = ""
     """The folder as the user named it, if this is all that it holds."""
 
@@ -47,7 +47,7 @@ class Input(NamedTuple):
     def size_bytes(self) -> int:
         """Roughly how much there is to parse; 0 for a pipe, or a file that is not there."""
         try:
-            paths = self.path.parent.iterdir() if self.whole_folder else [self.path]
+            paths = [self.path.parent / name for name in self.parts] or [self.path]
             return sum(path.stat().st_size * (10 if path.suffix == ".gz" else 1) for path in paths)
         except OSError:
             return 0
@@ -62,9 +62,7 @@ def load(
 ) -> Profile:
     try:
         with _opened(chosen.path) as file, _collector_paused():
-            source = Source(
-                chosen.path, file, progress, workers=workers, whole_folder=chosen.whole_folder
-            )
+            source = Source(chosen.path, file, progress, workers=workers, parts=chosen.parts)
             key = cache.identity(source) if use_cache and chosen.path != STDIN else None
             profile = cache.fetch(source, key) if key else None
             if profile is None:

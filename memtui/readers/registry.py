@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Protocol, cast, runtime_checkable
 
 from memtui.model.profile import Profile
+from memtui.readers.claims import File, Run
 from memtui.readers.source import Source
 
 # The first to recognise a file reads it. Each is imported only when its turn comes.
@@ -45,14 +45,22 @@ class Reader(Protocol):
 class FolderReader(Protocol):
     """A reader whose producer spreads one run over several files."""
 
-    def choose(self, files: Sequence[Path]) -> list[Path]:
-        """From one folder's files, one for each run. `Source.beside` then reaches the others."""
+    def choose(self, files: Sequence[File]) -> list[Run]:
+        """The runs among one folder's files. A name alone must never make a run."""
+
+
+def _reader(name: str) -> Reader:
+    return cast(Reader, import_module(f"memtui.readers.formats.{name}"))
 
 
 def readers() -> Iterator[Reader]:
-    for name in _MODULES:
-        yield cast(Reader, import_module(f"memtui.readers.formats.{name}"))
+    return map(_reader, _MODULES)
+
+
+def name_for(source: Source) -> str | None:
+    return next((name for name in _MODULES if _reader(name).recognises(source)), None)
 
 
 def reader_for(source: Source) -> Reader | None:
-    return next((reader for reader in readers() if reader.recognises(source)), None)
+    name = name_for(source)
+    return None if name is None else _reader(name)

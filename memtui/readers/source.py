@@ -30,7 +30,7 @@ class Source:
         progress: Progress | None = None,
         *,
         workers: int | None = None,
-        whole_folder: bool = False,
+        parts: tuple[str, ...] = (),
     ) -> None:
         self.path = path
         self.file = file
@@ -38,14 +38,19 @@ class Source:
         self.progress = progress or (lambda share: None)
         self.workers = workers
         """How many processes may parse it; None for one per permitted core."""
-        self.whole_folder = whole_folder
-        """The user named the folder, so the files beside this one belong to the same profile."""
+        self.parts = parts
+        """The names of the files that make up this run, if it was found in a folder."""
         self.notes: list[str] = []
         self.is_partial = False
         self.looked_beside = False
         self._told: Source | None = None
         self.streamed_bytes = 0
         self._magic = self.read_at(0, 4)
+
+    @property
+    def whole_folder(self) -> bool:
+        """The user named the folder, so files beside this one belong to the same profile."""
+        return bool(self.parts)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -107,7 +112,7 @@ class Source:
         self.looked_beside = True
         folder = self.path.parent
         for path in sorted([*folder.glob(pattern), *folder.glob(pattern + ".gz")]):
-            if not path.is_file():
+            if not path.is_file() or (self.whole_folder and path.name not in self.parts):
                 continue
             try:
                 file = path.open("rb")

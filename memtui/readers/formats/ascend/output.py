@@ -14,6 +14,7 @@ from memtui.model.frames import Frame, Kind
 from memtui.model.lanes import Kernels, Lane
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import NO_STACK, StackBuilder
+from memtui.readers.claims import File, Run, companions, holding
 from memtui.readers.formats.ascend import memory as ascend_memory
 from memtui.readers.formats.ascend import tables as ascend_tables
 from memtui.readers.formats.ascend import trace as ascend_trace
@@ -41,11 +42,12 @@ def recognises(source: Source) -> bool:
     return ascend_trace.recognises(source) or ascend_tables.kind_of(source) is not None
 
 
-def choose(files: Sequence[Path]) -> list[Path]:
-    by_name = {path.name.removesuffix(".gz"): path for path in files}
-    return [by_name[name] for name in (*(kind.file for kind in KINDS), _TRACE) if name in by_name][
-        :1
-    ]
+def choose(files: Sequence[File]) -> list[Run]:
+    names = [re.escape(name) for name in (*(kind.file for kind in KINDS), _TRACE)]
+    sound = [file for name in names for file in holding(files, name, "ascend.output")]
+    # A trace whose start shows no sign of the NPU passes for any Chrome trace.
+    others = companions(files, "|".join(names), "ascend.output", "chrome")
+    return [Run(sound[0], others)] if sound else []
 
 
 def _tables(source: Source) -> dict[str, Rows]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from memtui.model.memory import Blocks, Category, Tensor
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK
 from memtui.model.text import plural
+from memtui.readers.claims import File, Run, companions, holding
 from memtui.readers.formats.mindspore import sidecars
 from memtui.readers.formats.mindspore.graphs import Graphs
 from memtui.readers.formats.mindspore.sidecars import Node
@@ -71,14 +71,25 @@ def recognises(source: Source) -> bool:
     return "Node.name" in seen and not any(field.endswith(".other") for field in seen)
 
 
-def choose(files: Sequence[Path]) -> list[Path]:
+def choose(files: Sequence[File]) -> list[Run]:
     """For each rank the plan itself, or else what was derived from it."""
-    best: dict[str, Path] = {}
-    for pattern in (r"(\d+)\.pb", r"details_(\d+)\.json", r"summary_(\d+)\.json"):
-        for path in files:
-            if found := re.fullmatch(rf"memory_usage_{pattern}(?:\.gz)?", path.name):
-                best.setdefault(found[1], path)
-    return list(best.values())
+    best: dict[str, File] = {}
+    for file in (
+        *holding(files, r"memory_usage_\d+\.pb", "mindspore.plan"),
+        *holding(files, r"memory_usage_details_\d+\.json", "mindspore.plan_json"),
+        *holding(files, r"memory_usage_summary_\d+\.json", "mindspore.plan_json"),
+    ):
+        best.setdefault(re.sub(r"\D", "", file.name), file)
+    return [Run(file, _beside_plan(files, rank)) for rank, file in best.items()]
+
+
+def _beside_plan(files: Sequence[File], rank: str) -> list[File]:
+    names = (
+        rf"memory_usage_(?:details|summary)_{rank}\.json",
+        rf"(?:framework_raw_{rank}|aicore_intermediate_{rank}_detail)\.csv",
+        r"step_trace_point_info.*\.json",
+    )
+    return companions(files, "|".join(names), "mindspore.plan_json")
 
 
 def read(source: Source) -> Profile:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
+from memtui.readers.claims import File, Run, holding
 from memtui.readers.formats.mindspore.graphs import operator_type
 from memtui.readers.parsing import tables
 from memtui.readers.parsing.python_frames import python_frame, scoped_operator
@@ -46,8 +46,12 @@ def recognises(source: Source) -> bool:
     return tables.has_columns(source, "start_time_stamp", "end_time_stamp") or _is_tasks(source)
 
 
-def choose(files: Sequence[Path]) -> list[Path]:
-    return [path for path in files if re.fullmatch(r".*memory_block\.csv(\.gz)?", path.name)]
+def choose(files: Sequence[File]) -> list[Run]:
+    """The list of tasks beside each table holds no memory."""
+    tasks = holding(files, r".*task\.csv", "mindspore.tracker")
+    return [
+        Run(file, tasks) for file in holding(files, r".*memory_block\.csv", "mindspore.tracker")
+    ]
 
 
 def read(source: Source) -> Profile:

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fnmatch import fnmatch
-from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from memtui.model.errors import Error
 from memtui.model.memory import Allocator, Figure, MemoryTimeline
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
+from memtui.readers.claims import File, Run, companions, holding
 from memtui.readers.formats.paddle import block_list, printed
 from memtui.readers.source import Source
 
@@ -21,20 +20,40 @@ HINTS = RecordingHints(
     allocator="Save MemoryAnalysisTool.vmm_all_block_info() as JSON.",
 )
 _LISTS, _SUMMARY = ("all_block_info.json", "mem_info.core.*"), "memory_summary.txt"
+_WHOLE_LIST_NAMES, _FREE_LIST = r"all_block_info\.json|mem_info\.core\..*", "free_block_info.json"
+_LIST_NAMES = f"{_WHOLE_LIST_NAMES}|{_FREE_LIST}"
+_GPU_IN_NAME = re.compile(r"_(?:id|gpu)(\d{1,4})(?!\d)")
 Parser = Callable[[Source, str], MemoryTimeline]
 
 
 def device_name(source: Source) -> str:
     """Only the file's name says which GPU it is about."""
-    found = re.search(r"_(?:id|gpu)(\d{1,4})(?!\d)", source.path.name)
+    found = _GPU_IN_NAME.search(source.path.name)
     return f"gpu:{found[1]}" if found else "device"
 
 
-def state_files(files: Sequence[Path]) -> list[Path]:
-    names = (*_LISTS, _SUMMARY)
-    return [
-        path for name in names for path in files if fnmatch(path.name.removesuffix(".gz"), name)
-    ]
+def _gpu_of(file: File) -> str | None:
+    found = _GPU_IN_NAME.search(file.name)
+    return found[1] if found else None
+
+
+def _run_of_table(table: File, files: Sequence[File]) -> Run:
+    lists = companions(files, _LIST_NAMES, "paddle.blocks")
+    own_lists = [file for file in lists if _gpu_of(file) in (None, _gpu_of(table))]
+    return Run(table, own_lists + companions(files, _SUMMARY, "paddle.summary"))
+
+
+def runs(files: Sequence[File]) -> list[Run]:
+    """A record table for each device, or else the allocator's state."""
+    if tables := holding(files, r"memory_analysis_id\d+\.txt", "paddle.records"):
+        return [_run_of_table(table, files) for table in tables]
+    # Each further list is another moment or another GPU, so it stays a profile of its own.
+    state = holding(files, _WHOLE_LIST_NAMES, "paddle.blocks")[:1]
+    state += holding(files, _SUMMARY, "paddle.summary")[:1]
+    if not state:
+        return []
+    damaged = holding(files, f"{_WHOLE_LIST_NAMES}|{_SUMMARY}", None)
+    return [Run(state[0], state + damaged + companions(files, _FREE_LIST, "paddle.blocks"))]
 
 
 def _first(source: Source, patterns: Sequence[str], parse: Parser) -> MemoryTimeline | None:

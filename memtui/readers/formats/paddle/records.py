@@ -1,9 +1,7 @@
 """The table of `allocate_record_table`: allocations and frees in order, with no times or names."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Category, Layer
 from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK, StackBuilder
+from memtui.readers.claims import File, Run
 from memtui.readers.formats.paddle import folder
 from memtui.readers.parsing import tables
 from memtui.readers.parsing.tables import Rows, text_field, whole_field
@@ -36,12 +35,8 @@ def recognises(source: Source) -> bool:
     )
 
 
-def choose(files: Sequence[Path]) -> list[Path]:
-    """A record table for each device, or else the allocator's state."""
-    found = [
-        path for path in files if re.fullmatch(r"memory_analysis_id\d+\.txt(\.gz)?", path.name)
-    ]
-    return found or folder.state_files(files)[:1]
+def choose(files: Sequence[File]) -> list[Run]:
+    return folder.runs(files)
 
 
 def _rows(source: Source) -> tuple[Rows, Ints]:

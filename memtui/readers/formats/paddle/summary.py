@@ -1,18 +1,23 @@
 """What `memory_summary()` printed, anywhere in a text file."""
 
+import re
+
 from memtui.model.profile import Profile
 from memtui.readers.formats.paddle import folder, printed
 from memtui.readers.source import Source
+
+_TITLE = re.compile(printed.FIRST_TITLE.encode() + rb'(?!":)')
+"""As a key in JSON, it only names the table."""
 
 
 def recognises(source: Source) -> bool:
     if b"\0" in source.head[:4096]:
         return False
-    title, carried = printed.FIRST_TITLE.encode(), b""
+    carried = b""
     for chunk in source.chunks():
-        if title in carried + chunk:
+        if _TITLE.search(carried + chunk):
             return True
-        carried = chunk[-len(title) :]
+        carried = chunk[-len(printed.FIRST_TITLE) :]
     return False
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
+from memtui.readers.claims import File, Run, holding
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events import cutting, lanes
@@ -92,8 +92,13 @@ def recognises(source: Source) -> bool:
     return bool(_PROTOBUF.match(head) or (cutting.holds_events(head) and _SIGNS.search(head)))
 
 
-def choose(files: Sequence[Path]) -> list[Path]:
-    return [path for path in files if path.name.removesuffix(".gz").endswith(".paddle_trace.json")]
+def choose(files: Sequence[File]) -> list[Run]:
+    """The `.pb` beside a trace is the same run, in a form that is not read."""
+    runs = []
+    for trace in holding(files, r".*\.paddle_trace\.json", "paddle.trace"):
+        export = re.escape(trace.name.removesuffix(".json") + ".pb")
+        runs.append(Run(trace, holding(files, export, "paddle.trace")))
+    return runs
 
 
 def _frame(key: Key) -> Frame:

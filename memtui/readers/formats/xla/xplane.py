@@ -5,7 +5,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from memtui.model.memory import MemoryTimeline, Tensor
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import clean
+from memtui.readers.claims import File, Run, companions, holding
 from memtui.readers.formats.chrome import span_frame
 from memtui.readers.formats.xla.schemas import XSPACE
 from memtui.readers.parsing import protobufs
@@ -29,6 +29,7 @@ from memtui.readers.parsing.trace_events.lanes import number_in
 from memtui.readers.source import Source
 
 _TENSORFLOW_OPERATOR = re.compile(r"([\w./-]+):(\w+)")
+_REPORTS = r".*\.(?:\w+_stats|overview_page|input_pipeline|hlo_proto|memory_profile)\.(?:pb|json)"
 _SIGN_OF_EVENT = {"MemoryAllocation": 1, "MemoryDeallocation": -1}
 _DTYPES = dict(
     enumerate("? float32 float64 int32 uint8 int16 int8 string complex64 int64 bool".split())
@@ -49,9 +50,14 @@ def recognises(source: Source) -> bool:
     return "Plane.name" in seen and has_plane is not None
 
 
-def choose(files: Sequence[Path]) -> list[Path]:
-    """The `trace.json.gz` beside each is made from it, and holds less."""
-    return [path for path in files if path.name.removesuffix(".gz").endswith(".xplane.pb")]
+def choose(files: Sequence[File]) -> list[Run]:
+    """The Chrome traces and the reports beside each are made from it, and hold less."""
+    runs = []
+    for space in holding(files, r".*\.xplane\.pb", "xla.xplane"):
+        host = re.escape(space.name.removesuffix(".xplane.pb"))
+        derived = rf"(?:{host}\.|perfetto_)trace\.json|{_REPORTS}"
+        runs.append(Run(space, companions(files, derived, "chrome")))
+    return runs
 
 
 class _Collected:
