@@ -57,6 +57,10 @@ def measure_file(
         return Rank(chosen.name, rank_in_name(chosen.name), error=str(error))
 
 
+def rank_of(profile: Profile) -> int | None:
+    return rank_in_name(profile.name) if profile.rank is None else profile.rank
+
+
 def open_profile(
     among: Found, rank: int | None, progress: Progress | None, use_cache: bool
 ) -> Profile:
@@ -71,7 +75,7 @@ def open_profile(
         except Error as error:
             failure = failure or error
             continue
-        if rank is None or rank == measure(profile).rank:
+        if rank is None or rank == rank_of(profile):
             notes = [*profile.notes, *among.notes]
             if len(among.inputs) > 1 and rank is None:
                 notes.append(

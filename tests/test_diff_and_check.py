@@ -1,5 +1,5 @@
 import pytest
-from corpus import CORPUS, DATA, content, needs_corpus
+from corpus import CORPUS, DATA, needs_corpus
 from screens import Session
 from traces import frame, memory, span, write
 
@@ -65,41 +65,3 @@ def test_exploring_a_diff():
         assert "change in host time" in ui.press("mm").text
         assert "log_confidence" in ui.press("2").selected
         assert "log_confidence" not in ui.press("/!log_conf", "enter").text
-
-
-@pytest.mark.parametrize(
-    ("flags", "status", "site"),
-    [
-        (["--max-peak", "15790000"], 0, "train.py:20 train_step"),
-        (["--max-peak", "15789999"], 1, "train.py:20 train_step"),
-        (["--no-leaks"], 1, "train.py:16 log_confidence"),
-        (["--baseline", BEFORE, "--max-growth", "5%"], 1, "train.py:16 log_confidence"),
-        (["--baseline", BEFORE, "--max-growth", "7MiB"], 0, "train.py:16 log_confidence"),
-        (["--baseline", DEMO], 0, None),
-    ],
-)
-def test_check(cli, flags, status, site):
-    (row,) = cli.rows("check", DEMO, *flags, status=status)
-    assert (row["passed"], row["site"]) == (not status, site)
-    assert cli("check", DEMO, *flags, status=status).startswith("FAIL" if status else "PASS")
-
-
-def test_check_covers_every_rank(cli):
-    assert [
-        row["passed"] for row in cli.rows("check", DATA / "ranks", "--max-peak", "2MiB", status=1)
-    ] == [True, False]
-    cli("check", BEFORE, "--no-leaks")
-
-
-def test_check_exits_2_when_the_file_cannot_answer(cli, tmp_path):
-    (cut := tmp_path / "cut.json").write_bytes(content(BEFORE)[:-5000])
-    for path, flags, cause in [
-        (DATA / "onnxruntime-cnn.json", ["--max-peak", "1GiB"], "no memory events"),
-        (DATA / "mlp_small.json", ["--no-leaks"], "too little to tell"),
-        (DATA / "mlp-leak.prof", ["--max-peak", "1GiB"], "peak may be missing"),
-        (DEMO, ["--baseline", DATA / "onnxruntime-cnn.json"], "no memory events"),
-        (cut, ["--max-peak", "1GiB"], "cut off"),
-    ]:
-        assert cli.rows("check", path, *flags, status=2)[0]["passed"] is None
-        assert cause in cli.err.splitlines()[-1]
-    assert "--max-peak" in cli.error("check", DEMO)

@@ -3,17 +3,20 @@
 import re
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 from memtui.analysis.compare import check as gates
-from memtui.analysis.compare.diff import Side
+from memtui.analysis.compare.check import MAX_GROWTH, MAX_PEAK, NO_LEAKS, Result
+from memtui.analysis.compare.ranks import rank_in_name
 from memtui.cli import console, exit_codes, streams
-from memtui.cli.inputs import found, read, read_one, selection_of
+from memtui.cli.baseline import Baseline
+from memtui.cli.inputs import found, read
 from memtui.model import units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.readers.folders import discover
+from memtui.readers.folders import Found
+from memtui.readers.loading import Input
 from memtui.report import text
+from memtui.runs import rank_of
 
 
 def _growth(given: str) -> gates.Growth:
@@ -24,13 +27,84 @@ def _growth(given: str) -> gates.Growth:
     return gates.Growth(size_bytes=units.parse_size(given))
 
 
-def _profiles(options: Namespace) -> Iterator[Profile]:
-    """Every rank of a folder is checked, one at a time."""
-    among = found(options)
-    if options.rank is not None or len(among.inputs) == 1:
-        yield read_one(options, among)
-    else:
-        yield from (read(options, each) for each in among.inputs)
+class _Checks:
+    """The checks asked for, and their results so far. Profiles are read one at a time."""
+
+    def __init__(self, options: Namespace) -> None:
+        self._options = options
+        self._scope = gates.Scope(options.device, options.step, options.start, options.end)
+        self._limit = None if options.max_peak is None else units.parse_size(options.max_peak)
+        self._allowed = _growth(options.max_growth or "0")
+        self._among = found(options)
+        self._baseline = None if options.baseline is None else Baseline(options, self._among)
+        asked = {
+            MAX_PEAK: self._limit is not None,
+            NO_LEAKS: options.no_leaks,
+            MAX_GROWTH: self._baseline is not None,
+        }
+        self._names = [name for name, is_asked in asked.items() if is_asked]
+        self.results: list[Result] = []
+        self.notes: list[str] = []
+        self.format_name: str | None = None
+
+    def run(self) -> None:
+        inputs, rank = self._among.inputs, self._options.rank
+        likely = [each for each in inputs if self._may_be_wanted(each.name)]
+        self._check_each(likely)
+        if not self.results:  # a file's content can give it another rank than its name does
+            self._check_each([each for each in inputs if each not in likely])
+        if not self.results:
+            raise Error(f"none of these profiles has rank {rank}; `memtui ranks` lists them")
+        self._doubt_passed_over(self._among, self._names)
+        if self._baseline is not None:
+            self._doubt_passed_over(self._baseline.found, [MAX_GROWTH])
+            for each in self._baseline.unused():
+                reason = "No profile that was checked goes with this one of the baseline."
+                self._cannot_answer([MAX_GROWTH], each.name, reason)
+
+    def _may_be_wanted(self, name: str) -> bool:
+        return self._options.rank is None or rank_in_name(name) in (None, self._options.rank)
+
+    def _check_each(self, inputs: list[Input]) -> None:
+        for chosen in inputs:
+            try:
+                profile = read(self._options, chosen)
+                if self._options.rank in (None, rank_of(profile)):
+                    self.format_name = profile.format
+                    self.notes += profile.notes
+                    for name in self._names:
+                        self.notes += gates.exemptions(profile, self._scope, name)
+                    self.results += self._results_of(chosen, profile)
+            except Error as error:
+                if len(self._among.inputs) == 1:
+                    raise
+                # One bad file must not hide the failure of another.
+                self._cannot_answer(self._names, chosen.name, str(error))
+                if self._baseline is not None:
+                    self._baseline.skip(chosen)
+
+    def _results_of(self, chosen: Input, profile: Profile) -> Iterator[Result]:
+        if self._limit is not None:
+            yield from gates.max_peak(profile, self._scope, self._limit)
+        if self._options.no_leaks:
+            yield from gates.no_leaks(profile, self._scope)
+        if self._baseline is not None:
+            try:
+                old = self._baseline.counterpart(chosen, profile)
+                yield from gates.max_growth(old, profile, self._scope, self._allowed)
+            except Error as error:
+                yield Result.unknown(MAX_GROWTH, profile.name, str(error))
+
+    def _doubt_passed_over(self, among: Found, checks: list[str]) -> None:
+        self.notes += among.notes
+        for each in among.suspects:
+            if self._may_be_wanted(each.name):
+                reason = f"It was passed over, though {each.suspicion}."
+                self._cannot_answer(checks, each.name, reason)
+
+    def _cannot_answer(self, checks: list[str], file: str, reason: str) -> None:
+        reason = reason.removeprefix(f"{file}: ")
+        self.results += [Result.unknown(name, file, reason) for name in checks]
 
 
 def check(options: Namespace) -> int:
@@ -38,32 +112,18 @@ def check(options: Namespace) -> int:
         raise Error("--max-growth needs --baseline OTHER")
     if options.max_peak is None and not options.no_leaks and options.baseline is None:
         raise Error("check needs --max-peak, --no-leaks or --baseline; see `memtui check --help`")
-    limit = None if options.max_peak is None else units.parse_size(options.max_peak)
-    allowed, baseline = _growth(options.max_growth or "0"), None
-    if options.baseline is not None:
-        old = read_one(options, discover([Path(options.baseline)]))
-        baseline = Side.at_peak(old, selection_of(options, old))
-
-    results, notes, format_name = [], list[str](), None
-    for profile in _profiles(options):
-        selection, format_name = selection_of(options, profile), profile.format
-        notes += profile.notes
-        if limit is not None:
-            results.append(gates.max_peak(profile, selection, limit))
-        if options.no_leaks:
-            results += gates.no_leaks(profile, selection, every_device=options.device is None)
-        if baseline is not None:
-            results.append(gates.max_growth(baseline, Side.at_peak(profile, selection), allowed))
-    _report(options, results, format_name, notes)
-    if any(result.passed is False for result in results):
+    checks = _Checks(options)
+    checks.run()
+    _report(options, checks.results, checks.format_name, checks.notes)
+    if any(result.passed is False for result in checks.results):
         return exit_codes.FAILED_CHECK
-    if unknown := next((result for result in results if result.passed is None), None):
-        streams.say(f"memtui: {unknown.file}: cannot answer --{unknown.check}. {unknown.reason}")
+    if unknown := next((result for result in checks.results if result.passed is None), None):
+        streams.say(f"memtui: {unknown.subject}: cannot answer --{unknown.check}. {unknown.reason}")
     return exit_codes.BAD_INPUT if unknown else exit_codes.DONE
 
 
 def _report(
-    options: Namespace, results: list[gates.Result], format_name: str | None, notes: list[str]
+    options: Namespace, results: list[Result], format_name: str | None, notes: list[str]
 ) -> None:
     """The exit status is the verdict's, whether or not this can be written."""
     options.top = 0

@@ -67,8 +67,8 @@ class Profile:
     origin_ns: int | None = None
     """The file's own timestamp at position 0."""
     rank: int | None = None
-    is_partial: bool = False
-    """The file is cut off. The loader sets it."""
+    losses: tuple[str, ...] = ()
+    """The notes that say data which could matter to memory is missing. The loader sets them."""
     name: str = ""
     """The file as the user named it. The loader sets it."""
 

@@ -103,7 +103,7 @@ def _read(source: Source) -> Profile:
         profile,
         calls=profile.calls and replace(profile.calls, signatures=_safe(profile.calls.signatures)),
         timelines=tuple(map(_safe_timeline, profile.timelines)),
-        is_partial=source.is_partial,
+        losses=_safe(tuple(source.losses)),
         notes=_safe((*source.notes, *profile.notes)),
         marks=_safe(tuple(sorted(profile.marks, key=lambda mark: (mark.start, -mark.end)))),
     )

@@ -38,7 +38,10 @@ class Reader(Protocol):
         """Judge by `source.head`, never by the file's name."""
 
     def read(self, source: Source) -> Profile:
-        """Raise `Unreadable` with the cause, and tell `source.note` of every repair."""
+        """Raise `Unreadable` with the cause, and tell `source.note` of every repair.
+
+        What is left out and could matter to memory goes to `source.note_loss`.
+        """
 
 
 @runtime_checkable

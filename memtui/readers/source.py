@@ -41,9 +41,11 @@ class Source:
         self.parts = parts
         """The names of the files that make up this run, if it was found in a folder."""
         self.notes: list[str] = []
-        self.is_partial = False
+        self.losses: list[str] = []
+        """Those of the notes that `note_loss` took."""
         self.looked_beside = False
         self._told: Source | None = None
+        self._holds_memory = True
         self.streamed_bytes = 0
         self._magic = self.read_at(0, 4)
 
@@ -58,10 +60,13 @@ class Source:
             if self._told is not None:
                 self._told.note(f"{self.path.name}: {text}")
 
-    def note_cut(self, text: str) -> None:
-        """A note that says part of the file is missing."""
+    def note_loss(self, text: str) -> None:
+        """A note that data which could matter to memory is missing, so that no check passes."""
         self.note(text)
-        (self._told or self).is_partial = self.is_partial = True
+        if text not in self.losses:
+            self.losses.append(text)
+            if self._told is not None and self._holds_memory:
+                self._told.note_loss(f"{self.path.name}: {text}")
 
     def read_at(self, start: int, end: int) -> bytes:
         """Bytes as they are on disk. Safe to call from several processes at once."""
@@ -107,8 +112,12 @@ class Source:
             self.note("Bytes that are not UTF-8 were replaced.")
             return content.decode(errors="replace")
 
-    def beside(self, pattern: str) -> Iterator["Source"]:
-        """The files in the same folder that match a glob, gzipped or not. They share our notes."""
+    def beside(self, pattern: str, *, holds_memory: bool = True) -> Iterator["Source"]:
+        """The files in the same folder that match a glob, gzipped or not.
+
+        Their notes become ours. So do their losses, unless they hold only names, shapes and such.
+        """
+        left_out = self.note_loss if holds_memory else self.note
         self.looked_beside = True
         folder = self.path.parent
         for path in sorted([*folder.glob(pattern), *folder.glob(pattern + ".gz")]):
@@ -117,11 +126,11 @@ class Source:
             try:
                 file = path.open("rb")
             except OSError as error:
-                self.note(f"{path.name} was left out: {error.strerror}.")
+                left_out(f"{path.name} was left out: {error.strerror}.")
                 continue
             with file:
                 other = Source(path, file, workers=self.workers)
-                other._told = self
+                other._told, other._holds_memory = self, holds_memory
                 yield other
 
     def _raw(self, progress: Progress, chunk_bytes: int) -> Iterator[bytes]:
@@ -133,18 +142,21 @@ class Source:
         """Unlike the gzip module, this keeps everything before a cut or a damaged spot."""
         inflater = zlib.decompressobj(wbits=31)
         packed = unpacked = 0
-        for data in self._raw(progress, 1 << 16):
+        pieces = self._raw(progress, 1 << 16)
+        for data in pieces:
             packed += len(data)
             while data:
                 if inflater.eof:
                     if not _GZIP_MAGIC.startswith(data[:2]):
-                        return  # padding after the last member
+                        if not all(map(is_padding, chain([data], pieces))):
+                            self.note_loss("Data after the end of the gzip data was left out.")
+                        return
                     inflater = zlib.decompressobj(wbits=31)
                 before = inflater.copy()
                 try:
                     chunk = inflater.decompress(data, 4 * _CHUNK_BYTES)
                 except zlib.error:
-                    self.note_cut(
+                    self.note_loss(
                         "The gzip data is damaged: values may be wrong, and the rest is lost."
                     )
                     yield _salvage(before, data)
@@ -154,7 +166,7 @@ class Source:
                 yield chunk
                 data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
         if not inflater.eof:
-            self.note_cut("The gzip data is cut off; what came before the cut was unpacked.")
+            self.note_loss("The gzip data is cut off; what came before the cut was unpacked.")
             yield inflater.flush()
 
     def _decoded(self, progress: Progress) -> Iterator[bytes]:
@@ -170,6 +182,11 @@ class Source:
         else:
             for text in codecs.iterdecode(chain([first], chunks), encoding, errors="replace"):
                 yield text.encode()
+
+
+def is_padding(data: bytes) -> bool:
+    """Whether what follows the end of a file's content says nothing."""
+    return not data.strip(b"\0 \t\r\n\x1a")
 
 
 def _encoding(start: bytes) -> str | None:

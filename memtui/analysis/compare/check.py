@@ -1,17 +1,26 @@
-"""The gates of `memtui check`. Each passes, fails, or says that the file cannot answer."""
+"""The gates of `memtui check`. Each passes, fails, or says that the file cannot answer.
+
+A gate passes only on all that it was given: every device, and a file that has lost nothing.
+"""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import NamedTuple
 
 from memtui.analysis.compare.diff import Comparison, Side, changes
-from memtui.analysis.findings.finding import Verdict
 from memtui.analysis.findings.leaks import leaks
 from memtui.analysis.memory.live import holdings, why_no_blocks
 from memtui.analysis.naming.sites import largest_sites
-from memtui.analysis.selecting.selection import Selection, peak_in
+from memtui.analysis.selecting.selection import Selection, peak_in, select
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
+from memtui.model.errors import Error
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
+
+MAX_PEAK, NO_LEAKS, MAX_GROWTH = "max-peak", "no-leaks", "max-growth"
+_PRINTED_PRECISION = 0.005
+"""A size printed to two decimals is off by at most this share."""
 
 
 class Result(NamedTuple):
@@ -23,18 +32,27 @@ class Result(NamedTuple):
     site: str | None
     file: str
     reason: str | None = None
+    device: str | None = None
+
+    @classmethod
+    def unknown(cls, check: str, file: str, reason: str, device: str | None = None) -> "Result":
+        return cls(check, None, None, None, None, file, reason, device)
 
     @property
     def sentence(self) -> str:
         verdict = {True: "PASS", False: "FAIL", None: "UNKNOWN"}[self.passed]
         value, limit = units.size(self.value or 0), units.size(self.limit or 0)
         words = {
-            "max-peak": f"peak {value}, limit {limit}; most from",
-            "no-leaks": "no leak;" if self.passed else f"{value} per step; from",
-            "max-growth": f"peak {units.signed_size(self.value or 0)}, limit +{limit}; most from",
+            MAX_PEAK: f"peak {value}, limit {limit}; most from",
+            NO_LEAKS: "no leak;" if self.passed else f"{value} per step; from",
+            MAX_GROWTH: f"peak {units.signed_size(self.value or 0)}, limit +{limit}; most from",
         }[self.check]
         words = f"{words} {self.site}" if self.site else words.rpartition(";")[0]
-        return f"{verdict} {self.check}: {self.file}: {self.reason or words}"
+        return f"{verdict} {self.check}: {self.subject}: {self.reason or words}"
+
+    @property
+    def subject(self) -> str:
+        return self.file if self.device is None else f"{self.file}: {self.device}"
 
 
 class Growth(NamedTuple):
@@ -44,91 +62,168 @@ class Growth(NamedTuple):
     size_bytes: int = 0
 
 
+class Scope(NamedTuple):
+    """What the user has narrowed the checks to."""
+
+    device: str | None = None
+    step: int | None = None
+    start: str | None = None
+    end: str | None = None
+
+    def selection(self, profile: Profile, device: str | None) -> Selection:
+        return select(profile, device=device, step=self.step, start=self.start, end=self.end)
+
+
+def _is_only_a_view(memory: MemoryTimeline) -> bool:
+    """Such as what the whole process has reserved. It is no allocator, so has no peak to judge."""
+    return memory.auxiliary and bool(memory.stand_in)
+
+
+def _is_only_levels(memory: MemoryTimeline) -> bool:
+    """Such as the sum of two pools. Whatever leaks in it is a block of some other timeline."""
+    return memory.auxiliary and memory.blocks is None
+
+
+def _judged(profile: Profile, scope: Scope, check: str) -> list[MemoryTimeline]:
+    """The default device first. It is an error if the scope does not fit that one."""
+    first = scope.selection(profile, scope.device).device
+    default = [memory for memory in profile.timelines if memory.device == first]
+    others = [memory for memory in profile.timelines if memory.device != first]
+    is_exempt = _is_only_levels if check == NO_LEAKS else _is_only_a_view
+    return default if scope.device else default + list(filterfalse(is_exempt, others))
+
+
+def exemptions(profile: Profile, scope: Scope, check: str) -> list[str]:
+    """A note that names the timelines which a check does not apply to, if there are any."""
+    judged = _judged(profile, scope, check)
+    names = ", ".join(memory.device for memory in profile.timelines if memory not in judged)
+    if scope.device or not names:
+        return []
+    lacking = "blocks" if check == NO_LEAKS else "allocated level"
+    return [f"Not checked for {check}, as they have no {lacking} of their own: {names}."]
+
+
 def table(results: list[Result]) -> Table:
-    kinds = (Unit.TEXT, Unit.FLAG, Unit.BYTES, Unit.BYTES, Unit.TEXT, Unit.TEXT, Unit.TEXT)
-    return Table.of_rows(
-        [(key, key.title(), unit) for key, unit in zip(Result._fields, kinds)], results
-    )
+    kinds = {"passed": Unit.FLAG, "value": Unit.BYTES, "limit": Unit.BYTES}
+    columns = [(key, key.title(), kinds.get(key, Unit.TEXT)) for key in Result._fields]
+    return Table.of_rows(columns, results)
 
 
-def _peak(profile: Profile, selection: Selection) -> tuple[int | None, str]:
-    """The peak, and why the true one could be higher, if it could."""
-    memory = profile.timeline(selection.device)
-    if memory is None or memory.highest_bytes is None:
-        return None, why_no_blocks(profile, memory)[0]
-    peak = (
-        memory.highest_bytes
-        if selection.window is None
-        else int(memory.allocated[peak_in(memory, selection.window)])
-    )
+class _Peak(NamedTuple):
+    size_bytes: int | None
+    doubt: str
+    """Why the true one could be higher, if it could."""
+    side: Side | None = None
+    is_exact_moment: bool = False
+    """The file holds one moment, and all of it."""
+
+
+def _loss(profile: Profile) -> str:
+    return f"Part of it is missing. {profile.losses[0]}" if profile.losses else ""
+
+
+def _no_memory(check: str, profile: Profile) -> Result:
+    return Result.unknown(check, profile.name, why_no_blocks(profile, None)[0])
+
+
+def _peak(profile: Profile, memory: MemoryTimeline, scope: Scope) -> _Peak:
+    if memory.highest_bytes is None:
+        return _Peak(None, why_no_blocks(profile, memory)[0])
+    try:
+        selection = scope.selection(profile, memory.device)
+    except Error as error:  # the window has no place on this device's axis
+        return _Peak(None, f"{str(error).removeprefix(f'{profile.name}: ')}.")
+    side = Side.at_peak(profile, selection)
+    if selection.window is None:
+        size = max(memory.highest_bytes, _stated_beyond_the_curve(memory))
+    else:
+        size = int(memory.allocated[peak_in(memory, selection.window)])
     if memory.relative:
-        return peak, "It gives no absolute memory levels."
-    if profile.is_partial:
-        return peak, "It is cut off, so the peak may be missing."
-    return (
-        peak,
-        "It does not hold every moment, so the peak may be missing."
-        if memory.may_miss_peak
-        else "",
-    )
+        return _Peak(size, "It gives no absolute memory levels.", side)
+    if profile.losses:
+        return _Peak(size, _loss(profile), side)
+    doubt = "It does not hold every moment, so the peak may be missing."
+    return _Peak(size, doubt if memory.may_miss_peak else "", side, len(memory) == 1)
 
 
-def max_peak(profile: Profile, selection: Selection, limit: int) -> Result:
-    peak, doubt = _peak(profile, selection)
-    if peak is None or (doubt and peak <= limit):
-        return Result("max-peak", None, peak, limit, None, profile.name, doubt)
-    held = holdings(*Side.at_peak(profile, selection))
-    site = next((name for name, _ in largest_sites(profile, held.stack, held.size)), None)
-    return Result("max-peak", peak <= limit, peak, limit, site, profile.name)
+def _stated_beyond_the_curve(memory: MemoryTimeline) -> int:
+    """The allocator's own record of its peak, if that was outside the recording; else 0."""
+    figures = memory.allocator.figures if memory.allocator else ()
+    stated = next((int(f.value or 0) for f in figures if f.key == "peak_allocated_bytes"), 0)
+    return stated if stated > memory.peak_bytes * (1 + _PRINTED_PRECISION) else 0
 
 
-def no_leaks(profile: Profile, selection: Selection, every_device: bool) -> Iterator[Result]:
-    """A leak on any device fails. Passing needs the chosen device to have been judged."""
-    judged = [each for each in profile.timelines if every_device or each.device == selection.device]
-    verdict = Verdict.joined(leaks(profile, memory) for memory in judged)
-    found = verdict.findings
-    for finding in found:
-        yield Result(
-            "no-leaks", False, finding.fields["bytes_per_step"], 0, finding.site, profile.name
-        )
-    if not found:
-        doubt = (
-            next((n.text for n in verdict.cannot_tell if n.device == selection.device), "")
-            if selection.device
-            else why_no_blocks(profile, None)[0]
-        )
-        doubt = doubt or ("It is cut off, so events are missing." if profile.is_partial else "")
-        yield Result(
-            "no-leaks",
-            None if doubt else True,
-            None if doubt else 0,
-            0,
-            None,
-            profile.name,
-            doubt or None,
-        )
+def max_peak(profile: Profile, scope: Scope, limit: int) -> Iterator[Result]:
+    if not (memories := _judged(profile, scope, MAX_PEAK)):
+        yield _no_memory(MAX_PEAK, profile)._replace(limit=limit)
+    for memory in memories:
+        size, doubt, side, _ = _peak(profile, memory, scope)
+        if size is None or side is None or (doubt and size <= limit):
+            yield Result(MAX_PEAK, None, size, limit, None, profile.name, doubt, memory.device)
+            continue
+        held = holdings(*side)
+        site = next((name for name, _ in largest_sites(profile, held.stack, held.size)), None)
+        yield Result(MAX_PEAK, size <= limit, size, limit, site, profile.name, None, memory.device)
 
 
-def max_growth(baseline: Side, current: Side, allowed: Growth) -> Result:
+def no_leaks(profile: Profile, scope: Scope) -> Iterator[Result]:
+    """A row for each leak, or else for each device. Leaks are looked for over the whole run."""
+    if not (memories := _judged(profile, scope, NO_LEAKS)):
+        yield _no_memory(NO_LEAKS, profile)._replace(limit=0)
+    for memory in memories:
+        verdict = leaks(profile, memory)
+        row = Result(NO_LEAKS, True, 0, 0, None, profile.name, None, memory.device)
+        doubt = next((note.text for note in verdict.cannot_tell), _loss(profile))
+        for leak in verdict.findings:
+            yield row._replace(passed=False, value=leak.fields["bytes_per_step"], site=leak.site)
+        if not verdict.findings:
+            yield row._replace(passed=None, value=None, reason=doubt) if doubt else row
+
+
+def max_growth(old: Profile, new: Profile, scope: Scope, allowed: Growth) -> Iterator[Result]:
+    """Each device against its counterpart in the baseline. One with none cannot be answered for."""
+    olds, news = _judged(old, scope, MAX_GROWTH), _judged(new, scope, MAX_GROWTH)
+    if not olds or not news:
+        yield _no_memory(MAX_GROWTH, new if olds else old)
+        return
+    counterparts = _counterparts(olds, news)
+    for memory in news:
+        if memory in counterparts:
+            before, after = _peak(old, counterparts[memory], scope), _peak(new, memory, scope)
+            yield _growth(old, new, before, after, allowed)._replace(device=memory.device)
+        else:
+            reason = f"The baseline has no {memory.device} to compare with."
+            yield Result.unknown(MAX_GROWTH, new.name, reason, memory.device)
+    for memory in olds:
+        if memory not in counterparts.values():
+            reason = f"It has no {memory.device}, which the baseline has."
+            yield Result.unknown(MAX_GROWTH, new.name, reason, memory.device)
+
+
+def _counterparts(
+    olds: list[MemoryTimeline], news: list[MemoryTimeline]
+) -> dict[MemoryTimeline, MemoryTimeline]:
+    """The baseline's device for each new one: its namesake, or the one card that each side used."""
+    found = {new: old for new in news for old in olds if new.device == old.device}
+    gone = [old for old in olds if old not in found.values()]
+    come = [new for new in news if new not in found]
+    if len(gone) == len(come) == 1 and not gone[0].is_host and not come[0].is_host:
+        found[come[0]] = gone[0]
+    return found
+
+
+def _growth(old: Profile, new: Profile, before: _Peak, after: _Peak, allowed: Growth) -> Result:
     """Two single moments may be compared with each other; a part of a run may not pass."""
-    (old, old_doubt), (new, new_doubt), name = (
-        _peak(*baseline),
-        _peak(*current),
-        current.profile.name,
-    )
-    memories = [side.profile.timeline(side.selection.device) for side in (baseline, current)]
-    are_moments = (
-        all(memory is not None and len(memory) == 1 for memory in memories)
-        and not current.profile.is_partial
-    )
-    if old is None or (old_doubt and not are_moments):
-        return Result("max-growth", None, None, None, None, baseline.profile.name, old_doubt)
-    limit = round(old * allowed.share) + allowed.size_bytes
-    if new is None or (new_doubt and not are_moments and new - old <= limit):
-        return Result("max-growth", None, None, limit, None, name, new_doubt)
-    rows = changes(Comparison.of(baseline, current)).sorted("delta_bytes").rows()
-    site = next(
-        (row["name"] for row in rows if row["kind"] == "site" and (row["delta_bytes"] or 0) > 0),
-        None,
-    )
-    return Result("max-growth", new - old <= limit, new - old, limit, site, name)
+    are_moments = before.is_exact_moment and after.is_exact_moment
+    if before.size_bytes is None or before.side is None or (before.doubt and not are_moments):
+        return Result.unknown(MAX_GROWTH, old.name, before.doubt)
+    limit = round(before.size_bytes * allowed.share) + allowed.size_bytes
+    unknown = Result(MAX_GROWTH, None, None, limit, None, new.name, after.doubt)
+    if after.size_bytes is None or after.side is None:
+        return unknown
+    growth = after.size_bytes - before.size_bytes
+    if after.doubt and not are_moments and growth <= limit:
+        return unknown
+    rows = changes(Comparison.of(before.side, after.side)).sorted("delta_bytes").rows()
+    grown = (row["name"] for row in rows if row["kind"] == "site" and (row["delta_bytes"] or 0) > 0)
+    return Result(MAX_GROWTH, growth <= limit, growth, limit, next(grown, None), new.name)

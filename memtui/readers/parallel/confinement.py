@@ -50,7 +50,7 @@ def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
         os.waitpid(child, 0)
     if isinstance(outcome, Exception):
         raise outcome
-    result, source.notes[:], source.is_partial, source.streamed_bytes = outcome
+    result, source.notes[:], source.losses[:], source.streamed_bytes = outcome
     return result
 
 
@@ -80,7 +80,7 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
         source.progress = allow
         outcome: object
         try:
-            outcome = parse(source), source.notes, source.is_partial, source.streamed_bytes
+            outcome = parse(source), source.notes, source.losses, source.streamed_bytes
         except MemoryError:
             outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")
         except Error as error:

@@ -98,7 +98,7 @@ def parse(source: Source, schema: Schema) -> Any:
 
     content = source.read()
     try:
-        if not source.is_partial:
+        if not source.losses:
             return message_class(schema).FromString(content)
     except message.DecodeError:
         pass

@@ -8,7 +8,7 @@ import orjson
 
 from memtui.model.errors import Unreadable
 from memtui.readers import limits
-from memtui.readers.source import Source
+from memtui.readers.source import Source, is_padding
 
 _LENIENT = json.JSONDecoder(strict=False)
 _TOKEN = re.compile(r'\s*(?:([{}\[\],:"])|([^{}\[\],"\r\n]+))')
@@ -96,11 +96,16 @@ def load_document(source: Source, rows_at_depth: int | None = None) -> Any:
         where = f"line {error.lineno}"
     text = content.decode(errors="replace").strip()
     if found := value_at(text) or mended(text):
-        source.note(f"The file is not valid JSON ({where}), and was repaired.")
-        if found[1] < len(text):
-            source.note("Text after the end of the JSON was left out.")
+        if not is_padding(text[found[1] :].encode()):
+            source.note_loss(
+                "Text after the end of the JSON, perhaps a second profile, was left out."
+            )
+        elif "\0" in text[: found[1]]:
+            source.note_loss(f"Part of the file is overwritten with zeros ({where}).")
+        else:
+            source.note(f"The file is not valid JSON ({where}), and was repaired.")
     elif rows_at_depth is not None and (found := value_at(_closed(text, rows_at_depth))):
-        source.note_cut("The file is cut off; the whole entries before the cut were kept.")
+        source.note_loss("The file is cut off; the whole entries before the cut were kept.")
     else:
         raise Unreadable(f"the JSON is cut off or damaged at {where}; copy or write it again")
     return found[0]

@@ -155,7 +155,7 @@ def _among(time: Ints, level: Ints, event_time: Ints, event_level: Ints) -> Ints
 
 
 def static_timelines(
-    rows: Rows, stack_of: Callable[[str], int], note: Callable[[str], None]
+    rows: Rows, stack_of: Callable[[str], int], note_loss: Callable[[str], None]
 ) -> Iterator[MemoryTimeline]:
     """A tensor is live from its first node to its last, both included. `TOTAL` rows are no tensors."""
     is_tensor = np.array([name.upper() != "TOTAL" for name in rows.texts["name"]], bool)[
@@ -163,7 +163,7 @@ def static_timelines(
     ]
     usable = (rows["start"] >= 0) & (rows["end"] >= rows["start"]) & (rows["size"] >= 0)
     if lost := np.count_nonzero(is_tensor & ~usable):
-        note(f"{plural(lost, 'tensor')} with no usable size or lifetime left out.")
+        note_loss(f"{plural(lost, 'tensor')} with no usable size or lifetime left out.")
     rows = rows.where(is_tensor & usable)
     stack, seen = ints(map(stack_of, rows.texts["name"])), set()
     for model, graph in dict.fromkeys(zip(rows["model"].tolist(), rows["graph"].tolist())):

@@ -60,7 +60,7 @@ def _tables(source: Source) -> dict[str, Rows]:
             try:
                 found[kind.file] = ascend_tables.read(file, kind)
             except Error as error:
-                source.note(f"{file.path.name} was left out: {error}.")
+                source.note_loss(f"{file.path.name} was left out: {error}.")
     return found
 
 
@@ -76,7 +76,7 @@ def _trace(
         try:
             trace = ascend_trace.Trace(file, builder, latest_origin_ns)
         except Error as error:
-            source.note(f"{file.path.name} was left out: {error}.")
+            source.note_loss(f"{file.path.name} was left out: {error}.")
     return trace
 
 
@@ -120,7 +120,7 @@ def read(source: Source) -> Profile:
             rows[MODULES.file], origin_ns, {x.device for x in memories}
         )
     if STATIC.file in rows:
-        memories += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note)
+        memories += ascend_memory.static_timelines(rows[STATIC.file], stack_of, source.note_loss)
     if trace is not None and not memories:
         memories = trace.process_memory()
     lanes = trace.tree.lanes if trace else Interner[Lane]()

@@ -8,7 +8,8 @@ import numpy as np
 from memtui.model.columns import UNKNOWN
 from memtui.model.text import plural
 from memtui.readers.parsing import tables
-from memtui.readers.parsing.tables import Field, Rows, text_field, whole_field
+from memtui.readers.parsing.table_rows import Field
+from memtui.readers.parsing.tables import Rows, text_field, whole_field
 from memtui.readers.source import Source
 
 _KB, _MB, _US = 1 << 10, 1 << 20, 1000
@@ -117,15 +118,27 @@ def _to_bytes(source: Source, rows: Rows) -> None:
         )
 
 
+def _note_missing_levels(source: Source, rows: Rows) -> None:
+    """A component states its allocated level in every row, or in none."""
+    is_blank = rows["allocated"] == UNKNOWN
+    has_levels = np.isin(rows["component"], rows["component"][rows["allocated"] > 0])
+    if missing := np.count_nonzero(is_blank & has_levels):
+        source.note_loss(f"The allocated level is missing in {plural(missing, 'row')}.")
+
+
 def read(source: Source, kind: Kind) -> Rows:
     rows = tables.read_table(source, kind.fields)
     if kind is RECORDS:
         _to_bytes(source, rows)
+        _note_missing_levels(source, rows)
     if "device" in rows.texts:
         # Only a last row that is cut off has part of a device's name.
         names = rows.texts["device"]
         if len(names) > 1 and names[0].startswith(names[-1]) and not re.search(r"\d$", names[-1]):
-            rows = rows.where(rows["device"] != len(names) - 1)
+            is_named = rows["device"] != len(names) - 1
+            count = plural(np.count_nonzero(~is_named), "row")
+            source.note_loss(f"{count} with no whole device name left out.")
+            rows = rows.where(is_named)
         names[:] = [name.lower() or "device" for name in names]
     if "time" not in rows.columns:
         return rows
@@ -134,7 +147,8 @@ def read(source: Source, kind: Kind) -> Rows:
     if kind is BLOCKS:  # one released from before the recording has no allocation time
         usable = (usable | (rows["end"] != UNKNOWN)) & (rows["size"] >= 0)
     if lost := np.count_nonzero(~usable):
-        source.note(f"{plural(lost, 'row')} with no time or size left out.")
+        tell = source.note if kind is KERNELS else source.note_loss
+        tell(f"{plural(lost, 'row')} with no time or size left out.")
     if len(time) > 20 and not (time[time > 0] % 10_000).any():
         source.note(
             "Times were rounded to 10 us, as a spreadsheet does; close events may be out of order."

@@ -19,6 +19,8 @@ from memtui.readers.source import Source
 
 _VARIABLE, _FIELD, _PART = (f"[!@#div{level}!@#]" for level in (1, 2, 3))
 _START = re.compile(rb"\s*(?:0\s*\Z|\d+\[!@#div1!@#\])")
+# A variable ends in a field mark, so a number after that is the total that starts another dump.
+_SECOND_DUMP = re.compile(r"\[!@#div2!@#\]\s*(\d+)\[!@#div1!@#\]")
 _INFO = re.compile(r"Var\([^,]*,([^,]*),(.*?),(?:0x)?([0-9a-fA-F]{0,15})\)\[([-\d,]*)\]", re.DOTALL)
 _RECORD = "Run and sync the model inside jt.flag_scope(trace_py_var=3, profile_memory_enable=1)."
 
@@ -40,8 +42,16 @@ def _frame(text: str) -> Frame | None:
     return Frame(name, Kind.MODULE, path, type_name)
 
 
+def _first_dump(source: Source) -> str:
+    text = source.text().strip()
+    if second := _SECOND_DUMP.search(text):
+        source.note_loss("A second dump after the end of the first was left out.")
+        return text[: second.start(1)].rstrip()
+    return text
+
+
 def read(source: Source) -> Profile:
-    stated, *entries = source.text().strip().split(_VARIABLE)
+    stated, *entries = _first_dump(source).split(_VARIABLE)
     builder, tensors, total = StackBuilder(), Interner[Tensor](), int(stated)
     rows = [row for entry in entries if (row := _variable(entry, builder, tensors))]
     if len(rows) == len(entries) and sum(row[0] for row in rows) < total:
@@ -49,9 +59,9 @@ def read(source: Source) -> Profile:
     if entries and not rows:
         raise Unreadable("this Jittor dump is cut off or damaged before its first whole variable")
     if not entries:
-        source.note(f"Nothing was recorded. {_RECORD}")
-    elif sum(row[0] for row in rows) != total:
-        source.note_cut(
+        source.note_loss(f"Nothing was recorded. {_RECORD}")
+    elif len(rows) < len(entries) or sum(row[0] for row in rows) != total:
+        source.note_loss(
             f"The dump is cut off or damaged: {plural(len(rows), 'variable')} read, and the rest"
             " of its total shown as (unattributed)."
         )

@@ -17,6 +17,7 @@ from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.memory import Blocks, MemoryTimeline, Tensor
 from memtui.model.profile import Mark, Profile
 from memtui.model.stacks import BEFORE_RECORDING, StackBuilder
+from memtui.model.text import plural
 from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, read_events
@@ -124,15 +125,29 @@ def _device_name(comp_node: object) -> str:
     return "cpu" if found[1] in ("cpu", "multithread") else f"{found[1]}:{found[2] or 0}"
 
 
+def _note_unfinished(events: Events, workers: set[str]) -> None:
+    """Only the end of a tensor's event describes the tensor."""
+
+    def count(phase: str) -> int:
+        def is_counted(key: Key) -> bool:
+            return key.ph == phase and key.name in _TENSOR_NAMES and key.tid in workers
+
+        return int(np.count_nonzero(events.having(is_counted)))
+
+    if (unfinished := count("B") - count("E")) > 0:
+        events.source.note_loss(f"{plural(unfinished, 'tensor event')} with no end left out.")
+
+
 def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[MemoryTimeline, ...]:
     rows = events.table("tensor")
     number, elements, details = (
         events.arguments["tensor", n] for n in ("id", "elements", "details")
     )
-    usable = events.having(lambda key: key.tid in workers, rows) & (events.ts[rows] != UNKNOWN)
-    rows, number, elements, details = (
-        c[usable & (number >= 0)] for c in (rows, number, elements, details)
-    )
+    on_worker = events.having(lambda key: key.tid in workers, rows)
+    usable = on_worker & (events.ts[rows] != UNKNOWN) & (number >= 0)
+    events.note_lost_memory(on_worker & ~usable, "time or id")
+    _note_unfinished(events, workers)
+    rows, number, elements, details = (c[usable] for c in (rows, number, elements, details))
     distinct = events.distinct["tensor", "details"]
     tensors = tuple(
         Tensor(str(name or "") or None, _shape(shape), str(dtype) if dtype else None)
@@ -147,6 +162,7 @@ def _timelines(events: Events, tree: SpanTree, workers: set[str]) -> tuple[Memor
 
     # A tensor is known by its first event. If that does not make it, it was there from the start.
     firsts = np.sort(np.unique(number, return_index=True)[1])
+    events.note_lost_memory(elements[firsts] < 0, "size")
     last = take(np.flatnonzero(deletes), lookup(number[deletes], number[firsts]))
     memories = []
     for code, name in enumerate(devices):

@@ -1,7 +1,7 @@
 """Graph memory plans, `memory_usage_<rank>.pb`: tensor lifetimes over execution order."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from memtui.model.columns import (
     LARGEST_BYTES,
     Ints,
+    Mask,
     distinct,
     ints,
     lookup,
@@ -95,12 +96,10 @@ def _beside_plan(files: Sequence[File], rank: str) -> list[File]:
 def read(source: Source) -> Profile:
     plan, graphs = protobufs.parse(source, SCHEMA), Graphs()
     described, points = sidecars.nodes(source), sidecars.phase_points(source)
-    unplaced = set(points)
+    unplaced, left_out = set(points), []
     for graph in plan.graphs:
         if not graph.nodes or not graph.tensors:
-            source.note(
-                f"Graph {graph.id} has no {'tensors' if graph.nodes else 'nodes'}, and was left out."
-            )
+            left_out.append(graph)
             continue
         names = [protobufs.text(node.name) for node in graph.nodes]
         _add(source, graphs, graph, names, [described.get(name) or Node(name) for name in names])
@@ -111,9 +110,19 @@ def read(source: Source) -> Profile:
         unplaced -= {each for each in points if each[1] in place}
     if not graphs.timelines:
         raise Unreadable("this memory plan has no graph with tensors")
+    _note_left_out(source, left_out, max(memory.peak_bytes for memory in graphs.timelines))
+    if len({graph.id for graph in plan.graphs}) < len(plan.graphs):
+        source.note("Graph ids repeat, as if a second plan followed the first. Each graph is read.")
     for point, name in sorted(unplaced):
         source.note(f"{point} names {name}, which is no node of the plan, so it is not marked.")
     return graphs.profile(source, "mindspore-plan", plan.capacity if plan.capacity > 0 else None)
+
+
+def _note_left_out(source: Source, left_out: list[Any], highest_bytes: int) -> None:
+    """A graph with no tensors has only its static memory, which matters if it would be the peak."""
+    for graph in left_out:
+        tell = source.note_loss if graph.tensors or graph.static > highest_bytes else source.note
+        tell(f"Graph {graph.id} has no {'tensors' if graph.nodes else 'nodes'}, and was left out.")
 
 
 def _listed(nodes: Any, field: str, ids: Ints) -> tuple[Ints, Ints, Ints]:
@@ -140,17 +149,17 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
     last = np.where(lifetime & _TO_THE_END, count - 1, end)
     placed = (lifetime >= 0) & (born <= last) & (born < count)
 
-    def note(number: Any, what: str) -> None:
-        if number:
-            source.note(f"Graph {graph.id}: {plural(number, 'tensor')} {what}.")
+    def tell(note: Callable[[str], None], chosen: Mask, what: str) -> None:
+        if number := np.count_nonzero(chosen):
+            note(f"Graph {graph.id}: {plural(number, 'tensor')} {what}.")
 
-    note(np.count_nonzero(~placed), "with no usable lifetime left out of the curve")
-    note(np.count_nonzero(placed & (last >= count)), "living past the last node, and ended there")
+    tell(source.note_loss, ~placed, "with no usable lifetime left out of the curve")
+    tell(source.note, placed & (last >= count), "living past the last node, and ended there")
 
     # The writer fills the workspace lists with a copy of the outputs, so both are taken as a set.
     maker, slot, output = _listed(graph.nodes, "outputs", ids)
     user, _, workspace = _listed(graph.nodes, "workspaces", ids)
-    note(np.count_nonzero(output < 0), "named by a node but not described, and left out")
+    tell(source.note_loss, output < 0, "named by a node but not described, and left out")
     pairs = np.append(pack_pair(maker, output), pack_pair(user, workspace))
     node, tensor = unpack_pair(distinct(pairs[np.append(output, workspace) >= 0]))
 

@@ -112,7 +112,8 @@ def _details(source: Source, document: dict[str, Any]) -> Profile:
 
 
 def _capacity(source: Source) -> int | None:
-    for summary in source.beside(f"memory_usage_summary_{sidecars.rank_pattern(source)}.json"):
+    name = f"memory_usage_summary_{sidecars.rank_pattern(source)}.json"
+    for summary in source.beside(name, holds_memory=False):
         try:
             return _bytes(repair.load_document(summary)["capacity"]) or None
         except (Error, LookupError, TypeError, ValueError):

@@ -51,7 +51,7 @@ def _arguments(info: dict[str, Any], side: str) -> Iterator[Tensor]:
 def nodes(source: Source) -> dict[str, Node]:
     """By node name, from `framework_raw_<rank>.csv` in its layout of 8 or of 10 columns."""
     found: dict[str, Node] = {}
-    for table in source.beside(f"framework_raw_{rank_pattern(source)}.csv"):
+    for table in source.beside(f"framework_raw_{rank_pattern(source)}.csv", holds_memory=False):
         try:
             newer = tables.has_columns(table, "kernel_name")
             headers = ("kernel_name", "op_name") if newer else ("op_name", "full_op_name")
@@ -75,7 +75,7 @@ def nodes(source: Source) -> dict[str, Node]:
 
 def phase_points(source: Source) -> list[tuple[str, str]]:
     """`fp_start` and `bp_end`, each with its node's name, for every model."""
-    for file in source.beside("step_trace_point_info*.json"):
+    for file in source.beside("step_trace_point_info*.json", holds_memory=False):
         try:
             document = repair.load_document(file)
             models = [v for k, v in document.items() if k.startswith("model_")] or [document]

@@ -62,7 +62,7 @@ def read(source: Source) -> Profile:
     rows, builder = tables.read_table(source, _FIELDS), StackBuilder()
     usable = (rows["start"] >= 0) & (rows["size"] >= 0)
     if lost := np.count_nonzero(~usable):
-        source.note(f"{plural(lost, 'row')} with no start or size left out.")
+        source.note_loss(f"{plural(lost, 'row')} with no start or size left out.")
     rows = rows.where(usable)
     if not len(rows):
         source.note("The tracker recorded no blocks. On the CPU it writes only the header.")

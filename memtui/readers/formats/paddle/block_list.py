@@ -20,7 +20,7 @@ from memtui.model.memory import (
     Segments,
 )
 from memtui.model.stacks import NO_STACK
-from memtui.readers.source import Source
+from memtui.readers.source import Source, is_padding
 
 _BLOCK = (
     r"[\[(]\s*(\d{1,18})\s*,\s*(\d{1,18}|0x[0-9a-f]{1,15})\s*"
@@ -47,6 +47,10 @@ def _pools(source: Source) -> tuple[list[Ints], bool]:
                 )
             )
             complete |= token[3] is not None
+        elif pools and not depth:
+            if not is_padding(text[token.start() :].encode()):
+                source.note_loss("Text after the block list, perhaps a second one, was left out.")
+            break
         elif token[4] == "[" and depth < 2:
             depth += 1
             pools += [[]] * (depth == 2)
@@ -60,7 +64,7 @@ def _pools(source: Source) -> tuple[list[Ints], bool]:
         else:
             break
     if depth:
-        source.note_cut(
+        source.note_loss(
             "The block list is cut off: its figures cover only the blocks before the cut."
         )
     return [np.array(pool, np.int64) for pool in pools if pool], complete

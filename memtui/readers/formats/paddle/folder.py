@@ -62,7 +62,7 @@ def _first(source: Source, patterns: Sequence[str], parse: Parser) -> MemoryTime
         try:
             found = found or parse(file, device_name(source))
         except (Error, LookupError, ValueError) as error:
-            source.note(f"{file.path.name} was left out: {error}.")
+            source.note_loss(f"{file.path.name} was left out: {error}.")
     return found
 
 

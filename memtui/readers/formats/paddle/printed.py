@@ -36,7 +36,7 @@ def _last_summary(source: Source) -> list[list[str]]:
         elif summaries and since < _LONGEST_SUMMARY_LINES and "|" in line:
             summaries[-1].append([cell.strip() for cell in _COLOUR.sub("", line).split("|")[:-1]])
     if count > 1:
-        source.note(f"The log holds {count} summaries; this is the last.")
+        source.note_loss(f"The log holds {count} summaries; this is the last.")
     return summaries[-1]
 
 
@@ -52,6 +52,8 @@ def timeline(source: Source, device: str) -> MemoryTimeline:
     if snapshot is None:
         raise Unreadable("Paddle's memory summary is cut off before its first row")
     allocated, peak, reserved, peak_reserved = map(_size, snapshot[1:5])
+    if peak is None:
+        source.note_loss("The summary's peak is damaged, and was left out.")
     rate = re.fullmatch(r"(-?\d{1,12}(?:\.\d+)?) *%", snapshot[5])
     in_use, _, capacity = snapshot[6].partition("/")
 
@@ -77,7 +79,7 @@ def timeline(source: Source, device: str) -> MemoryTimeline:
             )
         )
     if len(pools) < int(snapshot[0]) or len(buckets) < 2 * len(pools):
-        source.note_cut("The summary is cut off: some pools or block sizes are missing.")
+        source.note_loss("The summary is cut off: some pools or block sizes are missing.")
     elif not pools:
         source.note("Paddle lists no pools unless FLAGS_use_virtual_memory_auto_growth=1.")
     figures = (

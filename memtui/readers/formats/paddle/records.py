@@ -43,7 +43,7 @@ def _rows(source: Source) -> tuple[Rows, Ints]:
     rows = tables.read_table(source, _FIELDS, ends_in_newline=False)
     # The table has no final newline. Its last column never falls, unless it has lost digits.
     if len(rows) > 1 and rows["reserved"][-1] < rows["reserved"][-2] // 9:
-        source.note_cut("The table is cut off; its last, partial row was left out.")
+        source.note_loss("The table is cut off; its last, partial row was left out.")
         rows = rows.where(np.arange(len(rows) - 1))
     if not len(rows):
         raise Unreadable(f"the record table has no rows. {folder.HINTS.memory}")

@@ -15,7 +15,6 @@ from memtui.model.frames import Frame, Kind, Origin, Phase
 from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
-from memtui.model.text import plural
 from memtui.readers.claims import File, Run, holding
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.kernel_names import activity
@@ -204,12 +203,16 @@ def _owners(events: Events, tree: SpanTree, host: Ranges, rows: Ints) -> tuple[I
     return np.where(owns, stated[0], by_time[0]), np.where(owns, stated[1], by_time[1])
 
 
+def _is_memory_of_no_kind(key: Key) -> bool:
+    return key.name == "[memory]" and key.cat.removeprefix("Reserved") not in ("Allocate", "Free")
+
+
 def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[MemoryTimeline, ...]:
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in _DIALECT.tables["memory"]}
     usable = (column["increase_bytes"] != UNKNOWN) & (events.ts[rows] != UNKNOWN)
-    if lost := np.count_nonzero(column["increase_bytes"] == UNKNOWN):
-        events.source.note(f"{plural(lost, 'memory event')} with no size left out.")
+    events.note_lost_memory(~usable, "size or time")
+    events.note_lost_memory(events.having(_is_memory_of_no_kind), "kind")
     (stack, call), memories = _owners(events, tree, host, rows), []
     for number, (place,) in enumerate(events.distinct["memory", "place"]):
         own = np.flatnonzero(usable & (column["place"] == number))

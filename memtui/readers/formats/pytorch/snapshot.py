@@ -13,11 +13,12 @@ from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Fixes, Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
+from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names
 from memtui.readers.formats.pytorch.snapshot_columns import Collector, Edge
 from memtui.readers.formats.pytorch.snapshot_device import Device
 from memtui.readers.formats.pytorch.snapshot_frames import text
-from memtui.readers.source import Source
+from memtui.readers.source import Source, is_padding
 
 # Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n(?:[(pq])")
@@ -48,8 +49,9 @@ _unpickled: list[Any] = []
 
 
 def _parse(source: Source) -> Profile:
+    stream = source.stream()
     try:
-        _unpickled.append(root := _DataOnly(source.stream()).load())
+        _unpickled.append(root := _DataOnly(stream).load())
     except (Unreadable, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -57,6 +59,8 @@ def _parse(source: Source) -> Profile:
             f"the pickle is cut off or damaged ({str(error)[:80] or type(error).__name__}),"
             " and a part of one cannot be read; copy or dump it again"
         ) from None
+    if not all(map(is_padding, iter(stream.read1, b""))):
+        source.note_loss("Data after the end of the pickle, perhaps a second one, was left out.")
     if isinstance(root, list):  # what `torch.cuda.memory_snapshot()` returns
         root = {"segments": root}
     if not isinstance(root, dict) or not isinstance(root.get("segments"), list):
@@ -79,13 +83,19 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
     )
     if converted:
         source.note("This snapshot was converted from a profiler run, so it has no real segments.")
+    if root.get("host_segments") or root.get("host_traces"):
+        source.note_loss("The snapshot's pinned host memory is not read, and was left out.")
     settings = _settings(root)
 
     def device(number: int) -> Device:
         collector = Collector(builder)
         collector.add(traces.get(number) or [])
         name = "cpu" if converted and number == len(traces) - 1 else f"cuda:{number}"
-        return Device(name, collector.finish(segments[number]), settings, source.note)
+        columns = collector.finish(segments[number])
+        if collector.unusable:
+            count = plural(collector.unusable, "record")
+            source.note_loss(f"{name}: {count} with no size, or of an unknown kind, left out.")
+        return Device(name, columns, settings, source.note)
 
     used = {*segments, *(number for number, events in traces.items() if events)}
     devices = list(map(device, sorted(used)))

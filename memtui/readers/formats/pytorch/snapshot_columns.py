@@ -18,6 +18,8 @@ from memtui.model.stacks import BEFORE_RECORDING, NO_STACK, StackBuilder
 from memtui.readers.formats.pytorch.snapshot_frames import stacks_of, text
 
 _PENDING_STATES = ("active_pending_free", "active_awaiting_free")
+_KNOWN_STATES = ("active_allocated", "inactive", *_PENDING_STATES)
+_MARKERS = ("snapshot", "annotate")
 _CATEGORIES = {category.label: category for category in Category}
 
 
@@ -108,6 +110,8 @@ class Collector:
         self._refusals: list[Refusal] = []
         self._edges: list[Edge] = []
         self._privates: Interner[str] = Interner({"": 0})
+        self.unusable = 0
+        """How many events and blocks may stand for memory, and cannot be counted."""
 
     def add(self, events: list[Any]) -> None:
         names: Iterator[Any] = map(dict.get, events, repeat("action"))
@@ -132,6 +136,8 @@ class Collector:
                 self._edges.append(Edge(frame.get("name"), label, event.get("time_us")))
         numbers = (_numbers(events, name) for name in ("addr", "size", "time_us", "stream"))
         address, size, time_us, stream = numbers
+        self.unusable += int(np.count_nonzero((action == Action.ALLOC) & (size <= 0)))
+        self.unusable += sum(map(_may_allocate, having(Action.OTHER)[1]))
         self._batches.append(
             Events(action, address, size, time_us, stream, self._private(events), stack, category)
         )
@@ -150,6 +156,8 @@ class Collector:
         columns = (with_start(np.concatenate(parts), 0) for parts in zip(*self._batches))
         events = Events(*columns)
         events.stack[0] = NO_STACK
+        states = (block["state"] for segment in segments for block in segment["blocks"])
+        self.unusable += sum(state not in _KNOWN_STATES for state in states)
         return SnapshotColumns(
             events,
             self._refusals,
@@ -158,6 +166,10 @@ class Collector:
             list(map(_final_segment, segments)),
             _final_blocks(segments, self._builder),
         )
+
+
+def _may_allocate(unknown_event: dict[str, Any]) -> bool:
+    return unknown_event.get("action") not in _MARKERS and bool(unknown_event.get("size"))
 
 
 def _numbers(events: list[Any], field: str) -> Ints:

@@ -32,10 +32,12 @@ def timelines(
     readable = (
         (size >= -LARGEST_BYTES) & ((size <= LARGEST_BYTES) | refused) & (kind >= 0) & (kind < 256)
     )
-    if lost := np.count_nonzero(~readable):
-        events.source.note(
-            f"{plural(lost, 'memory event')} with no usable size or device left out."
-        )
+    if unplaced := np.count_nonzero(readable & (kind > 0) & (index == UNKNOWN)):
+        count = plural(unplaced, "memory event")
+        events.source.note_loss(f"{count} with no device number, taken to be on device 0.")
+    events.note_lost_memory(~readable, "usable size or device")
+    events.note_lost_memory(readable & (time == UNKNOWN), "time")
+    events.note_lost_memory(events.arguments["other instant", "Device Type"] != UNKNOWN, "name")
     stack, call = tree.owners(events.thread(rows), time)
 
     device = np.where(kind == 0, 0, np.where(kind == 6, 1, kind) << 16 | np.clip(index, 0, 0xFFFF))
@@ -100,7 +102,16 @@ def _only_a_level(device: str, allocated: int) -> MemoryTimeline:
     """A device whose one event is a refused request."""
     zero = np.zeros(1, np.int64)
     level = np.array([max(allocated, 0)])
-    return MemoryTimeline(device, Axis.TIME, zero, level, zero, zero, relative=allocated == UNKNOWN)
+    return MemoryTimeline(
+        device,
+        Axis.TIME,
+        zero,
+        level,
+        zero,
+        zero,
+        relative=allocated == UNKNOWN,
+        may_miss_peak=True,
+    )
 
 
 def _device_name(kind: int, index: int) -> str:

@@ -18,6 +18,7 @@ _FAMILY_OF_CATEGORY = {
     **dict.fromkeys(["cuda_sync"], "sync"),
 }
 _MEMORY_EVENTS = ("[memory]", "[OutOfMemory]")
+_NOT_INSTANTS = frozenset("XBEMCstf")
 MEMORY_FIELDS = ("Bytes", "Addr", "Total Allocated", "Total Reserved", "Device Type", "Device Id")
 COLLECTIVE_FIELDS = (
     "Collective name",
@@ -48,6 +49,8 @@ def _table(key: Key) -> str | None:
         return "collective call"
     if family(key) == "kernel" and activity(key.name, key.cat) == Activity.COMMUNICATION:
         return "collective kernel"
+    if family(key) is None and key.ph not in _NOT_INSTANTS:
+        return "other instant"  # such as a memory event whose name is damaged
     return family(key)
 
 
@@ -73,6 +76,7 @@ DIALECT = Dialect(
         "sync": _ON_DEVICE | _numbers("wait_on_stream", "wait_on_cuda_event_record_corr_id"),
         "flow": {"id": Number(("id",), top_level=True)},
         "memory": _numbers(*MEMORY_FIELDS),
+        "other instant": _numbers("Device Type"),
     },
     _table,
 )

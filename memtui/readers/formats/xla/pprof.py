@@ -49,6 +49,8 @@ def read(source: Source) -> Profile:
         raise Unreadable(
             f"this pprof profile measures {measured}; it is not a JAX device memory profile"
         )
+    if len(set(kinds)) < len(kinds):
+        raise Unreadable("a second profile follows the first, and they cannot be told apart")
     size_at, count_at = kinds.index(("space", "bytes")), kinds.index(("allocations", "count"))
     frames = _frames(message, strings)
     held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)

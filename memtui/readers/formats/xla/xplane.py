@@ -18,7 +18,7 @@ from memtui.model.lanes import Lane
 from memtui.model.memory import MemoryTimeline, Tensor
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
-from memtui.model.text import clean
+from memtui.model.text import clean, plural
 from memtui.readers.claims import File, Run, companions, holding
 from memtui.readers.formats.chrome import span_frame
 from memtui.readers.formats.xla.schemas import XSPACE
@@ -72,6 +72,8 @@ class _Collected:
         self.scopes: Interner[tuple[int, ...]] = Interner()
         self.tensors: Interner[Tensor] = Interner()
         self.has_compiled_code = False
+        self.sizeless = 0
+        """How many memory events lack a size that the peak could depend on."""
         self.steps: list[tuple[int, int, int]] = []
 
     def add_plane(self, plane: Any) -> None:
@@ -122,7 +124,10 @@ class _Collected:
             None if shape is None else tuple(map(int, re.findall(r"\d{1,18}", str(shape)))),
             _DTYPES.get(stats.get("data_type") or -1),
         )
-        size = sign * max(0, _number(stats.get("allocation_bytes", stats.get("requested_bytes"))))
+        stated = _number(stats.get("allocation_bytes", stats.get("requested_bytes")))
+        # A TPU's frees state no size, but do state the level that they leave.
+        self.sizeless += stated < 0 and (sign > 0 or "bytes_allocated" not in stats)
+        size = sign * max(0, stated)
         levels = (
             _number(stats.get(key))
             for key in ("addr", "bytes_allocated", "bytes_reserved", "bytes_available")
@@ -167,6 +172,10 @@ def read(source: Source) -> Profile:
     space, found = protobufs.parse(source, XSPACE), _Collected()
     for plane in space.planes:
         found.add_plane(plane)
+    if found.sizeless:
+        source.note_loss(f"{plural(found.sizeless, 'memory event')} with no size left out.")
+    if len({plane.name for plane in space.planes}) < len(space.planes):
+        source.note_loss("Its planes repeat: a second profile's events are mixed with the first's.")
     thread, start, end, correlation, frame, scope = _columns(found.host, 6)
     kernel, stream, kind, kernel_start, kernel_end, kernel_correlation = _columns(found.device, 6)
     memory = {allocator: _columns(rows, 8) for allocator, rows in found.memory.items()}

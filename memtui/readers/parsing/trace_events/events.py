@@ -1,8 +1,9 @@
 """All the events of a trace, as columns, and the steps that every trace reader takes."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,10 @@ from memtui.model.text import plural
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.trace_events import cutting, workers
 from memtui.readers.parsing.trace_events.columns import DUR, KEY, TS, Dialect, Key, Values
-from memtui.readers.source import Source
+from memtui.readers.source import Source, is_padding
+
+_SECOND_TRACE = "A second trace, or more events, after the end of the first was left out."
+_MORE_EVENTS = re.compile(r'"(?:traceEvents"\s*:\s*\[|ph"\s*:\s*")')
 
 
 class Ranges(NamedTuple):
@@ -85,6 +89,11 @@ class Events:
         np.subtract(self.ts, origin, out=self.ts, where=timed)
         return origin
 
+    def note_lost_memory(self, lost: Mask, lacking: str) -> None:
+        """Tell of the memory events that a reader cannot use."""
+        if count := np.count_nonzero(lost):
+            self.source.note_loss(f"{plural(count, 'memory event')} with no {lacking} left out.")
+
     def ranges(self, wanted: Callable[[Key], bool]) -> Ranges:
         """The wanted `X` events and `B`/`E` pairs, in the file's order."""
         timed = self.ts != UNKNOWN
@@ -144,6 +153,7 @@ def read_events(source: Source, dialect: Dialect) -> Events:
             damage += batch.outcome.damage
             if batch.outcome.tail is not None:
                 break
+        goes_on = _has_more(batches)
     outcome = batch.outcome
     damage["lost"] -= outcome.ends_damaged
     columns = {
@@ -156,13 +166,17 @@ def read_events(source: Source, dialect: Dialect) -> Events:
         cause = "it is cut off, damaged or nested too deeply" if damaged else "its array is empty"
         raise Unreadable(f"the trace holds no readable event: {cause}")
     if outcome.tail is None:
-        source.note_cut(
+        source.note_loss(
             f"The trace is cut off; the {plural(len(key), 'whole event')} before that kept."
         )
     if damage["repaired"]:
         source.note(f"{plural(damage['repaired'], 'event')} repaired: not valid JSON as written.")
     if damage["lost"]:
-        source.note(f"{plural(damage['lost'], 'event')} left out: damaged beyond repair.")
+        source.note_loss(f"{plural(damage['lost'], 'event')} left out: damaged beyond repair.")
+    if damage["holed"]:
+        source.note_loss(f"{plural(damage['holed'], 'event')} damaged, and kept only in part.")
+    if goes_on or _MORE_EVENTS.search(outcome.tail or ""):
+        source.note_loss(_SECOND_TRACE)
     return Events(
         source,
         dialect,
@@ -176,6 +190,13 @@ def read_events(source: Source, dialect: Dialect) -> Events:
     )
 
 
+def _has_more(batches: Iterator[object]) -> bool:
+    try:
+        return next(batches, None) is not None
+    except Unreadable:  # there is more, and it is no trace
+        return True
+
+
 def _header(source: Source, opening: str, tail: str | None) -> dict[str, Any]:
     """The keys around the event array, which can come before or after it."""
     for ending in ("}",) if tail is None else (tail, "}"):
@@ -184,8 +205,9 @@ def _header(source: Source, opening: str, tail: str | None) -> dict[str, Any]:
         if found is None and (found := repair.mended(text)):
             source.note("The text around the events is not valid JSON, and was repaired.")
         if found is not None:
-            if ending == tail and found[1] < len(text):
-                source.note("Text after the end of the trace was left out.")
+            is_followed = ending == tail and not is_padding(text[found[1] :].encode())
+            if is_followed and _SECOND_TRACE not in source.losses:
+                source.note_loss("Text after the end of the trace was left out.")
             return found[0] if isinstance(found[0], dict) else {}
         source.note("The text around the events is cut off or damaged; the events are whole.")
     return {}

@@ -13,6 +13,7 @@ from memtui.readers.parsing.trace_events.cutting import EVENT_START
 _SEPARATORS = re.compile(r"[\s,]*")
 _NEXT_EVENT = re.compile(rf"\}}\s*,\s*(?={EVENT_START})|\n  (?=\{{\r?\n)")
 _STARTS_WITH_PHASE = re.compile(r'\{\s*"ph"')
+_OWN_FIELD = re.compile(r'"(ph|cat|ts|args)"\s*:')
 _LONGEST_WITH_LISTS = 1 << 18
 _AFTER_EVENT = re.compile(r"\s*(?:[,\]{]|\Z)")
 # After a damaged last event, the array's end is known by a top-level key, or by a line of its own.
@@ -52,7 +53,10 @@ def _event_by_event(piece: bytes, outcome: Outcome) -> list[Any]:
         # After damage, what looks like the next event may be an object among its arguments.
         if found is not None and (not is_lost or (isinstance(found[0], dict) and "ph" in found[0])):
             source, at, is_lost = text[at : at + found[1]], at + found[1], False
-            outcome.damage["repaired"] += not _is_json(source) or (bad_bytes and "\ufffd" in source)
+            if not _is_json(source):
+                outcome.damage["holed" if _has_a_hole(source, found[0]) else "repaired"] += 1
+            elif bad_bytes and "\ufffd" in source:
+                outcome.damage["repaired"] += 1
             events.append(found[0])
             continue
         outcome.damage["lost"] += not is_lost or bool(_STARTS_WITH_PHASE.match(text, at))
@@ -75,6 +79,16 @@ def _event_at(text: str, at: int, stop: int) -> tuple[Any, int] | None:
     in_a_list = text.count("[", at, stop) > text.count("]", at, stop)
     longer = text[at : at + _LONGEST_WITH_LISTS] if in_a_list else ""
     return repair.value_at(longer) or repair.mended(longer[: _LONGEST_WITH_LISTS // 64])
+
+
+def _has_a_hole(text: str, event: Any) -> bool:
+    """Whether a repair has only bridged a gap, in which fields or whole events may have been.
+
+    A crash leaves zeros in a file, and a lost quote makes one string of the fields after it.
+    """
+    written = _OWN_FIELD.findall(text)
+    is_swallowed = isinstance(event, dict) and not set(written) <= event.keys()
+    return "\0\0" in text or written.count("ph") > 1 or is_swallowed
 
 
 def _is_json(text: str) -> bool:
