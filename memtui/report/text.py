@@ -46,4 +46,4 @@ def tree_lines(tree: Tree, width: int | None) -> Iterator[Line]:
     grid = Grid(rows.table(), width, name_width=_TREE_NAME_WIDTH)
     yield grid.header(arrows=False)
     for start in range(0, len(rows), _BATCH):
-        yield from grid.rows(start, start + _BATCH, rows.name)
+        yield from grid.rows(start, start + _BATCH, rows.names)

@@ -3,6 +3,7 @@
 A skeleton depends on neither cursor nor filter, so its node numbers stay valid as those change.
 """
 
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -13,16 +14,19 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.naming.modules import modules
 from memtui.analysis.selecting.selection import Focus
 from memtui.model import forest
-from memtui.model.columns import Interner, Ints, Mask, distinct
+from memtui.model.columns import Indexes, Interner, Ints, Mask, distinct, pack_pair, unpack_pair
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Category
 from memtui.model.profile import Profile
-from memtui.model.stacks import ROOT, UNATTRIBUTED, Stacks
+from memtui.model.stacks import ROOT, Stacks, is_attributed
+from memtui.model.text import basename
 
 TreeBy = Literal["path", "name", "module", "category"]
 
 _FRAMEWORK_ONLY = Frame("(framework frames)", Kind.GROUP)
 _INVERSION_BUDGET = 2_000_000
+"""Steps up the stacks. Deep stacks with many ends would otherwise take their product."""
+_MOST_LISTED = 3
 
 
 class Grouping(NamedTuple):
@@ -34,16 +38,17 @@ class Grouping(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Skeleton:
     nodes: Stacks
-    """Each node has the first frame that was merged into it."""
-    of_stack: Ints
+    """Each node has the first frame that was merged into it. To name a node, use `label`."""
+    of_stack: Indexes
     """The node where each of the profile's stacks ends; by category, a row per category."""
     merged: Ints
-    """Every `node << 32 | frame` that was merged, by node and then in order of first sight."""
+    """Packed pairs of a node and a frame merged into it, by node and then in order of first sight."""
     rank: Ints
     """Breaks ties between siblings: first seen, first shown."""
     notes: tuple[str, ...] = ()
     folds: bool = True
     """Whether chains may share a row. That would hide framework frames again, once asked for."""
+    is_inverted: bool = False
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -53,25 +58,85 @@ class Skeleton:
         return forest.depths(self.nodes.parent)
 
     @cached_property
-    def _merged_node(self) -> Ints:
-        return self.merged >> 32
+    def _first_merged(self) -> Indexes:
+        """Where each node's pairs start in `merged`, and then where the last node's end."""
+        return _first_of_each(self.merged, len(self) + 1)
 
     def frames(self, node: int) -> list[Frame]:
-        first, last = np.searchsorted(self._merged_node, [node, node + 1])
-        found = (self.merged[first:last] & 0xFFFFFFFF).tolist()
-        return [self.nodes.frames[frame] for frame in found] or [self.nodes.frame_of(node)]
+        """All that were merged into a node."""
+        first, last = self._first_merged[node], self._first_merged[node + 1]
+        if last - first < 2:
+            return [self.nodes.frame_of(node)]
+        return [self.nodes.frames[at] for at in unpack_pair(self.merged[first:last])[1].tolist()]
 
     def paths(self, node: int) -> list[str]:
         return list(dict.fromkeys(frame.path for frame in self.frames(node) if frame.path))
 
+    def label(self, node: int) -> str:
+        return label_of(self.frames(node))
+
     def focus(self, node: int) -> Focus:
         """The part of the profile that a node stands for."""
         below = forest.under(self.nodes.parent, np.arange(len(self)) == node)[self.of_stack]
-        label = self.nodes.frame_of(node).label
+        label = self.label(node)
         if below.ndim == 1:
             return Focus(label, below)
+        # By category: any node but the root lies in one category's copy of the skeleton.
         category = None if node == ROOT else Category(int(np.argmax(below.any(axis=1))))
         return Focus(label, np.asarray(below.any(axis=0)), category=category)
+
+
+def label_of(frames: list[Frame]) -> str:
+    """A label that is true of all the frames in a row, and not of one alone.
+
+    Several lines of a function read `model.py forward`. Whatever else differs is listed, as in
+    `conv1, conv2 (Conv)`.
+    """
+    if len(frames) == 1 or len({frame.label for frame in frames}) == 1:
+        return frames[0].label
+    if place := place_of(frames):
+        return f"{place} {_listed(frame.function for frame in frames)}".rstrip()
+    if all(frame.kind == Kind.MODULE and frame.name and frame.type for frame in frames):
+        return f"{_listed(f.name for f in frames)} ({_listed(f.type for f in frames)})"
+    return _listed(frame.label for frame in frames)
+
+
+def place_of(frames: list[Frame]) -> str:
+    """The `file:line` that some Python frames share, else the file, else nothing."""
+    first = frames[0]
+    if not first.file or any(f.kind != Kind.PYTHON or f.file != first.file for f in frames):
+        return ""
+    return basename(first.path if all(f.path == first.path for f in frames) else first.file)
+
+
+def _listed(texts: Iterable[str]) -> str:
+    different = list(dict.fromkeys(texts))
+    if len(different) <= _MOST_LISTED:
+        return ", ".join(different)
+    return (
+        f"{', '.join(different[: _MOST_LISTED - 1])} and {len(different) - _MOST_LISTED + 1} more"
+    )
+
+
+Key = Callable[[Frame], Hashable]
+"""Siblings whose frames have the same key are one node."""
+
+
+def _by_path(frame: Frame) -> Hashable:
+    return frame.path or (frame.name, frame.type)
+
+
+def _by_name(frame: Frame) -> Hashable:
+    """A function's name means little without its file: every layer has a `forward`."""
+    return frame.name, frame.type, frame.file if frame.kind == Kind.PYTHON else ""
+
+
+def _as_it_reads(frame: Frame) -> Hashable:
+    return frame.name, frame.type, frame.path, frame.kind
+
+
+def _key_of(grouping: Grouping) -> Key:
+    return _by_path if grouping.by == "path" else _by_name
 
 
 @remembered
@@ -79,20 +144,25 @@ def skeleton_of(profile: Profile, grouping: Grouping, memory_only: bool = False)
     """`memory_only` lets an inverted skeleton leave out the stacks at which nothing was allocated."""
     if grouping.by == "category":
         return _by_category(skeleton_of(profile, grouping._replace(by="path"), memory_only))
-    if grouping.invert:
-        upright = skeleton_of(profile, grouping._replace(invert=False), False)
-        ends = upright.of_stack[_holding_memory(profile) if memory_only else slice(None)]
-        return _inverted(upright, grouping.by, distinct(ends[ends != ROOT]))
+    if not grouping.invert:
+        return _upright(profile, grouping, _key_of(grouping))
+    # Frames merge only as they are inverted: siblings from above need not be siblings from below.
+    upright = _upright(profile, grouping, _as_it_reads)
+    ends = upright.of_stack[_holding_memory(profile)] if memory_only else upright.of_stack
+    return _inverted(upright, _key_of(grouping), distinct(ends[ends != ROOT]))
+
+
+def _upright(profile: Profile, grouping: Grouping, key: Key) -> Skeleton:
     if grouping.by == "module":
         tree, of_stack = modules(profile)
         return Skeleton(tree, of_stack, np.zeros(0, np.int64), np.arange(len(tree)))
     stacks = profile.stacks
     visible = stacks.where(lambda frame: grouping.all_frames or _matters(frame))
-    return replace(_merged(stacks, grouping.by, visible), folds=not grouping.all_frames)
+    return replace(_merged(stacks, key, visible), folds=not grouping.all_frames)
 
 
 def _holding_memory(profile: Profile) -> Mask:
-    used = np.arange(len(profile.stacks)) <= UNATTRIBUTED
+    used = ~is_attributed(np.arange(len(profile.stacks)))
     for memory in profile.timelines:
         used[memory.stack] = used[[layer.stack for layer in memory.layers]] = True
         if memory.blocks is not None:
@@ -106,70 +176,88 @@ def _matters(frame: Frame) -> bool:
     return True
 
 
-def _keys(frames: tuple[Frame, ...], by: TreeBy) -> Ints:
-    """Frames with the same key are one row among siblings."""
-    return Interner[tuple[str, ...]]().column(
-        (frame.path,) if by == "path" and frame.path else (frame.name, frame.type)
-        for frame in frames
-    )
+def _numbered(frames: tuple[Frame, ...], key: Key) -> Indexes:
+    return Interner[Hashable]().column(map(key, frames))
 
 
-def _merged(stacks: Stacks, by: TreeBy, visible: Mask) -> Skeleton:
+def _merged(stacks: Stacks, key: Key, visible: Mask) -> Skeleton:
+    """The visible frames, with like siblings merged. A last node takes the stacks that have none."""
     frames = (*stacks.frames, _FRAMEWORK_ONLY)
-    keys = _keys(frames, by)
-    trie, node = forest.Trie(), np.zeros(len(stacks), np.int64)
-    for level in stacks.levels[1:]:
-        node[level] = node[stacks.parent[level]]
-        shown = level[visible[level]]
-        node[shown] = trie.extend(node[shown], keys[stacks.frame[shown]])
-    all_hidden = trie.add([int(keys[-1])])
+    keys, trie = _numbered(frames, key), forest.Trie()
+    node = _walk_down(trie, stacks, keys[stacks.frame], visible)
+    pairs, first_stack = _members(stacks, node, visible)
+    leading = _first_of_each(pairs, len(trie))
 
-    members = np.flatnonzero(visible)
-    pairs, first = np.unique(node[members] << 32 | stacks.frame[members], return_index=True)
-    order = np.lexsort((first, pairs >> 32))
-    pairs, first = pairs[order], members[first[order]]
-    leading = np.searchsorted(pairs >> 32, np.arange(all_hidden))
-    frame = np.append(pairs[leading] & 0xFFFFFFFF, len(frames) - 1)
+    all_hidden = trie.add([int(keys[-1])])
     node[1:][node[1:] == ROOT] = all_hidden
-    rank = np.append(first[leading], len(stacks))
+    frame = np.append(unpack_pair(pairs[leading])[1], len(frames) - 1)
+    rank = np.append(first_stack[leading], len(stacks))
     return Skeleton(Stacks(trie.arrays()[0], frame, frames), node, pairs, rank)
 
 
-def _inverted(upright: Skeleton, by: TreeBy, ends: Ints) -> Skeleton:
-    """The paths to some nodes, each read from its end: callers hang below what they called."""
+def _walk_down(trie: forest.Trie, stacks: Stacks, keys: Indexes, visible: Mask) -> Indexes:
+    """Each stack's node in the trie. One that ends in a hidden frame stays at its parent's."""
+    node = np.zeros(len(stacks), np.int64)
+    for level in stacks.levels[1:]:
+        node[level] = node[stacks.parent[level]]
+        shown = level[visible[level]]
+        node[shown] = trie.extend(node[shown], keys[shown])
+    return node
+
+
+def _members(stacks: Stacks, node: Indexes, visible: Mask) -> tuple[Ints, Indexes]:
+    """The pairs for `Skeleton.merged`, and the stack at which each was first seen."""
+    shown = np.flatnonzero(visible)
+    pairs, first = np.unique(pack_pair(node[shown], stacks.frame[shown]), return_index=True)
+    order = np.lexsort((first, unpack_pair(pairs)[0]))  # it sorts by its last key first
+    return pairs[order], shown[first[order]]
+
+
+def _first_of_each(pairs: Ints, nodes: int) -> Indexes:
+    """Where each node's pairs start."""
+    return np.searchsorted(unpack_pair(pairs)[0], np.arange(nodes))
+
+
+def _inverted(upright: Skeleton, key: Key, ends: Indexes) -> Skeleton:
+    """The paths to some nodes, each read from its end: callers hang below what they called.
+
+    A walker starts at each end, and all climb together. As one reads a node of the upright
+    skeleton, it takes a step down the new trie.
+    """
     nodes = upright.nodes
-    keys = _keys(nodes.frames, by)[nodes.frame]
+    keys = _numbered(nodes.frames, key)[nodes.frame]
     trie, reached = forest.Trie(), np.zeros(len(nodes), np.int64)
     walkers = reading = ends
-    pairs, work, depth = [np.zeros(1, np.int64)], 0, 0
+    pairs, work, depth = [np.zeros(1, np.int64)], 0, 0  # the first pair is the root's
     while len(walkers) and work < _INVERSION_BUDGET:
         reached[walkers] = trie.extend(reached[walkers], keys[reading])
-        pairs.append(distinct(reached[walkers] << 32 | nodes.frame[reading]))
+        pairs.append(distinct(pack_pair(reached[walkers], nodes.frame[reading])))
         work, depth = work + len(walkers), depth + 1
         reading = nodes.parent[reading]
         walkers, reading = walkers[reading != ROOT], reading[reading != ROOT]
-    merged = np.concatenate(pairs)
-    frame = merged[np.searchsorted(merged >> 32, np.arange(len(trie)))] & 0xFFFFFFFF
+    merged = np.concatenate(pairs)  # in order, since the trie numbers deeper nodes later
+    frame = unpack_pair(merged[_first_of_each(merged, len(trie))])[1]
     notes = (f"Callers are followed {depth} levels up, and no further.",) if len(walkers) else ()
     inverted = Stacks(trie.arrays()[0], frame, nodes.frames)
-    return Skeleton(
-        inverted, reached[upright.of_stack], merged, np.arange(len(trie)), notes, upright.folds
-    )
+    of_stack, rank = reached[upright.of_stack], np.arange(len(trie))
+    return Skeleton(inverted, of_stack, merged, rank, notes, upright.folds, is_inverted=True)
 
 
 def _by_category(plain: Skeleton) -> Skeleton:
-    """A copy of the whole skeleton below each category."""
+    """A copy of the whole skeleton for each category, whose own row is that copy's root."""
     nodes = plain.nodes
+    # A column of each copy's first node. Adding it to a row of nodes gives a row per category.
     offsets = 1 + len(nodes) * np.arange(len(Category))[:, None]
     parent = nodes.parent + offsets
     parent[:, ROOT] = ROOT
     frame = np.tile(nodes.frame, (len(Category), 1))
     frame[:, ROOT] = len(nodes.frames) + np.arange(len(Category))
     frames = (*nodes.frames, *(Frame(category.label, Kind.GROUP) for category in Category))
+    node, member = unpack_pair(plain.merged)
     return replace(
         plain,
         nodes=Stacks(np.append(-1, parent), np.append(nodes.frame[ROOT], frame), frames),
         of_stack=plain.of_stack + offsets,
-        merged=(plain.merged[plain.merged >> 32 != ROOT] + (offsets << 32)).ravel(),
+        merged=pack_pair(node[node != ROOT] + offsets, member[node != ROOT]).ravel(),
         rank=np.append(0, np.tile(plain.rank, len(Category))),
     )

@@ -8,16 +8,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.memory.live import holdings, why_no_blocks
+from memtui.analysis.memory.live import Holdings, holdings, why_no_blocks
 from memtui.analysis.operators.host_time import host_time, touching
 from memtui.analysis.selecting.masks import keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, skeleton_of
 from memtui.model import forest
-from memtui.model.columns import UNKNOWN, Ints, ints, known, sum_by, take
+from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, known, sum_by, take
 from memtui.model.errors import Error
 from memtui.model.frames import Kind
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 
@@ -37,7 +38,7 @@ class Tree:
     self_value: Ints
     count: Ints
     """Blocks, allocations or kernels below the node, or the calls of its own frame."""
-    present: Ints
+    present: Indexes
     """The nodes other than the root, by parent and then heaviest first."""
     branches: Ints
     """How many children each node has, counting any that `limited` has left out."""
@@ -48,10 +49,10 @@ class Tree:
     """Further columns: a key, a title, a unit and a value per node."""
 
     @cached_property
-    def _parents(self) -> Ints:
+    def _parents(self) -> Indexes:
         return self.skeleton.nodes.parent[self.present].astype(np.int64)
 
-    def children(self, node: int) -> Ints:
+    def children(self, node: int) -> Indexes:
         first, last = self._parents.searchsorted((node, node + 1))
         return self.present[first:last]
 
@@ -76,7 +77,7 @@ class Tree:
             path.append(int(children[weight.argmax()]))
         return path
 
-    def heaviest_leaves(self) -> Ints:
+    def heaviest_leaves(self) -> Indexes:
         leaves = np.setdiff1d(self.present, self._parents)
         return leaves[np.argsort(-np.abs(self.value[leaves]), kind="stable")]
 
@@ -89,7 +90,8 @@ class Tree:
             weight = np.abs(self.value)
             for level in self.skeleton.nodes.levels[1:]:  # a child never outranks its parent
                 weight[level] = np.minimum(weight[level], weight[self.skeleton.nodes.parent[level]])
-            present = present[np.sort(np.lexsort((depth[present], -weight[present]))[: top - 1])]
+            heaviest_first = np.lexsort((depth[present], -weight[present]))  # then the shallowest
+            present = present[np.sort(heaviest_first[: top - 1])]  # the root is one of the `top`
         return replace(self, present=present)
 
     def sorted(self, key: str, descending: bool = True) -> "Tree":
@@ -108,7 +110,7 @@ class Tree:
         """The file lacks this metric, so even a root of zero would mislead."""
         return bool(self.notes) and not len(self.present) and not self.whole
 
-    def table(self, nodes: Ints | None = None) -> Table:
+    def table(self, nodes: Indexes | None = None) -> Table:
         """Some nodes, or by default all of them in pre-order, with no chain folded."""
         if nodes is None:
             nodes = ints([] if self.is_blank else self.preorder())
@@ -131,14 +133,14 @@ class Tree:
             Column("name", "Stack", Unit.TEXT, each(lambda node: frame_of(node).name)),
             Column("type", "Type", Unit.TEXT, each(lambda node: frame_of(node).type), shown=False),
             Column("paths", "Paths", Unit.LIST, each(skeleton.paths), shown=False),
-            Column("label", "Label", Unit.TEXT, each(lambda n: frame_of(n).label), shown=False),
+            Column("label", "Label", Unit.TEXT, each(skeleton.label), shown=False),
             Column("names", "Names", Unit.LIST, each(names), shown=False),
         )
         return Table(columns, np.arange(len(nodes)), self.notes, links={"node": nodes})
 
 
 def weigh(
-    skeleton: Skeleton, leaf: Ints, value: Ints, count: Ints, title: str, unit: Unit, whole: int
+    skeleton: Skeleton, leaf: Indexes, value: Ints, count: Ints, title: str, unit: Unit, whole: int
 ) -> Tree:
     """Put values on the nodes where they end, and roll them up."""
     parent, levels = skeleton.nodes.parent, skeleton.nodes.levels
@@ -146,8 +148,9 @@ def weigh(
     total = forest.roll_up(parent, levels, self_value)
     counted = forest.roll_up(parent, levels, sum_by(leaf, known(count), len(skeleton)))
     entries = forest.roll_up(parent, levels, sum_by(leaf, 1, len(skeleton)))
-    counted[(counted == 0) & (entries > 0)] = UNKNOWN
+    counted[(counted == 0) & (entries > 0)] = UNKNOWN  # it holds only what cannot be counted
     present = np.flatnonzero(entries[1:]) + 1
+    # By parent, then heaviest first, then by rank: `lexsort` sorts by its last key first.
     present = present[
         np.lexsort((skeleton.rank[present], -np.abs(total[present]), parent[present]))
     ]
@@ -178,45 +181,90 @@ def default_metric(profile: Profile, device: str | None) -> Metric:
 def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Metric) -> Tree:
     if grouping.by == "category" and metric != "live":
         raise Error("only live memory has categories; use --metric live")
-    form = skeleton_of(profile, grouping, grouping.invert and metric in ("live", "allocated"))
-    memory = profile.timeline(selection.device)
-    notes: tuple[str, ...] = ()
+    skeleton = skeleton_of(profile, grouping, grouping.invert and metric in ("live", "allocated"))
     if metric == "live":
-        held = holdings(profile, selection)
-        if memory is not None and grouping.by == "category":
-            leaf = form.of_stack[held.categories(profile, memory), held.stack]
-        else:
-            leaf = form.of_stack.ravel()[held.stack]
-        count = np.where(held.block < 0, UNKNOWN, 1)
-        if memory is not None and memory.blocks is not None and memory.blocks.count is not None:
-            count = take(memory.blocks.count, held.block, UNKNOWN)
-        whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
-        result = weigh(form, leaf, held.size, count, TITLES[metric], Unit.BYTES, whole)
-        notes = why_no_blocks(profile, memory)
+        result = _live_tree(profile, selection, grouping, skeleton)
     else:
-        work, whole = _work(profile, selection, metric)
-        unit = Unit.BYTES if metric == "allocated" else Unit.NS
-        leaf = form.of_stack[work.stack]
-        result = weigh(form, leaf, work.value, work.number, TITLES[metric], unit, whole)
-        if metric == "host" and profile.spans is not None and grouping.by != "module":
-            result = _count_calls(profile, result, work, grouping.invert)
-        if metric not in metrics(profile, selection.device):
-            what = "allocations over time" if metric == "allocated" else f"{metric} times"
-            advice = profile.hints.memory if metric == "allocated" else profile.hints.operators
-            notes = (f"This file holds no {what}. {advice}".strip(),)
-    return replace(result, notes=(*notes, *form.notes))
+        result = _work_tree(profile, selection, grouping, skeleton, metric)
+    return replace(result, notes=(*_why_lacking(profile, selection, metric), *skeleton.notes))
 
 
-def stack_totals(profile: Profile, selection: Selection, metric: Metric) -> tuple[Ints, Ints]:
+def _live_tree(
+    profile: Profile, selection: Selection, grouping: Grouping, skeleton: Skeleton
+) -> Tree:
+    memory, held = profile.timeline(selection.device), holdings(profile, selection)
+    if memory is not None and grouping.by == "category":
+        leaf = skeleton.of_stack[held.categories(profile, memory), held.stack]
+    else:  # by category with no memory, `of_stack` still has rows, and nothing is held
+        leaf = skeleton.of_stack.ravel()[held.stack]
+    whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
+    count = _buffer_counts(memory, held)
+    return weigh(skeleton, leaf, held.size, count, TITLES["live"], Unit.BYTES, whole)
+
+
+def _buffer_counts(memory: MemoryTimeline | None, held: Holdings) -> Ints:
+    """A block is one buffer unless the file says more. Memory with no block has no count."""
+    if memory is not None and memory.blocks is not None and memory.blocks.count is not None:
+        return take(memory.blocks.count, held.block, UNKNOWN)
+    return np.where(held.block < 0, UNKNOWN, 1)
+
+
+def _work_tree(
+    profile: Profile, selection: Selection, grouping: Grouping, skeleton: Skeleton, metric: Metric
+) -> Tree:
+    """Any metric that adds up over the window."""
+    work, whole = _work(profile, selection, metric)
+    unit = Unit.BYTES if metric == "allocated" else Unit.NS
+    leaf = skeleton.of_stack[work.stack]
+    result = weigh(skeleton, leaf, work.value, work.number, TITLES[metric], unit, whole)
+    if metric == "host" and profile.spans is not None and grouping.by != "module":
+        return _count_calls(profile, result, work)
+    return result
+
+
+def _why_lacking(profile: Profile, selection: Selection, metric: Metric) -> tuple[str, ...]:
+    """A note, if the file cannot fill a metric."""
+    if metric == "live":
+        return why_no_blocks(profile, profile.timeline(selection.device))
+    if metric in metrics(profile, selection.device):
+        return ()
+    what = "allocations over time" if metric == "allocated" else f"{metric} times"
+    hint = profile.hints.memory if metric == "allocated" else profile.hints.operators
+    return (f"This file holds no {what}. {hint}".strip(),)
+
+
+def heaviest_stack(
+    profile: Profile, selection: Selection, metric: Metric, skeleton: Skeleton, node: int
+) -> tuple[int, int]:
+    """The heaviest of the stacks that were merged into a node, and how many they are.
+
+    It ends at the node's own frame. In an inverted tree it is whole, with that frame inside.
+    """
+    focus = skeleton.focus(node)
+    assert focus.stacks is not None
+    inside = replace(selection, focus=focus.within(selection.focus))
+    if metric == "live":
+        _, stack, value = holdings(profile, inside)
+    else:
+        stack, value = stack_totals(profile, inside, metric)
+    if not len(stack):
+        return ROOT, 0
+    if not skeleton.is_inverted:
+        stack = forest.outermost(profile.stacks.parent, focus.stacks)[stack]
+    different, which = np.unique(stack, return_inverse=True)
+    return int(different[sum_by(which, value, len(different)).argmax()]), len(different)
+
+
+def stack_totals(profile: Profile, selection: Selection, metric: Metric) -> tuple[Indexes, Ints]:
     """Stacks, and the self value of each, in any metric but `live`."""
     return _work(profile, selection, metric)[0][:2]
 
 
 class _Work(NamedTuple):
-    stack: Ints
+    stack: Indexes
     value: Ints
     number: Ints
-    call: Ints | None = None
+    call: Indexes | None = None
 
     def where(self, kept: Ints | None) -> "_Work":
         return (
@@ -268,11 +316,13 @@ def _items(profile: Profile, metric: Metric, device: str | None, window: Window 
     return _Work(calls.stack[index], column[index], count, index)
 
 
-def _count_calls(profile: Profile, result: Tree, work: _Work, inverted: bool) -> Tree:
+def _count_calls(profile: Profile, result: Tree, work: _Work) -> Tree:
     """Count how often each row's own frame was called, not every call below it."""
-    form, leaf = result.skeleton, result.skeleton.of_stack[work.stack]
-    is_own = leaf != form.of_stack[profile.stacks.parent[work.stack]]  # else its frame is hidden
-    count = sum_by(leaf[is_own], work.number[is_own], len(form))
-    if inverted:
-        count = forest.roll_up(form.nodes.parent, form.nodes.levels, count)
+    skeleton, leaf = result.skeleton, result.skeleton.of_stack[work.stack]
+    is_own = (
+        leaf != skeleton.of_stack[profile.stacks.parent[work.stack]]
+    )  # else its frame is hidden
+    count = sum_by(leaf[is_own], work.number[is_own], len(skeleton))
+    if skeleton.is_inverted:
+        count = forest.roll_up(skeleton.nodes.parent, skeleton.nodes.levels, count)
     return replace(result, count=np.where(count == 0, UNKNOWN, count))

@@ -10,8 +10,8 @@ from memtui.model.columns import UNKNOWN
 from memtui.report.layout.cells import bar, cell
 from memtui.report.layout.lines import Line, cells, pad, shorten
 
-NameOf = Callable[[int, int], Line]
-"""Draws a row's name, given the row and a width."""
+Names = Callable[[int, int, int], list[Line]]
+"""Draws the names of the rows from a start to a stop, in a width."""
 
 _FIXED_WIDTH = {
     Unit.BYTES: 8,
@@ -122,16 +122,18 @@ class Grid:
             line.append(("›" if arrows and self.left_out and at == numbers else " ", "key"))
         return line
 
-    def rows(self, start: int, stop: int, name_of: NameOf | None = None) -> list[Line]:
+    def rows(self, start: int, stop: int, names: Names | None = None) -> list[Line]:
         values = [self.table.values(slot.column.key, start, stop) for slot in self.slots]
+        name_slot = next((slot for slot in self.slots if slot.column.key == "name"), None)
+        drawn = names(start, stop, name_slot.width) if names and name_slot else []
         lines = []
         for row, row_values in enumerate(zip(*values), start):
             line: Line = [(" ", "")]
             quiet = self.table.link("quiet", row) > 0
             for slot, value in zip(self.slots, row_values):
                 column, text = slot.column, cell(value, slot.column.unit)
-                if column.key == "name" and name_of is not None:
-                    line += pad(name_of(row, slot.width), slot.width)
+                if slot is name_slot and drawn:
+                    line += pad(drawn[row - start], slot.width)
                 elif column.unit.is_number:
                     line.append((text.rjust(slot.width), "dim" if quiet else _style(value, column)))
                 else:

@@ -6,18 +6,19 @@ from itertools import groupby
 import numpy as np
 
 from memtui.analysis.table import Table
+from memtui.analysis.tree.skeleton import label_of, place_of
 from memtui.analysis.tree.values import Tree
 from memtui.model import forest
-from memtui.model.columns import Ints, Mask
-from memtui.model.frames import Frame, Kind, Origin
+from memtui.model.columns import Indexes, Ints, Mask
+from memtui.model.frames import WORK, Frame, Kind, Origin
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename
-from memtui.report.layout.lines import Line, cells, head, shorten, width_of
+from memtui.report.layout.chain import Chain, Link
+from memtui.report.layout.lines import Line, look_alikes, plain, shorten_apart
 
 _FOLDS_FROM = 0.98
 """An only child joins its parent's row if it has this much of the parent's value."""
-_SHORTEST_END = 10
-_LINK = " › "
+_WIDE_INDENT_FROM = 70
 
 
 def frame_style(frame: Frame) -> str:
@@ -26,25 +27,37 @@ def frame_style(frame: Frame) -> str:
     return frame.kind.name.lower()
 
 
+def _tails(tree: Tree, root: int) -> Indexes:
+    """For each node, the last of the chain that starts at it."""
+    nodes, weight = tree.skeleton.nodes, tree.value
+    joined_by = np.full(len(nodes), -1)
+    if tree.skeleton.folds:
+        only = tree.present[tree.branches[nodes.parent[tree.present]] == 1]
+        only = only[np.abs(weight[only]) >= _FOLDS_FROM * np.abs(weight[nodes.parent[only]])]
+        only = only[nodes.kind[nodes.parent[only]] != Kind.GROUP]  # a category keeps its own row
+        joined_by[nodes.parent[only]] = only
+        joined_by[root] = -1
+    # With each node's child standing in for its parent, the nearest "ancestor" with none is the tail.
+    return forest.nearest(joined_by, joined_by < 0)
+
+
 class TreeRows:
     """Row i is the chain from `heads[i]` down to its tail. It is open if that tail is."""
 
     def __init__(self, tree: Tree, is_open: Mask | None = None, root: int = ROOT) -> None:
         self.tree, self.root = tree, root
         parent = tree.skeleton.nodes.parent
-        only = tree.present[tree.branches[parent[tree.present]] == 1]
-        only = only[np.abs(tree.value[only]) >= _FOLDS_FROM * np.abs(tree.value[parent[only]])]
-        below = np.full(len(parent), -1)
-        below[parent[only]] = only if tree.skeleton.folds else -1
-        below[root] = -1
-        self._tail = forest.nearest(below, below < 0)
+        self._tail = _tails(tree, root)
         self._open = np.zeros(len(parent), bool)
         self._open[parent[tree.present]] = (
             True if is_open is None else is_open[parent[tree.present]]
         )
         self.heads, self.indents = self._list_rows()
+        self._kinds_below: dict[int, Ints] = {}
+        self._last_names: tuple[object, list[Line]] = (None, [])
 
-    def _list_rows(self) -> tuple[Ints, Ints]:
+    def _list_rows(self) -> tuple[Indexes, Ints]:
+        """Siblings are taken in runs, up to the next open one, so closed rows cost no Python."""
         runs: list[tuple[Ints, int]] = []
         waiting = [(np.array([self.root]), 0)]
         while waiting:
@@ -92,66 +105,86 @@ class TreeRows:
         columns = (c._replace(data=own) if c.key == "self_value" else c for c in table.columns)
         return replace(table, columns=tuple(columns))
 
-    def _frame(self, node: int) -> Frame:
+    def names(self, start: int, stop: int, width: int) -> list[Line]:
+        """Some rows' names. Siblings among them never read the same, if the width allows."""
+        if self._last_names[0] != (start, stop, width):  # most keys redraw the same rows
+            self._last_names = (start, stop, width), self._names(start, stop, width)
+        return self._last_names[1]
+
+    def _names(self, start: int, stop: int, width: int) -> list[Line]:
+        skeleton, heads = self.tree.skeleton, self.heads[start:stop].tolist()
+        parents = skeleton.nodes.parent[heads].tolist()
+        margins = [self._margin(row, width) for row in range(start, start + len(heads))]
+        chains = [
+            Chain(self._links(row), width - len(margin), skeleton.is_inverted)
+            for row, margin in enumerate(margins, start)
+        ]
+        ends = zip(parents, (chain.links[-1] for chain in chains))
+        ending_alike = {at for alike in look_alikes(ends) for at in alike}
+        lines = [
+            chain.line(needs_start=at in ending_alike or self._needs_start(heads[at]))
+            for at, chain in enumerate(chains)
+        ]
+        for alike in look_alikes(zip(parents, map(plain, lines))):
+            room = min(chains[at].room_for_start() for at in alike)
+            starts = shorten_apart(self._telling_labels([heads[at] for at in alike]), room)
+            for at, text in zip(alike, starts):
+                lines[at] = chains[at].line_from(text)
+        return [[(margin, "dim"), *line] for margin, line in zip(margins, lines)]
+
+    def _margin(self, row: int, width: int) -> str:
+        marker = "▾ " if self.is_open(row) else "▸ " if self.has_children(row) else "  "
+        indent = int(self.indents[row]) * (2 if width >= _WIDE_INDENT_FROM else 1)
+        if indent > width // 3:  # too deep to indent: say how deep
+            return f"{self.indents[row]} ".rjust(width // 3) + marker
+        return " " * indent + marker
+
+    def _needs_start(self, head: int) -> bool:
+        """Whether a row is one layer among layers, or one line among lines: its start says which.
+
+        An operator's start mostly repeats its end. An inverted tree is all about its starts.
+        """
+        skeleton = self.tree.skeleton
+        if skeleton.is_inverted or head == self.root:
+            return True
+        kind, parent = skeleton.nodes.kind, int(skeleton.nodes.parent[head])
+        if parent not in self._kinds_below:
+            self._kinds_below[parent] = np.bincount(kind[self.tree.children(parent)])
+        return int(kind[head]) not in WORK and self._kinds_below[parent][kind[head]] > 1
+
+    def _telling_labels(self, siblings: list[int]) -> list[str]:
+        """Their labels. Where those are the same, with their folders, places or types."""
+        skeleton = self.tree.skeleton
+        labels = [skeleton.label(node) for node in siblings]
+        for alike in look_alikes(labels):
+            frames = [skeleton.frames(siblings[at])[0] for at in alike]
+            are_apart = len({basename(frame.path) for frame in frames}) == len(frames)
+            for at, frame in zip(alike, frames):
+                place = basename(frame.path) if are_apart else frame.path
+                if place_of([frame]):
+                    labels[at] = frame.file.removesuffix(basename(frame.file)) + labels[at]
+                elif place or frame.type:
+                    labels[at] += f" ({place or frame.type})"
+        return labels
+
+    def _links(self, row: int) -> list[Link]:
+        """A recursion is one link, with a count."""
+        links = []
+        for frames, run in groupby(map(self._frames, self.chain(row))):
+            count = sum(1 for _ in run)
+            times = f" ×{count}" if count > 1 else ""
+            spellings = filter(None, (label_of(frames), place_of(frames)))
+            links.append(Link(tuple(text + times for text in spellings), frame_style(frames[0])))
+        return links
+
+    def _frames(self, node: int) -> list[Frame]:
         """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in."""
-        nodes = self.tree.skeleton.nodes
-        frame, above = nodes.frame_of(node), nodes.frame_of(max(0, int(nodes.parent[node])))
-        if frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE and above.name:
+        nodes, frames = self.tree.skeleton.nodes, self.tree.skeleton.frames(node)
+        frame, above = frames[0], nodes.frame_of(max(0, int(nodes.parent[node])))
+        is_in_module = frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE
+        if is_in_module and above.name and len(frames) == 1:
             for separator in "/.":
                 _, found, own = frame.name.rpartition(above.name + separator)
                 if found and separator not in own:
-                    return frame._replace(name=own)
-        return frame
-
-    def name(self, row: int, width: int) -> Line:
-        indent = int(self.indents[row]) * (2 if width >= 70 else 1)
-        margin = " " * indent
-        if indent > width // 3:  # too deep to indent: say how deep
-            margin = f"{self.indents[row]} ".rjust(width // 3)
-        marker = "▾ " if self.is_open(row) else "▸ " if self.has_children(row) else "  "
-        frames = [self._frame(node) for node in self.chain(row)]
-        return [(margin, "dim"), (marker, "dim"), *_chain(frames, width - len(margin) - 2)]
-
-
-def _chain(frames: list[Frame], width: int) -> Line:
-    """As much of a chain as fits: its end, the user's innermost line, its module, its start.
-
-    A Python frame gives up its function's name before it gives up its place.
-    """
-    runs = [(frame, sum(1 for _ in run)) for frame, run in groupby(frames)]
-    last = len(runs) - 1
-
-    def spellings(at: int) -> list[str]:
-        frame, count = runs[at]
-        times = f" ×{count}" if count > 1 else ""
-        place = [basename(frame.path) + times] if frame.kind == Kind.PYTHON and frame.file else []
-        return [frame.label + times, *place]
-
-    def fits(texts: dict[int, str]) -> bool:
-        links = len(texts) - 1 + (0 not in texts)
-        return sum(map(cells, texts.values())) + len(_LINK) * links <= width
-
-    def innermost(style: str) -> list[int]:
-        return [at for at, (frame, _) in enumerate(runs) if frame_style(frame) == style][-1:]
-
-    kept = {last: spellings(last)[0]}
-    for at in innermost("python"):  # the user's line is worth shortening an operator's name for
-        whole = {at: spellings(at)[0]}
-        if runs[last][0].kind != Kind.PYTHON and fits(
-            {last: head(kept[last], _SHORTEST_END), **whole}
-        ):
-            kept |= whole
-    for at in (*innermost("python"), *innermost("module"), 0, *range(last, max(-1, last - 40), -1)):
-        if at not in kept:
-            ends = spellings(last) if len(kept) == 1 else [kept[last]]
-            trials = ({**kept, last: end, at: text} for end in ends for text in spellings(at))
-            kept = next(filter(fits, trials), kept)
-    line: Line = []
-    previous = -1
-    for at, text in sorted(kept.items()):
-        if at:
-            link = _LINK if at == previous + 1 else " … "
-            line.append((link if line else link.lstrip(), "dim"))
-        line.append((shorten(text, width - width_of(line)), frame_style(runs[at][0])))
-        previous = at
-    return line
+                    return [frame._replace(name=own)]
+        return frames

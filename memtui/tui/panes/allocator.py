@@ -12,14 +12,13 @@ from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table
 from memtui.model import units
 from memtui.model.errors import Error
-from memtui.model.frames import Frame
 from memtui.model.memory import Figure
 from memtui.model.profile import Profile
 from memtui.report import text
 from memtui.report.allocator import MAP_LEGEND, figure_lines, report_lines, segment_map
 from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, crop, joined, wrapped
-from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.panes.tensors import block_focus
 from memtui.tui.queries import Query
@@ -111,7 +110,10 @@ class AllocatorPane(ProfilePane):
             chosen = self._piece() if row == self.row else None
             return segment_map(state, table.link("segment", row), room, chosen)
 
-        return self.grid(width).rows(start, stop, draw)
+        def maps(first: int, last: int, room: int) -> list[Line]:
+            return [draw(row, room) for row in range(first, last)]
+
+        return self.grid(width).rows(start, stop, maps)
 
     def highlighted(self, line: Line) -> Line:
         """Only the numbers are reversed, so that the map keeps its meaning."""
@@ -151,9 +153,9 @@ class AllocatorPane(ProfilePane):
             ]
         )
 
-    def frames(self) -> list[Frame]:
+    def stack(self) -> RowStack:
         stack = self._block()[1]
-        return [] if stack < 0 else self.view.profile.stacks.unwind(stack)
+        return RowStack([] if stack < 0 else self.view.profile.stacks.unwind(stack))
 
     def highlight(self) -> Query[Focus] | None:
         view = self.view

@@ -1,7 +1,7 @@
 """What the explorer expects of a pane, and the part shared by those that show a table."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table
@@ -23,6 +23,21 @@ Sort = tuple[str, bool] | None
 def in_order(result: Result, sort: Sort) -> Result:
     """A table or tree sorted as the user asked, or as it came."""
     return result.sorted(*sort) if sort else result
+
+
+class RowStack(NamedTuple):
+    """A stack of the highlighted row, for the details and the editor."""
+
+    frames: Sequence[Frame] = ()
+    """Outermost first."""
+    which: str = ""
+    """How it was chosen, if the row has several."""
+    callees: int = 0
+    """How many of the last frames lie inside the row's own, as in an inverted tree."""
+
+    @property
+    def leading_to_row(self) -> Sequence[Frame]:
+        return self.frames[: len(self.frames) - self.callees]
 
 
 class Pane(RowList):
@@ -58,9 +73,8 @@ class Pane(RowList):
         """The highlighted row, in one line."""
         return []
 
-    def frames(self) -> list[Frame]:
-        """The highlighted row's whole stack, outermost first."""
-        return []
+    def stack(self) -> RowStack:
+        return RowStack()
 
     def export(self) -> Table | Tree | None:
         return self.table

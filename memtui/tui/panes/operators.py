@@ -12,11 +12,10 @@ from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree.values import Metric
 from memtui.model import forest
 from memtui.model.errors import Error
-from memtui.model.frames import Frame
 from memtui.model.profile import Profile
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
-from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.queries import Query
 
@@ -109,9 +108,12 @@ class OperatorsPane(ProfilePane):
             [(name, "title"), (shapes, ""), (site * (site != name), "python"), (dtypes, "dim")]
         )
 
-    def frames(self) -> list[Frame]:
+    def stack(self) -> RowStack:
         stack = -1 if self.table is None else self.table.link("stack", self.row)
-        return self.view.profile.stacks.unwind(stack) if stack >= 0 else []
+        if stack < 0:
+            return RowStack()
+        is_one_call = self._shown_by == "call" or self.value("calls") == 1
+        return RowStack(self.view.profile.stacks.unwind(stack), "" if is_one_call else "one call's")
 
     def do_group(self) -> None:
         self.by, self.row = self.host.cycle("group by", self.choices, self.by), 0

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
-from memtui.analysis.tree.values import Metric, Tree, default_metric, metrics, tree
-from memtui.model.frames import Frame, Kind
+from memtui.analysis.tree.values import Metric, Tree, default_metric, heaviest_stack, metrics, tree
+from memtui.model.frames import Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
-from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.panes.tree import TreePane
 from memtui.tui.queries import Query
@@ -31,13 +29,15 @@ class StacksPane(TreePane, ProfilePane):
         super().__init__(host)
         self.metric = default_metric(self.view.profile, self.view.selection.device)
 
-    def question(self) -> Query[Tree]:
-        profile, selection = self.view.profile, self.view.selection
+    def _selection(self) -> Selection:
+        """Less the part that the metric ignores, so that changing that part asks nothing new."""
         if self.metric == "live":
-            selection = replace(selection, window=None)
-        else:
-            selection = replace(selection, cursor=0)
-        return Query(_tree, (profile, selection, self.grouping, self.metric, self.sort))
+            return replace(self.view.selection, window=None)
+        return replace(self.view.selection, cursor=0)
+
+    def question(self) -> Query[Tree]:
+        profile = self.view.profile
+        return Query(_tree, (profile, self._selection(), self.grouping, self.metric, self.sort))
 
     def turn_to(self, metric: Metric) -> Callable[[], None]:
         before = self.grouping, self.metric
@@ -69,12 +69,16 @@ class StacksPane(TreePane, ProfilePane):
             return None
         return Query(Skeleton.focus, (self.rows.tree.skeleton, int(self.rows.heads[self.row])))
 
-    def frames(self) -> list[Frame]:
+    def stack(self) -> RowStack:
         if self.rows is None or self.node == ROOT:
-            return []
-        stacks = self.rows.tree.skeleton.focus(self.node).stacks
-        assert stacks is not None
-        return self.view.profile.stacks.unwind(int(np.argmax(stacks)))
+            return RowStack()
+        profile, skeleton = self.view.profile, self.rows.tree.skeleton
+        stack, among = heaviest_stack(profile, self._selection(), self.metric, skeleton, self.node)
+        frames, callees = profile.stacks.unwind(stack), 0
+        if skeleton.is_inverted:
+            own = {frame.label for frame in skeleton.frames(self.node)}
+            callees = next((at for at, f in enumerate(reversed(frames)) if f.label in own), 0)
+        return RowStack(frames, f"the heaviest of {among:,}" if among > 1 else "", callees)
 
     def do_open(self) -> None:
         rows, node, before = self.rows, self.node, self.zoomed

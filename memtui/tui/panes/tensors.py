@@ -10,12 +10,11 @@ from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
-from memtui.model.frames import Frame
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
-from memtui.tui.panes.base import ProfilePane, Sort, in_order
+from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.queries import Query
 
@@ -73,9 +72,9 @@ class TensorsPane(ProfilePane):
         name = " ".join(filter(None, what))
         return joined([(name * (name != site), "title"), (site, "python"), (life, "")])
 
-    def frames(self) -> list[Frame]:
+    def stack(self) -> RowStack:
         assert self.table is not None
-        return self.view.profile.stacks.unwind(self.table.link("stack", self.row))
+        return RowStack(self.view.profile.stacks.unwind(self.table.link("stack", self.row)))
 
     def do_open(self) -> None:
         if query := self.highlight():

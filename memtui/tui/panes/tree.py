@@ -81,22 +81,20 @@ class TreePane(Pane):
     def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
         if self.rows is None or stop <= start:
             return []
-        return self.grid(width).rows(start, stop, self.rows.name)
+        return self.grid(width).rows(start, stop, self.rows.names)
 
     def export(self) -> Tree | None:
         return None if self.rows is None else self.rows.tree
 
     def detail(self) -> Line:
         assert self.rows is not None
-        skeleton = self.rows.tree.skeleton
-        frames = [skeleton.nodes.frame_of(node) for node in self.rows.chain(self.row)]
-        placed = next((n for n in reversed(self.rows.chain(self.row)) if skeleton.paths(n)), None)
-        paths = "" if placed is None else ", ".join(skeleton.paths(placed))
-        others = list(dict.fromkeys(frame.label for frame in skeleton.frames(self.node)))[1:]
-        name = (frames[-1].label, frame_style(frames[-1]))
-        return joined(
-            [name, (paths, "dim"), (f"also {', '.join(others)}" if others else "", "dim")]
-        )
+        skeleton, chain = self.rows.tree.skeleton, self.rows.chain(self.row)
+        frames, name = skeleton.frames(self.node), skeleton.label(self.node)
+        # An operator has no place of its own, so it shows the nearest in its row.
+        paths: list[str] = next(filter(None, map(skeleton.paths, reversed(chain))), [])
+        labels = ", ".join(dict.fromkeys(frame.label for frame in frames))
+        merged = "" if labels == name else f"merges {labels}"
+        return joined([(name, frame_style(frames[0])), (merged, "dim"), (", ".join(paths), "dim")])
 
     def _set_open(self, nodes: list[int], is_open: bool, cursor_on: int) -> None:
         assert self.rows is not None

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 from memtui.analysis.table import Table, Unit
@@ -9,6 +10,7 @@ from memtui.model.frames import Frame, Kind, Origin
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, wrapped
 from memtui.report.layout.tree_rows import frame_style
+from memtui.tui.panes.base import RowStack
 
 MAX_SOURCE_BYTES = 2 << 20
 _CONTEXT_LINES = 5
@@ -28,7 +30,7 @@ def source_file(frame: Frame, beside: Path) -> Path | None:
     return None
 
 
-def best_source(frames: list[Frame], beside: Path) -> tuple[Frame, Path] | None:
+def best_source(frames: Sequence[Frame], beside: Path) -> tuple[Frame, Path] | None:
     """The innermost frame whose file is here, the user's own if there is one."""
     placed = dict.fromkeys(frame for frame in reversed(frames) if frame.path)
     for frame in sorted(placed, key=lambda frame: frame.origin != Origin.USER):
@@ -52,32 +54,39 @@ def _source_lines(frame: Frame, path: Path) -> list[Line]:
     return lines
 
 
+def _left_out(table: Table, row: int) -> tuple[str, ...]:
+    """A tree's `name` and `type` are those of the first frame in the row, which may have others."""
+    is_tree = "node" in table.links
+    if is_tree and len(table.values("names", row, row + 1)[0]) > 1:
+        return ("depth", "label", "name", "type")
+    return ("depth", "label", "names")
+
+
 def _values(table: Table, row: int, width: int) -> list[Line]:
     lines: list[Line] = []
+    left_out = _left_out(table, row)
     for column in sorted(table.columns, key=lambda column: column.unit.is_number):
         (value,) = table.values(column.key, row, row + 1)
         text = cell(value, column.unit)
-        if value is None or not text or column.key in ("depth", "label"):
-            continue
-        if column.key == "names" and len(value) < 2:
+        if value is None or not text or column.key in left_out:
             continue
         if column.unit in (Unit.BYTES, Unit.SIGNED_BYTES) and abs(value) >= 1024:
             text += f"  ({value:,} bytes)"
         title = {"%": "Share", "Stack": "Name"}.get(column.title, column.title or column.key)
-        for at, part in enumerate(wrapped(text + "%" * (column.unit == Unit.SHARE), width - 15)):
+        items = value if column.key == "paths" else [text + "%" * (column.unit == Unit.SHARE)]
+        for at, part in enumerate(line for item in items for line in wrapped(item, width - 15)):
             lines.append([(f" {'' if at else title:<13}", "dim"), *part])
     return lines
 
 
-def detail_lines(
-    table: Table, row: int, frames: list[Frame], beside: Path, width: int
-) -> list[Line]:
+def detail_lines(table: Table, row: int, stack: RowStack, beside: Path, width: int) -> list[Line]:
     lines = _values(table, row, width)
-    if source := best_source(frames, beside):
+    if source := best_source(stack.leading_to_row, beside):
         lines += [[], *_source_lines(*source)]
-    if frames:
-        lines += [[], [(" Stack, innermost first", "heading")]]
-    for frame in reversed(frames):
+    if stack.frames:
+        which = stack.which and f" ({stack.which})"
+        lines += [[], [(" Stack, innermost first", "heading"), (which, "dim")]]
+    for frame in reversed(stack.frames):
         name = frame.function if frame.kind == Kind.PYTHON else frame.label
         named = wrapped(name, width - 1, frame_style(frame), "   ")
         if frame.path and cells(named[-1][0][0] + frame.path) + 3 <= width:

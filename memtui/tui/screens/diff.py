@@ -10,10 +10,10 @@ from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
 from memtui.analysis.tree.skeleton import Grouping, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
-from memtui.model.frames import Frame
+from memtui.model import forest
 from memtui.model.text import basename
 from memtui.report.layout.lines import Line, cells, joined, shorten
-from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.base import Pane, RowStack, Sort, in_order
 from memtui.tui.panes.host import Host
 from memtui.tui.panes.tree import TreePane
 from memtui.tui.queries import Query
@@ -53,8 +53,18 @@ class _StacksPane(TreePane):
             "bytes live at the peak" if self.metric == "live" else super().metric_words()
         )
 
-    def frames(self) -> list[Frame]:
-        return [] if self.rows is None else self.rows.tree.skeleton.nodes.unwind(self.node)
+    def stack(self) -> RowStack:
+        if self.rows is None:
+            return RowStack()
+        skeleton = self.rows.tree.skeleton
+        merged = [
+            skeleton.frames(node) for node in forest.path_to(skeleton.nodes.parent, self.node)
+        ]
+        frames = [each[0] for each in merged]
+        which = "one frame for each merged row" if any(len(each) > 1 for each in merged) else ""
+        if skeleton.is_inverted:  # the row's own frame is the outermost that is known
+            return RowStack(frames[::-1], which, max(0, len(frames) - 1))
+        return RowStack(frames, which)
 
     def do_open(self) -> None:
         self.do_toggle()

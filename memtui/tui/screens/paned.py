@@ -1,6 +1,7 @@
 """A screen of panes: tabs, the filter, the detail line, and sharing what is on screen."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -198,18 +199,10 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
 
     def do_details(self) -> None:
         self.require_row()
-        table, row, frames, beside = (
-            self.pane.table,
-            self.pane.row,
-            self.pane.frames(),
-            self.inputs[0].parent,
-        )
+        table, row, stack = self.pane.table, self.pane.row, self.pane.stack()
         assert table is not None
-        self.app.push_screen(
-            TextPage(
-                "Details", lambda width: details.detail_lines(table, row, frames, beside, width)
-            )
-        )
+        content = partial(details.detail_lines, table, row, stack, self.inputs[0].parent)
+        self.app.push_screen(TextPage("Details", content))
 
     def do_copy(self) -> None:
         self.require_row()
@@ -237,4 +230,7 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
         from memtui.tui.screens import sharing
 
         self.require_row()
-        sharing.open_in_editor(self.app, self.pane.frames(), self.inputs[0].parent)
+        stack = self.pane.stack()
+        sharing.open_in_editor(self.app, stack.leading_to_row, self.inputs[0].parent)
+        if stack.which:
+            self.say(f"That line is from one stack of this row: {stack.which}.", "dim")

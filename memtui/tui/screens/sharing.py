@@ -59,7 +59,7 @@ def ask_for_file(screen: BaseScreen, suggestion: str, save: Callable[[Path], Non
     screen.prompt = Prompt(" Write to: ", suggestion, accepted=named)
 
 
-def open_in_editor(app: App[Any], frames: list[Frame], beside: Path) -> None:
+def open_in_editor(app: App[Any], frames: Sequence[Frame], beside: Path) -> None:
     """No shell is involved, and the path is absolute, so it can never be read as an option."""
     found = best_source(frames, beside)
     if found is None:
