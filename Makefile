@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SEED ?= 1
+COUNT ?= 200
 
-.PHONY: demo test lint check bench screenshots fuzz clean
+.PHONY: demo test lint check bench screenshots fuzz mutate clean
 
 demo: $(VENV)/.run  ## Open the explorer on the bundled trace
 	@$(BIN)/memtui --demo
@@ -28,6 +30,9 @@ fuzz: $(VENV)/.test  ## Five minutes of coverage-guided fuzzing
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python tests/fuzz.py build/fuzz -max_total_time=300 -artifact_prefix=build/
 
+mutate: $(VENV)/.mutate  ## How many small breaks the tests notice; see docs/testing.md
+	$(BIN)/python mutation/run.py --seed $(SEED) --count $(COUNT)
+
 clean:
 	rm -rf $(VENV) benchmarks/work build dist
 
@@ -39,7 +44,7 @@ $(VENV)/.run: pyproject.toml | $(BIN)/python
 	@$(BIN)/python -m compileall -q memtui
 	@touch $@
 
-$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.dev $(VENV)/.mutate: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@$(BIN)/python -m compileall -q memtui
 	@touch $@
