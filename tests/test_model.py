@@ -1,9 +1,10 @@
 """The model's array algorithms against plain loops, and the limits on what a profile may hold."""
 
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, fields, is_dataclass, replace
 
 import numpy as np
 import pytest
+from corpus import DATA
 
 from memtui import Error
 from memtui.model import forest
@@ -17,6 +18,7 @@ from memtui.model.memory import Allocator, Blocks, Figure, PoolStats
 from memtui.model.profile import Mark, Profile
 from memtui.model.stacks import StackBuilder
 from memtui.model.validation import validate
+from memtui.readers.loading import Input, load
 
 
 def ancestors(parent, node):
@@ -121,9 +123,9 @@ def test_a_free_ends_the_open_block_at_its_address():
 PETABYTE, LONGEST = 2**50, 2**61
 
 
-def with_memory(**fields):
+def with_memory(**changes):
     memory = event_timeline("cpu", change=ints([1]), stack=ints([0]), time_ns=ints([1]))
-    return {"timelines": (replace(memory, **fields),)}
+    return {"timelines": (replace(memory, **changes),)}
 
 
 def with_blocks(*sizes):
@@ -131,8 +133,8 @@ def with_blocks(*sizes):
     return with_memory(blocks=Blocks(ints(sizes), zeros, zeros + 1, zeros))
 
 
-def with_pool(**fields):
-    pool = PoolStats("pool", 1, 1, 1, 1, 1, 1, 1, (1,), (1,))._replace(**fields)
+def with_pool(**changes):
+    pool = PoolStats("pool", 1, 1, 1, 1, 1, 1, 1, (1,), (1,))._replace(**changes)
     return with_memory(allocator=Allocator(reported_pools=(pool,)))
 
 
@@ -166,3 +168,20 @@ def test_a_number_may_reach_its_limit_and_not_pass_it(name):
     validate(profile(over=0))
     with pytest.raises(Error, match=r"damaged|negative size"):
         validate(profile(over=1))
+
+
+def parts_of(value):
+    if is_dataclass(value):
+        yield value
+        value = tuple(getattr(value, field.name) for field in fields(value))
+    for inner in value if isinstance(value, tuple) else ():
+        yield from parts_of(inner)
+
+
+@pytest.mark.parametrize("name", ["megengine_timeline.json.gz", "synthetic-oom-fragmented.pickle"])
+def test_no_part_of_a_profile_can_be_replaced_behind_its_remembered_results(name):
+    parts = list(parts_of(load(Input(DATA / name), use_cache=False)))
+    assert len(set(parts)) > 5  # and each can be a key, although it holds arrays
+    for part in parts:
+        with pytest.raises(FrozenInstanceError):
+            setattr(part, fields(part)[0].name, None)

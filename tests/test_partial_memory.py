@@ -22,10 +22,10 @@ def recording():
     return run
 
 
-def test_with_no_times_a_window_is_a_range_of_points(tmp_path, recording):
+def test_with_no_times_a_window_is_a_range_of_points(tmp_path, recording, cli):
     for event in recording.events:
         del event["time_us"]
-    profile = memtui.load(recording.dump(tmp_path))
+    profile = memtui.load(path := recording.dump(tmp_path))
     assert pick(profile.curve(start="3", end="5"), "index", "time_ns", "allocated_bytes") == [
         (3, None, 5 * MIB),
         (4, None, 5 * MIB),
@@ -37,6 +37,7 @@ def test_with_no_times_a_window_is_a_range_of_points(tmp_path, recording):
     }
     assert profile.tree(metric="allocated", end=2)[0]["value"] == MIB
     assert profile.summary()["duration_ns"] is None
+    assert cli.json("tree", path, "--metric", "allocated")["notes"] == []
     with pytest.raises(memtui.Error, match="axis is order"):
         profile.curve(start="1ms")
 

@@ -171,6 +171,7 @@ def test_with_no_steps_a_period_must_repeat_three_times(tmp_path, repeats, found
         run.free(scratch)
     findings = run.load().summary()["findings"]
     assert pick(findings, "bytes_per_step", "steps", "inferred_period") == found
+    assert pick(findings, "site") == ["a.py:1 keep"] * len(found)
 
 
 def test_updates_end_steps_and_a_last_step_cut_short_is_left_out(tmp_path):
@@ -199,3 +200,35 @@ def test_the_twelve_largest_leaks_are_listed_and_all_count_towards_the_steps_lef
     found = pick(summary["findings"], "bytes_per_step", "steps_left")
     assert found == [(line * K, 7) for line in range(14, 2, -1)]
     assert "2 smaller leaks on cuda:0 not listed." in summary["notes"]
+
+
+def test_what_came_before_the_first_step_is_no_part_of_a_leak(tmp_path):
+    run = Run(tmp_path)
+    run.alloc(K, "a.py(1): keep")
+    for number in range(3):
+        with run.step(number):
+            run.alloc(4 * K, "a.py(1): keep")
+    (found,) = run.load().summary()["findings"]
+    assert (
+        found["bytes_per_step"] == 4 * K and "3 blocks allocated there, 12.0 KiB" in found["text"]
+    )
+
+
+def test_the_larger_leak_comes_first_whatever_its_device(tmp_path):
+    run = Run(tmp_path)
+    for number in range(3):
+        with run.step(number):
+            for device, size in enumerate((K, 3 * K, 2 * K)):
+                run.alloc(size)
+                run.events[-1]["args"] |= {"Device Id": device, "Total Allocated": None}
+    assert pick(run.load().summary()["findings"], "device") == ["cuda:1", "cuda:2", "cuda:0"]
+
+
+def test_an_update_in_place_ends_backward_although_it_allocates_nothing(tmp_path):
+    run = Run(tmp_path)
+    run.alloc(10, FORWARD)
+    gradient = run.alloc(1000, BACKWARD)
+    run.call(1, UPDATE)
+    run.call(1)
+    run.free(gradient, BACKWARD)
+    assert run.load().tensors()[0]["category"] == "gradient"
