@@ -18,6 +18,11 @@ class _Memo(dict[Callable[..., Any], dict[tuple[Any, ...], Any]]):
         return _Memo, ()
 
 
+def _is_narrowed(arguments: tuple[Any, ...]) -> bool:
+    """False if a window or a filter is None, also inside a named tuple."""
+    return not any(each is None or (isinstance(each, tuple) and None in each) for each in arguments)
+
+
 def remembered(function: Function) -> Function:
     """Like `lru_cache`, with the results kept on the first argument: their owner.
 
@@ -35,7 +40,7 @@ def remembered(function: Function) -> Function:
         results[arguments] = result
         if len(results) > _KEPT_PER_FUNCTION:
             # A result for no window or filter is the dearest to redo, so it goes last.
-            results.pop(next((key for key in list(results) if None not in key), arguments), None)
+            results.pop(next((key for key in list(results) if _is_narrowed(key)), arguments), None)
         return result
 
     return cast(Function, cached)

@@ -1,16 +1,18 @@
 """The facts of `memtui summary`, and the explorer's first two lines."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.memo import remembered
+from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.naming.phases import moment
 from memtui.analysis.naming.sites import largest_sites
 from memtui.analysis.naming.steps import marks_of, steps
 from memtui.analysis.operators.table import groupings, main_measure, operators
-from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.selecting.selection import Selection, Window, peak_in, start_in
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.memory import Axis, MemoryTimeline
@@ -70,35 +72,94 @@ def highlight(profile: Profile, device: str | None) -> str:
 
 
 def summary_fields(profile: Profile, selection: Selection) -> dict[str, Any]:
-    """The fields of the summary's JSON."""
+    """The fields of the summary's JSON. Findings are of the whole run, whatever is selected."""
     memory = profile.timeline(selection.device)
     return {
         "origin_ns": None if profile.origin_ns is None else str(profile.origin_ns),
         "duration_ns": profile.time_range and profile.time_range[1],
         "device": selection.device,
-        "devices": [device_facts(profile, each) for each in profile.timelines],
+        "devices": [device_facts(profile, each, selection) for each in profile.timelines],
         "steps": [
             {"number": step.number, **_extent(memory, step.start, step.end)}
             for step in steps(profile, selection.device)
+            if _reaches_into(selection.window, step.start, step.end)
         ],
-        "marks": _marks(profile, memory),
+        "marks": _marks(profile, memory, selection.window),
         "findings": [finding.as_dict() for finding in findings(profile)],
+        "selection": _selected(profile, memory, selection),
     }
 
 
-def device_facts(profile: Profile, memory: MemoryTimeline) -> dict[str, Any]:
-    categories = categories_at(profile, Selection(memory.device, memory.peak))
+def _reaches_into(window: Window | None, start: int, end: int) -> bool:
+    """A range that only ends where the window starts, as the step before does, is not in it."""
+    if window is None or window[0] <= start <= end <= window[1]:
+        return True
+    return start < window[1] and end > window[0]
+
+
+def _described_point(memory: MemoryTimeline, selection: Selection) -> int:
+    """Where the categories are taken: the peak, unless the user named another point."""
+    return selection.cursor if selection.cursor_is_chosen else peak_in(memory, selection.window)
+
+
+def _selected(
+    profile: Profile, memory: MemoryTimeline | None, selection: Selection
+) -> dict[str, Any]:
+    fields: dict[str, Any] = dict.fromkeys(("index", "allocated_bytes", "matched_bytes"))
+    if memory is not None:
+        fields["index"] = point = _described_point(memory, selection)
+        if not memory.stand_in:
+            fields["allocated_bytes"] = int(memory.allocated[point])
+            fields["matched_bytes"] = int(
+                holdings(profile, replace(selection, cursor=point)).size.sum()
+            )
+    low, high = selection.window or (None, None)
+    last = full_range(profile, memory)[1]
+    return {
+        "from": low,
+        "to": None if high is None else min(high, max(last, low or 0)),
+        "filter": selection.filter and selection.filter.text,
+        **fields,
+    }
+
+
+def _as_on(profile: Profile, memory: MemoryTimeline, selection: Selection) -> Selection:
+    """The selection on any device. Its window and cursor carry over only where both count time."""
+    chosen = profile.timeline(selection.device)
+    if chosen is None or chosen is memory:
+        return selection
+    if not chosen.axis == memory.axis == Axis.TIME:
+        return Selection(memory.device, filter=selection.filter)
+    cursor = memory.point_at(int(chosen.position[selection.cursor]))
+    return replace(selection, device=memory.device, cursor=cursor)
+
+
+def device_facts(profile: Profile, memory: MemoryTimeline, selection: Selection) -> dict[str, Any]:
+    """Levels within the window, and the categories of what the filter keeps."""
+    selection = _as_on(profile, memory, selection)
+    first, peak, last = 0, peak_in(memory, selection.window), len(memory) - 1
+    peak_bytes, reserved_bytes = memory.highest_bytes, memory.peak_reserved_bytes
+    if selection.window is not None:
+        first, last = start_in(memory, selection.window), memory.point_at(selection.window[1])
+        peak_bytes = None if memory.stand_in else int(memory.allocated[peak])
+        if memory.reserved is not None:
+            reserved_bytes = int(memory.reserved[min(first, last) : last + 1].max())
+    # A file of one moment can state a peak whose blocks it does not have.
+    has_blocks = selection.cursor_is_chosen or memory.highest_bytes == memory.peak_bytes
+    point = _described_point(memory, selection)
     return {
         "name": memory.device,
-        "start_bytes": None if memory.relative or memory.stand_in else int(memory.allocated[0]),
-        "peak_bytes": memory.highest_bytes,
-        "end_bytes": None if memory.stand_in else int(memory.allocated[-1]),
-        "peak_index": memory.peak,
-        "peak_reserved_bytes": memory.peak_reserved_bytes,
+        "start_bytes": None if memory.relative or memory.stand_in else int(memory.allocated[first]),
+        "peak_bytes": peak_bytes,
+        "end_bytes": None if memory.stand_in else int(memory.allocated[last]),
+        "peak_index": peak,
+        "peak_reserved_bytes": reserved_bytes,
         "static_bytes": memory.static_bytes,
         "capacity_bytes": memory.capacity_bytes,
         "relative": memory.relative,
-        "categories": categories if memory.highest_bytes == memory.peak_bytes else {},
+        "categories": categories_at(profile, replace(selection, cursor=point))
+        if has_blocks
+        else {},
     }
 
 
@@ -117,7 +178,9 @@ def _extent(memory: MemoryTimeline | None, start: int, end: int) -> dict[str, in
     return extent
 
 
-def _marks(profile: Profile, memory: MemoryTimeline | None) -> list[dict[str, Any]]:
+def _marks(
+    profile: Profile, memory: MemoryTimeline | None, window: Window | None
+) -> list[dict[str, Any]]:
     in_time = memory is None or memory.axis == Axis.TIME
     marks = [
         {
@@ -126,20 +189,22 @@ def _marks(profile: Profile, memory: MemoryTimeline | None) -> list[dict[str, An
             "duration_ns": mark.end - mark.start if in_time else None,
         }
         for mark in marks_of(profile, memory.device if memory else None)
-        if mark.step is None
+        if mark.step is None and _reaches_into(window, mark.start, mark.end)
     ]
-    return marks + [
-        {"name": "oom", "index": each.point, "duration_ns": None}
-        for each in (memory.ooms if memory else ())
-    ]
+    for oom in memory.ooms if memory else ():
+        if memory and _reaches_into(window, position := int(memory.position[oom.point]), position):
+            marks.append({"name": "oom", "index": oom.point, "duration_ns": None})
+    return marks
 
 
-def marked_time(profile: Profile, device: str | None) -> Table:
+def marked_time(profile: Profile, device: str | None, window: Window | None = None) -> Table:
     """The time in steps, and in each phase or label that the file marks."""
     spent: defaultdict[str, list[int]] = defaultdict(list)
     memory = profile.timeline(device)
-    for mark in marks_of(profile, device) if memory is None or memory.axis == Axis.TIME else ():
-        spent["step" if mark.step is not None else mark.name].append(mark.end - mark.start)
+    in_time = memory is None or memory.axis == Axis.TIME
+    for mark in marks_of(profile, device) if in_time else ():
+        if _reaches_into(window, mark.start, mark.end):
+            spent["step" if mark.step is not None else mark.name].append(mark.end - mark.start)
     spec = [
         ("calls", "Count", Unit.COUNT),
         ("ns", "Total", Unit.NS),

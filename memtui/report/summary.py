@@ -37,7 +37,10 @@ def _sections(
     memory = profile.timeline(selection.device)
     where = "" if memory is None else cursor_words(profile, memory, selection.cursor)
     if memory is not None:
-        yield "Memory", _devices(profile)
+        yield (
+            "Memory" if selection.window is None else "Memory in the window",
+            _devices(profile, selection),
+        )
         categories = categories_at(profile, selection)
         if categories.keys() - {"unknown", "before_recording"}:
             level = max(1, int(memory.allocated[selection.cursor]))
@@ -57,11 +60,11 @@ def _sections(
     table = operators(profile, selection, groupings(profile)[0])
     if len(table):
         yield "Top operators", table.top(top)
-    if len(marked := marked_time(profile, selection.device)):
+    if len(marked := marked_time(profile, selection.device, selection.window)):
         yield "Steps and phases", marked.top(top)
 
 
-def _devices(profile: Profile) -> Table:
+def _devices(profile: Profile, selection: Selection) -> Table:
     titles = {
         "start": "Start",
         "peak": "Peak",
@@ -72,7 +75,7 @@ def _devices(profile: Profile) -> Table:
     }
     spec = [(f"{key}_bytes", title, Unit.BYTES) for key, title in titles.items()]
     spec.append(("name", "Device", Unit.TEXT))
-    facts = (device_facts(profile, memory) for memory in profile.timelines)
+    facts = (device_facts(profile, memory, selection) for memory in profile.timelines)
     return Table.of_rows(spec, [[each[key] for key, _, _ in spec] for each in facts])
 
 

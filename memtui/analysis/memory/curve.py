@@ -10,7 +10,7 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import rest_at, why_no_blocks
 from memtui.analysis.naming.categories import block_categories
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
-from memtui.analysis.selecting.masks import keep_blocks, keep_work, keeps_rest
+from memtui.analysis.selecting.masks import keep_blocks, keep_work, keeps_rest, points_in
 from memtui.analysis.selecting.selection import Selection, Window, window_points
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, distinct, ints, sum_by, take
@@ -28,11 +28,21 @@ def curve(profile: Profile, selection: Selection) -> Table:
         memory = MemoryTimeline("", Axis.ORDER, ints(), ints(), ints(), ints())
     elif memory.axis == Axis.INSTANT:
         notes = ("This file is one instant, so there is no curve: it has one point.",)
+    elif memory.blocks is None and selection.filter is not None and selection.filter.categories:
+        notes = ("This file has no blocks, so its points have no category.",)
     index = np.arange(len(memory))
     points = slice(None) if selection.window is None else window_points(memory, selection.window)
     requested, allocations = memory.requests(slice(None))
     call = None if memory.call is None else memory.call[points]
-    kept = keep_work(profile, selection, memory.stack[points], call=call, size=requested[points])
+    in_category = points_in(profile, memory, selection.filter)[points]
+    kept = keep_work(
+        profile,
+        selection,
+        memory.stack[points],
+        call=call,
+        size=requested[points],
+        in_category=in_category,
+    )
 
     site = site_frames(profile)[memory.stack]
     name = np.where(memory.stack > NO_STACK, operator_frames(profile)[memory.stack], -1)
@@ -126,10 +136,9 @@ def sampled(profile: Profile, device: str | None, view: Window, columns: int) ->
 
 
 @remembered
-def _seen_blocks(profile: Profile, device: str, drawn: Sampled) -> tuple[Ints, Ints, Ints]:
+def _seen_blocks(memory: MemoryTimeline, drawn: Sampled) -> tuple[Ints, Ints, Ints]:
     """The blocks that are live in some column, with their first column and the one after."""
-    memory = profile.timeline(device)
-    if memory is None or memory.blocks is None:
+    if memory.blocks is None:
         return ints(), ints(), ints()
     columns_before = np.cumsum(
         np.bincount(drawn.point + 1, minlength=len(memory) + 1), dtype=np.int32
@@ -143,7 +152,7 @@ def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
     """The bytes that the selection keeps, as a row per category and a value per column."""
     memory = profile.timeline(selection.device)
     assert memory is not None
-    index, first, after = _seen_blocks(profile, memory.device, drawn)
+    index, first, after = _seen_blocks(memory, drawn)
     width = len(drawn) + 1
 
     def levels(size: Ints, row: Ints) -> Ints:
@@ -154,7 +163,7 @@ def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
     size, category = ints(), ints()
     if memory.blocks is not None:
         size = memory.blocks.size[index]
-        category = block_categories(profile, memory.device)[index].astype(np.int64)
+        category = block_categories(profile, memory)[index].astype(np.int64)
     result = levels(size, category)
     in_blocks = result.sum(axis=0).tolist()
     if len(index) and (kept := keep_blocks(profile, selection, memory, index)) is not None:

@@ -39,9 +39,7 @@ class Holdings(NamedTuple):
         rest = ints(of_stack.get(s, Category.UNKNOWN) for s in self.stack[self.block < 0].tolist())
         if memory.blocks is None:
             return rest
-        return np.append(
-            block_categories(profile, memory.device)[self.block[self.block >= 0]], rest
-        )
+        return np.append(block_categories(profile, memory)[self.block[self.block >= 0]], rest)
 
 
 def rest_at(memory: MemoryTimeline, point: int, in_blocks: int) -> list[Rest]:

@@ -1,5 +1,7 @@
 """What each block is for, from the phase in which it is born and the one in which it dies."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from memtui.analysis.memo import remembered
@@ -24,57 +26,92 @@ _REBINDING_POINTS = 16
 
 
 @remembered
-def block_categories(profile: Profile, device: str) -> Ints:
+def block_categories(profile: Profile, memory: MemoryTimeline) -> Ints:
     """The file's own labels win. What fits no rule stays unknown."""
-    memory = profile.timeline(device)
-    assert memory is not None and memory.blocks is not None
-    blocks, category = memory.blocks, _by_lifetime(profile, memory, memory.blocks)
+    blocks = memory.blocks
+    assert blocks is not None
+    lives = _Lives.of(profile, memory, blocks)
+    category = _by_phases(lives)
+    _find_constructed(profile, blocks, lives, category)
+    _find_rebound_weights(blocks, lives, category)
+    _follow_precedent(blocks, category, lives.is_unfinished, len(profile.stacks))
     category[blocks.stack == BEFORE_RECORDING] = Category.BEFORE_RECORDING
     if blocks.category is not None:
         category = np.where(blocks.category == Category.UNKNOWN, category, blocks.category)
     return category
 
 
-def _by_lifetime(profile: Profile, memory: MemoryTimeline, blocks: Blocks) -> Ints:
-    phase, cycle = phases(profile, memory.device)
-    stacks, never = profile.stacks, blocks.freed >= len(memory)
-    # In a plan a tensor is freed by the node after its last; an event frees it where it happens.
-    death = np.clip(blocks.freed - (not memory.has_start), 0, len(memory) - 1)
-    is_old = (blocks.born == 0) & (memory.has_start or len(memory) == 1)
-    born_in = np.where(is_old, stack_phases(profile)[blocks.stack], phase[blocks.born])
-    dies_in, born_cycle = phase[death], cycle[blocks.born]
-    cycles_lived = cycle[death] - born_cycle
-    is_brief = ~never & ~is_old & (cycles_lived == 0) & (dies_in == born_in) & (born_in != NONE)
+class _Lives(NamedTuple):
+    """When each block lived, in terms of phases and passes."""
 
-    backward_so_far = np.cumsum(phase == BACKWARD, dtype=np.int32)
-    meets_backward = backward_so_far[death] > backward_so_far[blocks.born]
-    category = np.zeros(len(blocks), np.int8)
-    category[born_in == BACKWARD] = Category.GRADIENT
-    category[born_in == OPTIMIZER] = Category.OPTIMIZER_STATE
-    # A variable such as `logits` holds its activation until the next pass replaces it.
-    is_activation = (born_in == FORWARD) & meets_backward & ~never & ~is_old
-    category[is_activation & ((dies_in == BACKWARD) | (cycles_lived <= 2))] = Category.ACTIVATION
-    category[is_brief] = Category.TEMPORARY
-    category[(born_in == SETUP) & ~is_brief] = Category.PARAMETER
-    built_for = _constructed(profile)[blocks.stack]
-    is_built = (
-        (built_for > 0) & (never | (dies_in == OPTIMIZER)) & (backward_so_far[blocks.born] == 0)
-    )
-    category[is_built] = built_for[is_built]
-    may_be_weight = (
-        (born_in < BACKWARD)
-        & (category != Category.OPTIMIZER_STATE)
-        & (~is_old | (born_in == SETUP))
-    )
-    _find_rebound_weights(
-        blocks, category, may_be_weight & (dies_in == OPTIMIZER) & ~never, born_in == OPTIMIZER
-    )
+    born_in: Ints
+    dies_in: Ints
+    is_old: Mask
+    """It was there before the first event."""
+    never_freed: Mask
+    cycles_lived: Ints
+    meets_backward: Mask
+    before_any_backward: Mask
+    is_unfinished: Mask
+    """The recording ends before its pass does, so its lifetime says nothing yet."""
 
-    # The recording ends before the last pass does, so its blocks go by their stacks' earlier ones.
-    in_last_pass = (born_cycle == cycle[-1]) & (born_in == FORWARD)
-    was_cut_short = backward_so_far[-1] > 0 and not meets_backward[in_last_pass].any()
-    _follow_precedent(blocks, category, in_last_pass & (never | was_cut_short), len(stacks))
+    @classmethod
+    def of(cls, profile: Profile, memory: MemoryTimeline, blocks: Blocks) -> "_Lives":
+        phase, cycle = phases(profile, memory)
+        never_freed = blocks.freed >= len(memory)
+        # In a plan a tensor is freed by the node after its last; an event frees it where it happens.
+        death = np.clip(blocks.freed - (not memory.has_start), 0, len(memory) - 1)
+        is_old = (blocks.born == 0) & (memory.has_start or len(memory) == 1)
+        born_in = np.where(is_old, stack_phases(profile)[blocks.stack], phase[blocks.born])
+        backward_so_far = np.cumsum(phase == BACKWARD, dtype=np.int32)
+        meets_backward = backward_so_far[death] > backward_so_far[blocks.born]
+        in_last_pass = (cycle[blocks.born] == cycle[-1]) & (born_in == FORWARD)
+        was_cut_short = backward_so_far[-1] > 0 and not meets_backward[in_last_pass].any()
+        return cls(
+            born_in,
+            dies_in=phase[death],
+            is_old=is_old,
+            never_freed=never_freed,
+            cycles_lived=cycle[death] - cycle[blocks.born],
+            meets_backward=meets_backward,
+            before_any_backward=backward_so_far[blocks.born] == 0,
+            is_unfinished=in_last_pass & (never_freed | was_cut_short),
+        )
+
+    @property
+    def is_whole(self) -> Mask:
+        """Both its birth and its free were recorded."""
+        return ~self.is_old & ~self.never_freed
+
+
+def _is_temporary(lives: _Lives) -> Mask:
+    in_one_phase = (lives.cycles_lived == 0) & (lives.dies_in == lives.born_in)
+    return lives.is_whole & in_one_phase & (lives.born_in != NONE)
+
+
+def _is_activation(lives: _Lives) -> Mask:
+    """A variable such as `logits` holds its activation until the next pass replaces it."""
+    is_let_go = (lives.dies_in == BACKWARD) | (lives.cycles_lived <= 2)
+    return lives.is_whole & (lives.born_in == FORWARD) & lives.meets_backward & is_let_go
+
+
+def _by_phases(lives: _Lives) -> Ints:
+    """A later rule overrides an earlier one."""
+    category = np.zeros(len(lives.born_in), np.int8)
+    category[lives.born_in == SETUP] = Category.PARAMETER
+    category[lives.born_in == BACKWARD] = Category.GRADIENT
+    category[lives.born_in == OPTIMIZER] = Category.OPTIMIZER_STATE
+    category[_is_activation(lives)] = Category.ACTIVATION
+    category[_is_temporary(lives)] = Category.TEMPORARY
     return category
+
+
+def _find_constructed(profile: Profile, blocks: Blocks, lives: _Lives, category: Ints) -> None:
+    """What a constructor made before training, and that lasts."""
+    built_for = _constructed(profile)[blocks.stack]
+    lasts = lives.never_freed | (lives.dies_in == OPTIMIZER)
+    is_built = (built_for > 0) & lasts & lives.before_any_backward
+    category[is_built] = built_for[is_built]
 
 
 def _constructed(profile: Profile) -> Ints:
@@ -92,16 +129,17 @@ def _constructed(profile: Profile) -> Ints:
     return take(builds, constructors(profile), 0) * (phase == NONE)
 
 
-def _find_rebound_weights(
-    blocks: Blocks, category: Ints, may_be_weight: Mask, in_optimizer: Mask
-) -> None:
+def _find_rebound_weights(blocks: Blocks, lives: _Lives, category: Ints) -> None:
     """`p.data = p.data - step` makes the weights anew: they are parameters, not optimizer state.
 
     An assignment frees the old block just after a new one of its size is made. That is followed
     from each old weight to a block that outlives the step, and must explain most of what the
     last one's stack makes.
     """
-    old, made = np.flatnonzero(may_be_weight), np.flatnonzero(in_optimizer)
+    may_be_weight = (lives.born_in < BACKWARD) & (category != Category.OPTIMIZER_STATE)
+    may_be_weight &= ~lives.is_old | (lives.born_in == SETUP)
+    old = np.flatnonzero(may_be_weight & (lives.dies_in == OPTIMIZER) & ~lives.never_freed)
+    made = np.flatnonzero(lives.born_in == OPTIMIZER)
     made = made[np.argsort(blocks.born[made], kind="stable")]
     heir, settled = old, np.zeros(len(old), bool)
     for _ in range(_REBINDINGS_PER_STEP if len(made) else 0):

@@ -63,14 +63,12 @@ def _stated(profile: Profile, memory: MemoryTimeline, is_placed: Mask) -> Ints:
 
 
 @remembered
-def phases(profile: Profile, device: str) -> Phases:
+def phases(profile: Profile, memory: MemoryTimeline) -> Phases:
     """What is not stated is filled in from its neighbours.
 
     An allocation on the way to a forward or backward pass is part of forward: that covers the
     loss, and traces with no modules. A free belongs to the phase before it.
     """
-    memory = profile.timeline(device)
-    assert memory is not None
     is_birth = memory.change > 0 if memory.has_start else np.ones(len(memory), bool)
     # Where blocks carry the calls, a free's stack is only that of its allocation.
     frees_are_placed = memory.call is not None
@@ -91,7 +89,7 @@ def phases(profile: Profile, device: str) -> Phases:
     begins[1:-1] = forward_birth[1:] & (last_kind[:-1] != FORWARD)
     if memory.axis != Axis.INSTANT:
         begins[
-            np.searchsorted(memory.position, [step.start for step in steps(profile, device)])
+            np.searchsorted(memory.position, [step.start for step in steps(profile, memory.device)])
         ] = True
     return Phases(phase, np.cumsum(begins[:-1], dtype=np.int32))
 
@@ -99,6 +97,6 @@ def phases(profile: Profile, device: str) -> Phases:
 def moment(profile: Profile, memory: MemoryTimeline, point: int) -> str:
     """Where a point is in the run, as in "step 8, backward"; empty if the file does not say."""
     step = step_at(steps(profile, memory.device), int(memory.position[point]))
-    phase = Phase(int(phases(profile, memory.device).phase[point]))
+    phase = Phase(int(phases(profile, memory).phase[point]))
     parts = [f"step {step.number}" if step else "", phase.name.lower() if phase else ""]
     return ", ".join(filter(None, parts))

@@ -5,9 +5,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
+from memtui.analysis.selecting.masks import blocks_in, only_categories
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, known, sum_by, take
+from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 
 Aggregate = Literal["sum", "mean", "max", "min"]
@@ -23,6 +25,18 @@ MEASURES = (
     "traffic_bytes",
 )
 MEMORY = ("increase_bytes", "allocation_bytes", "allocation_count")
+
+
+class Scope(NamedTuple):
+    """Which memory events count: a device's, in a window, and perhaps only of some categories."""
+
+    device: str | None
+    window: Window | None
+    categories: frozenset[Category] = frozenset()
+
+    @classmethod
+    def of(cls, selection: Selection) -> "Scope":
+        return cls(selection.device, selection.window, only_categories(selection.filter))
 
 
 class Totals(NamedTuple):
@@ -73,30 +87,44 @@ class _Events(NamedTuple):
     amounts: tuple[Ints, ...]
 
 
-def _memory_events(profile: Profile, device: str | None, window: Window | None) -> _Events | None:
-    memory = profile.timeline(device)
-    if memory is not None and (blocks := memory.blocks) is not None and blocks.call is not None:
-        points = window_points(memory, window)
-        if (
-            window is None and not blocks.born.any()
-        ):  # with no history, what is held is all there is
-            points = slice(0, points.stop)
-        born = np.flatnonzero((blocks.born >= points.start) & (blocks.born < points.stop))
-        freed = np.flatnonzero((blocks.freed >= points.start) & (blocks.freed < points.stop))
-        rows, is_birth = np.append(born, freed), np.arange(len(born) + len(freed)) < len(born)
-        size, count = blocks.size[rows], 1 if blocks.count is None else blocks.count[rows]
-        amounts = (
-            np.where(is_birth, size, -size),
-            size * is_birth,
-            count * is_birth.astype(np.int64),
-        )
-        return _Events(blocks.call[rows], blocks.stack[rows], amounts)
-    if memory is None or memory.call is None:
+def _memory_events(profile: Profile, scope: Scope) -> _Events | None:
+    memory = profile.timeline(scope.device)
+    if memory is None:
         return None
-    points = window_points(memory, window)
-    return _Events(
-        memory.call[points], memory.stack[points], (memory.change[points], *memory.requests(points))
+    points, blocks = window_points(memory, scope.window), memory.blocks
+    if blocks is not None and blocks.call is not None:
+        if scope.window is None and not blocks.born.any():
+            points = slice(0, points.stop)  # with no history, what is held is all there is
+        return _block_events(profile, memory, blocks, points, scope.categories)
+    if memory.call is None:
+        return None
+    if blocks is not None and scope.categories:
+        return _block_events(profile, memory, blocks, points, scope.categories)
+    amounts = (memory.change[points], *memory.requests(points))
+    return _Events(memory.call[points], memory.stack[points], amounts)
+
+
+def _block_events(
+    profile: Profile,
+    memory: MemoryTimeline,
+    blocks: Blocks,
+    points: slice,
+    categories: frozenset[Category],
+) -> _Events:
+    """The births and then the frees of blocks, in place of the points at which they happen."""
+    wanted = blocks_in(profile, memory, categories) if categories else True
+    born, freed = (
+        np.flatnonzero(wanted & (point >= points.start) & (point < points.stop))
+        for point in (blocks.born, blocks.freed)
     )
+    rows, is_birth = np.append(born, freed), np.arange(len(born) + len(freed)) < len(born)
+    size, count = blocks.size[rows], 1 if blocks.count is None else blocks.count[rows]
+    amounts = (np.where(is_birth, size, -size), size * is_birth, count * is_birth.astype(np.int64))
+    if blocks.call is not None:
+        return _Events(blocks.call[rows], blocks.stack[rows], amounts)
+    assert memory.call is not None
+    point = np.append(blocks.born[born], blocks.freed[freed])
+    return _Events(memory.call[point], memory.stack[point], amounts)
 
 
 def _charge(calls: Calls, events: _Events, group: Ints, groups: int) -> dict[str, Ints]:
@@ -154,15 +182,13 @@ def _own_values(profile: Profile, rows: Ints | slice) -> Totals:
 
 
 @remembered
-def per_stack(profile: Profile, device: str | None, window: Window | None) -> Totals:
+def per_stack(profile: Profile, scope: Scope) -> Totals:
     """Small enough to filter and regroup on every key press, however long the trace."""
-    calls, events, count = (
-        profile.calls,
-        _memory_events(profile, device, window),
-        len(profile.stacks),
-    )
+    calls, events, count = profile.calls, _memory_events(profile, scope), len(profile.stacks)
     assert calls is not None
-    own = _own_values(profile, _in_window(profile, Selection(device, window=window), events))
+    own = _own_values(
+        profile, _in_window(profile, Selection(scope.device, window=scope.window), events)
+    )
     stack = own.stack.astype(np.intp)
     values = {key: reduce(stack, column, count) for key, column in own.values.items()}
     if events is not None:
@@ -173,7 +199,7 @@ def per_stack(profile: Profile, device: str | None, window: Window | None) -> To
 
 def per_call(profile: Profile, selection: Selection, stacks: Mask | None) -> Totals:
     """The calls in the window, on these stacks only if some are given."""
-    calls, events = profile.calls, _memory_events(profile, selection.device, selection.window)
+    calls, events = profile.calls, _memory_events(profile, Scope.of(selection))
     assert calls is not None
     index = np.arange(len(calls))[_in_window(profile, selection, events)]
     if stacks is not None:
@@ -201,17 +227,17 @@ def extremes(calls: Calls, rows: Totals, how: Aggregate) -> Totals:
 
 
 @remembered
-def unowned(profile: Profile, device: str | None, window: Window | None) -> Totals:
+def unowned(profile: Profile, scope: Scope) -> Totals:
     """Memory events and device work outside every operator, summed per stack."""
     kernels, count = profile.kernels, len(profile.stacks)
     values: dict[str, Ints] = {}
-    if (events := _memory_events(profile, device, window)) is not None:
+    if (events := _memory_events(profile, scope)) is not None:
         loose = np.flatnonzero(events.call < 0)
         for key, amount in zip(MEMORY, events.amounts):
             values[key] = values[f"self_{key}"] = sum_by(events.stack[loose], amount[loose], count)
     if kernels is not None:
         loose = np.flatnonzero(kernels.call < 0)
-        if timed := time_window(profile, Selection(device, window=window)):
+        if timed := time_window(profile, Selection(scope.device, window=scope.window)):
             loose = loose[
                 (kernels.window_start[loose] <= timed[1]) & (kernels.window_end[loose] >= timed[0])
             ]

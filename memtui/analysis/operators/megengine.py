@@ -64,13 +64,13 @@ class Query:
     top: int = 0
 
     def filter(self) -> Filter:
-        def exactly(*texts: str) -> str:
-            return rf"{EXACT_CASE}\A(?:{'|'.join(map(re.escape, texts))})\Z"
+        def exactly(text: str) -> str:
+            return rf"{EXACT_CASE}\A{re.escape(text)}\Z"
 
         return Filter(
-            type=exactly(*self.types) if self.types else "",
+            types=tuple(map(exactly, self.types)),
             name=rf"{EXACT_CASE}\A(?:{self.name})" if self.name else "",
-            dtype=exactly(self.dtype) if self.dtype else "",
+            dtypes=(exactly(self.dtype),) if self.dtype else (),
         )
 
 

@@ -19,6 +19,8 @@ EXACT_CASE = "(?-i)"
 _MAX_REPEATS = 10_000
 _TERM = re.compile(r"\s*(?:(type|dtype|category):(?!:)|(time|size)([<>]=?))(\S*)\s*")
 _REPEAT = re.compile(r"\{(\d*),?(\d*)\}")
+_COMMA = re.compile(r",(?![^{\[(]*[}\])])")
+"""One that separates values, and so is not inside the brackets of a regex."""
 _SPECIAL = re.compile(r"[\\^$.|?*+()\[\]{}]")
 
 
@@ -54,9 +56,10 @@ class Filter:
     """`!` before the terms: keep what the whole filter does not match."""
     name: str = ""
     """Searched in an operator's own name only."""
-    type: str = ""
-    dtype: str = ""
-    category: Category | None = None
+    types: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    categories: frozenset[Category] = frozenset()
+    """In each of these three, any one will do."""
     time: Bounds | None = None
     time_column: str = ""
     """Which time `time` tests. By default a call's device time, or its host time if it has none."""
@@ -86,31 +89,38 @@ class Filter:
             return replace(
                 self, size=(self.size or Bounds()).narrowed(sign, units.parse_size(value))
             )
-        if not value:
+        values = _COMMA.split(value)
+        if not all(values):
             raise Error(f"{name}: needs a value")
         if name == "type":
-            return replace(self, type=f"{self.type}|{value}" if self.type else value)
+            return replace(self, types=(*self.types, *values))
         if name == "dtype":  # `float16` is not `bfloat16`
-            return replace(self, dtype=f"(?i)(?<![a-z])(?:{value})")
-        named = [category for category in Category if category.label.startswith(value.lower())]
-        if len(named) != 1:
-            raise Error(f"category: takes one of {', '.join(c.label for c in Category)}")
-        return replace(self, category=named[0])
+            return replace(self, dtypes=(*self.dtypes, *(f"(?i)(?<![a-z])(?:{v})" for v in values)))
+        return replace(self, categories=self.categories.union(map(_category, values)))
 
 
-def search(pattern: str, texts: Iterable[Iterable[str | None]]) -> Mask:
-    """For each group of texts, whether the pattern is found in any of them."""
-    matches = _matcher(pattern)
+def _category(start: str) -> Category:
+    named = [category for category in Category if category.label.startswith(start.lower())]
+    if len(named) != 1:
+        raise Error(f"category: takes one of {', '.join(c.label for c in Category)}")
+    return named[0]
+
+
+def search(patterns: str | tuple[str, ...], texts: Iterable[Iterable[str | None]]) -> Mask:
+    """For each group of texts, whether any pattern is found in any of them."""
+    patterns = (patterns,) if isinstance(patterns, str) else patterns
+    matchers = list(map(_matcher, patterns))
     deadline = time.monotonic() + DEADLINE_S
     found = []
     try:
         for group in texts:
-            found.append(any(text and matches(text) for text in group))
+            found.append(any(text and matches(text) for text in group for matches in matchers))
             if len(found) % 256 == 0:
                 deadline += DEADLINE_S / 100  # a long list of names is no fault of the pattern
             if time.monotonic() > deadline:
                 raise TimeoutError
     except (TimeoutError, MemoryError):
+        pattern = ",".join(patterns)
         raise FilterError(f"the pattern {pattern!r} is too slow; avoid nested repeats") from None
     return np.array(found, bool)
 

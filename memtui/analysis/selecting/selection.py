@@ -62,6 +62,8 @@ class Selection:
     window: Window | None = None
     filter: Filter | None = None
     focus: Focus | None = None
+    cursor_is_chosen: bool = False
+    """The user named the cursor's point, as against leaving it at its default."""
 
 
 def default_device(profile: Profile) -> str | None:
@@ -93,9 +95,24 @@ def peak_in(memory: MemoryTimeline, window: Window | None) -> int:
     return int(points.start + np.argmax(memory.allocated[points]))
 
 
+def start_in(memory: MemoryTimeline, window: Window | None) -> int:
+    """The point whose state a window begins with."""
+    if window is None:
+        return 0
+    return min(max(0, window_points(memory, window).start - memory.has_start), len(memory) - 1)
+
+
+def last_refusal(memory: MemoryTimeline, window: Window | None) -> int | None:
+    """The point of the last refused request in a window."""
+    low, high = window or (-_FAR, _FAR)
+    points = (oom.point for oom in reversed(memory.ooms))
+    return next((point for point in points if low <= memory.position[point] <= high), None)
+
+
 def opening_point(memory: MemoryTimeline, window: Window | None = None) -> int:
     """The last refused request if there is one, since earlier ones were survived; else the peak."""
-    return memory.ooms[-1].point if memory.ooms and window is None else peak_in(memory, window)
+    refusal = last_refusal(memory, window)
+    return peak_in(memory, window) if refusal is None else refusal
 
 
 def select(
@@ -117,7 +134,9 @@ def select(
     memory = profile.timeline(device)
     window = _window(profile, memory, step, start, end)
     cursor = 0 if memory is None else _point(profile, memory, window, at)
-    return Selection(device, cursor, window, Filter.parse(filter or ""))
+    return Selection(
+        device, cursor, window, Filter.parse(filter or ""), cursor_is_chosen=at is not None
+    )
 
 
 def _window(
@@ -169,15 +188,14 @@ def _point(
     if at == "peak":
         return peak_in(memory, window)
     if at == "start":
-        return (
-            0 if window is None else max(0, window_points(memory, window).start - memory.has_start)
-        )
+        return start_in(memory, window)
     if at == "end":
         return len(memory) - 1 if window is None else memory.point_at(window[1])
     if at == "oom":
-        if not memory.ooms:
-            raise Error(f"{profile.name}: {memory.device} has no out-of-memory event")
-        return opening_point(memory)
+        if (refusal := last_refusal(memory, window)) is None:
+            where = " in that window" if memory.ooms else ""
+            raise Error(f"{profile.name}: {memory.device} has no out-of-memory event{where}")
+        return refusal
     if not str(at).isdecimal() or int(str(at)[:30]) >= len(memory):
         raise Error(
             f"--at takes peak, start, end, oom or a point from 0 to {len(memory) - 1}, not {at!r}"

@@ -10,12 +10,12 @@ import numpy as np
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import Holdings, holdings, why_no_blocks
 from memtui.analysis.operators.host_time import host_time, touching
-from memtui.analysis.selecting.masks import keep_work, needs_calls
+from memtui.analysis.selecting.masks import blocks_in, keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, skeleton_of
 from memtui.model import forest
-from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, known, sum_by, take
+from memtui.model.columns import UNKNOWN, Indexes, Ints, Mask, ints, known, sum_by, take
 from memtui.model.errors import Error
 from memtui.model.frames import Kind
 from memtui.model.memory import MemoryTimeline
@@ -267,9 +267,10 @@ class _Work(NamedTuple):
     call: Indexes | None = None
 
     def where(self, kept: Ints | None) -> "_Work":
-        return (
-            self if kept is None else _Work(self.stack[kept], self.value[kept], self.number[kept])
-        )
+        if kept is None:
+            return self
+        call = None if self.call is None else self.call[kept]
+        return _Work(self.stack[kept], self.value[kept], self.number[kept], call)
 
 
 def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work, int]:
@@ -279,8 +280,39 @@ def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work
     whole = int(work.value.sum())
     if needs_calls(selection.filter):
         work = _items(profile, metric, selection.device, window)
-    size = work.value if metric == "allocated" else None
-    return work.where(keep_work(profile, selection, work.stack, call=work.call, size=size)), whole
+    size, in_category, memory = None, None, profile.timeline(selection.device)
+    if metric == "allocated":
+        if memory is not None and selection.filter is not None and selection.filter.categories:
+            work, in_category = _by_category(profile, memory, selection, work)
+        size = work.value
+    kept = keep_work(
+        profile, selection, work.stack, call=work.call, size=size, in_category=in_category
+    )
+    return work.where(kept), whole
+
+
+def _by_category(
+    profile: Profile, memory: MemoryTimeline, selection: Selection, points: _Work
+) -> tuple[_Work, Mask]:
+    """Each point split into what it allocates of the filter's categories, and the rest.
+
+    A node of a graph can allocate blocks of several.
+    """
+    assert selection.filter is not None
+    size, count = np.zeros((2, len(points.stack)), np.int64)
+    if (blocks := memory.blocks) is not None:
+        chosen = blocks_in(profile, memory, selection.filter.categories)
+        born, window = blocks.born[chosen], window_points(memory, selection.window)
+        size = sum_by(born, blocks.size[chosen], len(memory))[window]
+        count = sum_by(born, 1, len(memory))[window]
+    both_parts = _Work(
+        np.tile(points.stack, 2),
+        np.append(size, points.value - size),
+        np.append(count, points.number - count),
+        None if points.call is None else np.tile(points.call, 2),
+    )
+    used = np.flatnonzero(both_parts.value | both_parts.number)
+    return both_parts.where(used), used < len(size)
 
 
 @remembered

@@ -1,0 +1,172 @@
+"""Totals of calls by name, shapes, type or module, and the rows that make them add up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memtui.analysis.naming.modules import modules
+from memtui.analysis.operators import call_totals
+from memtui.analysis.operators.call_totals import Aggregate, Scope, Totals, reduce, uniform
+from memtui.analysis.operators.host_time import host_time
+from memtui.analysis.operators.keys import Keys, frame_keys, module_keys, signature_keys
+from memtui.analysis.selecting.masks import keep_work
+from memtui.analysis.selecting.selection import Selection, time_window
+from memtui.analysis.table import Labels
+from memtui.model import forest
+from memtui.model.calls import Signature
+from memtui.model.columns import (
+    UNKNOWN,
+    Floats,
+    Indexes,
+    Ints,
+    as_floats,
+    known,
+    pack_pair,
+    unknowns,
+)
+from memtui.model.frames import Kind
+from memtui.model.profile import Profile
+from memtui.model.stacks import ROOT
+
+
+@dataclass
+class Groups:
+    """The columns of an operator table, by JSON field, while it is being built."""
+
+    numbers: dict[str, Ints | Floats]
+    labels: dict[str, Labels]
+    links: dict[str, Indexes]
+    """For the explorer: each group's `key` and first `stack`, and perhaps its `shapes` or `call`."""
+
+    def __len__(self) -> int:
+        return len(self.labels["name"].index)
+
+    def append(self, name: str, totals: dict[str, int]) -> None:
+        """A row that stands for no operator."""
+        count, names = len(self), self.labels["name"]
+        for key in self.numbers.keys() | totals.keys():
+            column = self.numbers.get(key, unknowns(count))
+            self.numbers[key] = np.append(column, totals.get(key, UNKNOWN))
+        self._pad(1)
+        listed = (names.values[at] for at in range(len(names.values)))
+        self.labels["name"] = Labels(np.append(names.index, len(names.values)), [*listed, name])
+
+    def _pad(self, count: int) -> None:
+        nothing = np.full(count, -1)
+        for key, each in self.labels.items():
+            self.labels[key] = Labels(np.append(each.index, nothing), each.values)
+        self.links = {key: np.append(column, nothing) for key, column in self.links.items()}
+
+    def add_submodules(self, profile: Profile) -> None:
+        """A module's self values are its own operators'; its totals add its submodules'."""
+        tree, nodes = modules(profile).tree, self.links["key"]
+
+        def rolled_up(column: Ints) -> Ints:
+            own = np.zeros(len(tree), np.int64)
+            own[nodes] = known(column)
+            return forest.roll_up(tree.parent, tree.levels, own)
+
+        # A container has no operators of its own, and so has no row yet.
+        holds_any = rolled_up(np.ones_like(nodes)) > 0
+        holds_any[ROOT] = False
+        containers = np.setdiff1d(np.flatnonzero(holds_any), nodes)
+        every = np.append(nodes, containers)
+        totals = {
+            key.removeprefix("self_"): rolled_up(column)[every]
+            for key, column in self.numbers.items()
+            if key.startswith("self_")
+        }
+        zeros = np.zeros_like(containers)
+        self.numbers = {
+            key: np.append(column, zeros) for key, column in self.numbers.items()
+        } | totals
+        self._pad(len(containers))
+        self.labels["name"] = Labels(every, self.labels["name"].values)
+        self.links["key"] = every
+
+
+def grouped(profile: Profile, rows: Totals, by: str, aggregate: Aggregate) -> Groups:
+    group, names = _group_of_rows(profile, rows, by)
+    count = len(names.index)
+
+    def shared(keys: Keys, of_row: Indexes) -> Labels:
+        """Shown only where all the calls of a group agree."""
+        return Labels(uniform(group, keys.number[of_row], count), keys.values)
+
+    labels = {"name": names, "type": shared(frame_keys(profile, "type"), rows.stack)}
+    for field in Signature._fields:
+        labels[field] = shared(signature_keys(profile, field), rows.signature)
+    groups = Groups(_aggregated(rows, group, count, aggregate), labels, {"key": names.index})
+
+    if by != "module":
+        groups.links["stack"] = np.zeros(count, np.int64)
+        groups.links["stack"][group[::-1]] = rows.stack[::-1]  # backwards, so that the first wins
+    if by == "shape":
+        groups.links["shapes"] = labels["input_shapes"].index
+    if by == "call" and profile.calls is not None and rows.call is not None:
+        groups.links["call"] = rows.call
+        for key, column in (("id", profile.calls.id), ("start_ns", profile.calls.start)):
+            if column is not None:
+                groups.numbers[key] = column[rows.call]
+    return groups
+
+
+def _group_of_rows(profile: Profile, rows: Totals, by: str) -> tuple[Indexes, Labels]:
+    """Each row's group, numbered in order of first sight, and the groups' names."""
+    if by == "module":
+        keys = module_keys(profile)
+    elif by == "all":
+        keys = Keys(np.zeros(len(profile.stacks), np.int64), ["all"])
+    else:
+        keys = frame_keys(profile, "type" if by == "type" else "name")
+    name = key = keys.number[rows.stack]
+    if by == "call":
+        return np.arange(len(name)), Labels(name, keys.values)
+    if by == "shape":
+        key = pack_pair(name, signature_keys(profile, "input_shapes").number[rows.signature])
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return np.argsort(order)[group], Labels(name[first[order]], keys.values)
+
+
+def _aggregated(
+    rows: Totals, group: Indexes, count: int, how: Aggregate
+) -> dict[str, Ints | Floats]:
+    """`calls` is always a sum."""
+    numbers = {
+        key: reduce(group, column, count, "sum" if key == "calls" else how)
+        for key, column in rows.values.items()
+    }
+    if how != "mean":
+        return numbers
+    calls = np.where(numbers["calls"] == UNKNOWN, np.bincount(group), numbers["calls"])
+    divisor = np.where(calls > 0, calls, np.nan)
+    return {
+        key: column if key == "calls" else as_floats(column) / divisor
+        for key, column in numbers.items()
+    }
+
+
+def runtime_calls(profile: Profile, selection: Selection) -> Totals | None:
+    """The time in driver calls, by stack."""
+    is_runtime = profile.stacks.kind == Kind.RUNTIME
+    if profile.spans is None or not is_runtime.any():
+        return None
+    spent, calls = host_time(profile, time_window(profile, selection))
+    every = np.arange(len(spent))
+    values = {"calls": calls, "self_host_ns": spent, "host_ns": spent}
+    return Totals(every, every, values).where(is_runtime & (calls > 0))
+
+
+def add_leftovers(profile: Profile, selection: Selection, groups: Groups) -> None:
+    """Append `(no operator)` and `(runtime)`, so that the self columns add up."""
+    leftovers = {
+        "(no operator)": call_totals.unowned(profile, Scope.of(selection)),
+        "(runtime)": runtime_calls(profile, selection),
+    }
+    for name, rows in leftovers.items():
+        if rows is None:
+            continue
+        rows = rows.where(keep_work(profile, selection, rows.stack, as_operators=True))
+        if len(rows.stack):
+            groups.append(name, {key: int(column.sum()) for key, column in rows.values.items()})
