@@ -13,7 +13,7 @@ from memtui.model.memory import MemoryTimeline
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.ascend.memory import reserved_only
-from memtui.readers.formats.pytorch import names
+from memtui.readers.formats.pytorch import names, step_labels
 from memtui.readers.formats.pytorch.trace import label_marks
 from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
@@ -66,9 +66,8 @@ class Trace:
         )
         timed = events.ranges(lambda key: key.cat in ("cpu_op", "python_function"))
         self.marks = label_marks(events, lambda key: key.cat == "cpu_op")
-        host = timed.where(
-            events.having(lambda key: names.step_number(key.name) is None, timed.row)
-        )
+        steps = step_labels.out_of_stacks(self.marks)
+        host = timed.where(events.having(lambda key: key.name not in steps, timed.row))
         frame = events.per_key(lambda key: builder.frame(f) if (f := _frame(key)) else -1)
         self._threads = distinct(events.thread(host.row))
         spans = HostSpans(

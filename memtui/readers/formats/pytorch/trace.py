@@ -18,7 +18,7 @@ from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
-from memtui.readers.formats.pytorch import names, trace_memory
+from memtui.readers.formats.pytorch import names, step_labels, trace_memory
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described
 from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
@@ -57,11 +57,12 @@ def read(source: Source) -> Profile:
     )
     _note_foreign_spans(events, frames)
     frame_of_key = events.per_key(lambda k: builder.frame(f) if (f := frames[k]) else -1)
-    # Steps stay out of the stacks: each has a name of its own, and would split the tree.
+    marks = label_marks(events, is_label)
+    steps = step_labels.out_of_stacks(marks)
     host = events.ranges(
-        lambda k: frames[k] is not None and family(k) != "kernel" and not _is_step(k)
+        lambda k: frames[k] is not None and family(k) != "kernel" and k.name not in steps
     )
-    device, marks = events.ranges(lambda key: family(key) == "kernel"), _marks(events)
+    device = events.ranges(lambda key: family(key) == "kernel")
     waits = events.ranges(lambda key: family(key) == "sync")
     events.dur = ints()  # no longer needed, and large
     tree = SpanTree(
@@ -132,11 +133,7 @@ def _note_foreign_spans(events: Events, frames: dict[Key, Frame | None]) -> None
         events.source.note(f"{count} of unknown category left out: {', '.join(categories[:5])}.")
 
 
-def _is_step(key: Key) -> bool:
-    return is_label(key) and names.step_number(key.name) is not None
-
-
-def label_marks(events: Events, wanted: Callable[[Key], bool]) -> list[Mark]:
+def label_marks(events: Events, wanted: Callable[[Key], bool]) -> tuple[Mark, ...]:
     """The steps and optimizer updates among the labels."""
 
     def is_mark(key: Key) -> bool:
@@ -148,14 +145,7 @@ def label_marks(events: Events, wanted: Callable[[Key], bool]) -> list[Mark]:
         marks.append(
             Mark(name, int(start), int(end), names.step_number(name), names.label_phase(name))
         )
-    return marks
-
-
-def _marks(events: Events) -> tuple[Mark, ...]:
-    marks = label_marks(events, is_label)
-    if any(mark.name.startswith("ProfilerStep#") for mark in marks):
-        marks = [m if m.name.startswith("ProfilerStep#") else m._replace(step=None) for m in marks]
-    return tuple(marks)
+    return step_labels.settled(marks, events.source.note)
 
 
 def _host_spans(
