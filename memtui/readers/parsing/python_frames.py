@@ -1,4 +1,4 @@
-"""Tells the user's code from libraries and frameworks, and what phase a function implies."""
+"""Tells the user's code from libraries and frameworks."""
 
 import re
 import sys
@@ -22,8 +22,6 @@ _INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/([^/.]+)")
 _INTERNAL = re.compile(
     r"/lib(?:64)?/python\d[\d.]*t?/|/Lib/|torchinductor_|^<(?:frozen |eval_with_key)"
 )
-_TORCH_FILE = re.compile(r"(?:.*/)?torch/(.*)")
-_SETUP_FUNCTIONS = frozenset(["_apply", "load_state_dict", "reset_parameters", "__init__"])
 
 
 def origin_of(file: str) -> Origin:
@@ -36,28 +34,9 @@ def origin_of(file: str) -> Origin:
     return Origin.LIBRARY if package in _LIBRARIES or file == "<string>" else Origin.USER
 
 
-def _phase_of(file: str, function: str) -> Phase:
-    """Only PyTorch's own entry points count: a user's function can be called anything."""
-    found = _TORCH_FILE.fullmatch(file.replace("\\", "/"))
-    inside = found[1] if found else ""
-    if inside == "optim/optimizer.py" and function == "wrapper":
-        return Phase.OPTIMIZER
-    if inside.startswith("optim/") and function == "step" and "sched" not in inside:
-        return Phase.OPTIMIZER
-    if inside.startswith("autograd/") and function in ("backward", "grad", "_engine_run_backward"):
-        return Phase.BACKWARD
-    if inside.startswith("nn/modules/") and function in _SETUP_FUNCTIONS:
-        return Phase.SETUP
-    if inside == "serialization.py" and function == "load":
-        return Phase.SETUP
-    if inside.startswith("nn/modules/") and function in ("_call_impl", "forward"):
-        return Phase.FORWARD
-    return Phase.NONE
-
-
 def python_frame(file: str, line: int | str, function: str) -> Frame:
     path = f"{file}:{line}" if basename(file) else ""
-    return Frame(function, Kind.PYTHON, path, "", origin_of(file), _phase_of(file, function))
+    return Frame(function, Kind.PYTHON, path, "", origin_of(file))
 
 
 def scoped_operator(name: str, type_name: str, separator: str) -> list[Frame]:

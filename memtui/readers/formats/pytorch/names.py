@@ -3,7 +3,7 @@
 import re
 
 from memtui.model.frames import Frame, Kind, Origin, Phase, Role
-from memtui.readers.parsing.python_frames import python_frame
+from memtui.readers.formats.pytorch.functions import python_frame
 
 _STEP = re.compile(r"(?:ProfilerStep#|[Ss]tep[ _#]?)(\d{1,15})")
 _PYTHON = re.compile(r"(.*?)\((-?\d+)\): (.*)", re.DOTALL)

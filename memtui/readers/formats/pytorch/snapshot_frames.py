@@ -10,7 +10,7 @@ from memtui.model.columns import Indexes
 from memtui.model.frames import Frame, Kind, Origin, Phase
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.formats.pytorch import names
-from memtui.readers.parsing.python_frames import python_frame
+from memtui.readers.formats.pytorch.functions import python_frame
 
 _COMPILED_FILE = re.compile(r"(?:^|^\?\?|\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|tcc|o|S|so[\d.]*))$")
 _PYTHON_NAME = re.compile(r"[\w.<>]+")
