@@ -152,3 +152,13 @@ def test_texts_that_differ_in_two_places_stay_apart():
     for width in range(8, 150):
         short = shorten_apart(texts, width)
         assert len(set(short)) == 4 and max(map(len, short)) <= width
+
+
+def test_a_diff_by_name_matches_a_function_whichever_line_comes_first(tmp_path):
+    paths = []
+    for side, stacks in enumerate([FORWARDS, dict(reversed(FORWARDS.items()))]):
+        (folder := tmp_path / str(side)).mkdir()
+        paths.append(trace_of(folder, {names: size * (side + 1) for names, size in stacks.items()}))
+    with Session("diff", *paths, "--explore", size=(110, 24)) as ui:
+        (row,) = [row for row in ui.press("b").rows if "block.py" in row]
+        assert row.split()[:2] == ["+3.52", "KiB"] and row.endswith("block.py forward")

@@ -17,13 +17,12 @@ from memtui.analysis.operators.table import groupings, main_measure, operators
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Selection, peak_in
 from memtui.analysis.table import Table, Unit
-from memtui.analysis.tree.skeleton import Grouping, Skeleton
+from memtui.analysis.tree.skeleton import Grouping, Layer, overlaid
 from memtui.analysis.tree.values import Metric, Tree, metrics, stack_totals, tree, weigh
 from memtui.model import forest, units
 from memtui.model.columns import UNKNOWN, Ints, ints, sum_by
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
-from memtui.model.stacks import NO_STACK, ROOT, StackBuilder
 
 _SAMPLED_STEPS = 8
 Amounts = Counter[tuple[str, str]]
@@ -247,24 +246,14 @@ def changes(compared: Comparison) -> Table:
 @remembered
 def changed_tree(compared: Comparison, grouping: Grouping, metric: Metric) -> Tree:
     """Both trees merged, with the signed change on every node."""
-    builder, leaves, values = StackBuilder(), [], []
+    layers, values = [], []
     for side, frames, count in zip(compared.sides, compared.frames, compared.step_counts):
         part = tree(*(side if metric == "live" else compared.over_steps(side)), grouping, metric)
-        nodes, respelt = part.skeleton.nodes, dict(zip(side.profile.stacks.frames, frames))
-        merged = {ROOT: ROOT}
-        for node in part.preorder()[1:]:
-            frame = nodes.frame_of(node)
-            merged[node] = builder.add([respelt.get(frame, frame)], merged[int(nodes.parent[node])])
-        leaves.append(np.maximum(ints(merged.values()), [NO_STACK, *[0] * (len(merged) - 1)]))
-        values.append(part.self_value[list(merged)] // (1 if metric == "live" else count))
-    stacks = builder.build()
-    form = Skeleton(
-        stacks,
-        np.arange(len(stacks)),
-        ints(),
-        np.arange(len(stacks)),
-        folds=not grouping.all_frames,
-    )
+        nodes = part.preorder()
+        layers.append(Layer(part.skeleton, nodes, dict(zip(side.profile.stacks.frames, frames))))
+        values.append(part.self_value[nodes] // (1 if metric == "live" else count))
+    form, leaves = overlaid(layers, grouping)
+    stacks = form.nodes
     old, new = (sum_by(leaf, value, len(stacks)) for leaf, value in zip(leaves, values))
     moved = np.flatnonzero(old != new)
     unit = Unit.SIGNED_NS if part.unit == Unit.NS else Unit.SIGNED_BYTES

@@ -3,7 +3,7 @@
 A skeleton depends on neither cursor nor filter, so its node numbers stay valid as those change.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -14,7 +14,16 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.naming.modules import modules
 from memtui.analysis.selecting.selection import Focus
 from memtui.model import forest
-from memtui.model.columns import Indexes, Interner, Ints, Mask, distinct, pack_pair, unpack_pair
+from memtui.model.columns import (
+    Indexes,
+    Interner,
+    Ints,
+    Mask,
+    distinct,
+    ints,
+    pack_pair,
+    unpack_pair,
+)
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Category
 from memtui.model.profile import Profile
@@ -159,6 +168,36 @@ def _upright(profile: Profile, grouping: Grouping, key: Key) -> Skeleton:
     stacks = profile.stacks
     visible = stacks.where(lambda frame: grouping.all_frames or _matters(frame))
     return replace(_merged(stacks, key, visible), folds=not grouping.all_frames)
+
+
+class Layer(NamedTuple):
+    """Some nodes of a skeleton, parents first, and other spellings for their frames."""
+
+    skeleton: Skeleton
+    nodes: list[int]
+    respelt: Mapping[Frame, Frame]
+
+
+def overlaid(layers: Sequence[Layer], grouping: Grouping) -> tuple[Skeleton, list[Indexes]]:
+    """One skeleton for the trees of several profiles, and where each one's nodes are in it."""
+    key, keys = _key_of(grouping), Interner[Hashable]()
+    trie, frames = forest.Trie(), Interner[Frame]()
+    members: dict[tuple[int, int], None] = {}  # nodes and their frames, in order of first sight
+    places = []
+    for skeleton, nodes, respelt in layers:
+        place = {ROOT: ROOT}
+        for node in nodes:
+            own = [respelt.get(frame, frame) for frame in skeleton.frames(node)]
+            if node != ROOT:
+                place[node] = trie.add([keys[key(own[0])]], place[int(skeleton.nodes.parent[node])])
+            members |= {(place[node], frames[frame]): None for frame in own}
+        places.append(ints(place[node] for node in nodes))
+    owner, member = np.array(list(members)).T
+    merged = pack_pair(owner, member)[np.argsort(owner, kind="stable")]
+    frame = unpack_pair(merged[_first_of_each(merged, len(trie))])[1]
+    joint, every = Stacks(trie.arrays()[0], frame, tuple(frames)), np.arange(len(trie))
+    folds = not grouping.all_frames
+    return Skeleton(joint, every, merged, every, (), folds, grouping.invert), places
 
 
 def _holding_memory(profile: Profile) -> Mask:
