@@ -1,8 +1,9 @@
 """Signed changes between two profiles, or two steps of one: memory peak with peak, time per step."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +26,9 @@ from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 
 _SAMPLED_STEPS = 8
-Amounts = Counter[tuple[str, str]]
-"""By kind and name."""
+Key = tuple[str, str]
+"""A row's kind and name."""
+Amounts = Counter[Key]
 
 
 class Side(NamedTuple):
@@ -171,9 +173,67 @@ def _time(side: Side, frames: list[Frame], metric: Metric) -> Amounts:
     return found
 
 
-def _spread(samples: list[Amounts], key: tuple[str, str]) -> int:
-    values = [sample[key] for sample in samples]
-    return max(values, default=0) - min(values, default=0)
+class _Measure(NamedTuple):
+    """Bytes or time: each side's amounts, and those of some of its steps."""
+
+    totals: Sequence[Amounts] = (Amounts(), Amounts())
+    by_step: Sequence[Sequence[Amounts]] = ()
+    divisors: tuple[int, int] = (1, 1)
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.by_step)
+
+    def before_and_after(self, key: Key) -> tuple[int, int]:
+        old, new = (round(Fraction(each[key], by)) for each, by in zip(self.totals, self.divisors))
+        return old, new
+
+    def spreads(self, key: Key) -> list[int]:
+        """On each side, how much the amount varies from step to step."""
+        values = ([step[key] for step in steps] for steps in self.by_step)
+        return [max(each, default=0) - min(each, default=0) for each in values] or [0]
+
+
+def _memory_measure(compared: Comparison) -> _Measure:
+    if any(side.peak_bytes is None for side in compared.sides):
+        return _Measure()
+    sides = list(zip(compared.sides, compared.frames))
+    by_step = [[_bytes(step, frames) for step in side.each_step()] for side, frames in sides]
+    return _Measure([_bytes(side, frames) for side, frames in sides], by_step)
+
+
+def _time_measure(compared: Comparison) -> _Measure:
+    if (metric := compared.time_metric) is None:
+        return _Measure()
+    sides = list(zip(compared.sides, compared.frames))
+    totals = [_time(compared.over_steps(side), frames, metric) for side, frames in sides]
+    by_step = [[_time(step, frames, metric) for step in side.each_step()] for side, frames in sides]
+    return _Measure(totals, by_step, compared.step_counts)
+
+
+def _status(key: Key, held: _Measure, spent: _Measure) -> str | None:
+    (old, new), (old_ns, new_ns) = held.before_and_after(key), spent.before_and_after(key)
+    if not (old or old_ns):
+        return "new"
+    if not (new or new_ns):
+        return "gone"
+    # For bytes the steadier side counts: a leak's own growth must not pass for its noise.
+    is_noise = abs(new - old) <= min(held.spreads(key)) and abs(new_ns - old_ns) <= max(
+        spent.spreads(key)
+    )
+    return "noise" if is_noise else None
+
+
+def _figures(measure: _Measure, key: Key, unit: str) -> dict[str, int | None]:
+    old, new = measure.before_and_after(key)
+    figures = {f"delta_{unit}": new - old, f"before_{unit}": old, f"after_{unit}": new}
+    return dict(figures) if measure.is_known else dict.fromkeys(figures)
+
+
+def _prominence(row: dict[str, Any]) -> tuple[bool, bool, int, int]:
+    """Sites whose memory changed, then such operators, then the rest; each by its change."""
+    change_bytes, change_ns = abs(row["delta_bytes"] or 0), abs(row["delta_ns"] or 0)
+    return change_bytes > 0, change_bytes > 0 and row["kind"] == "site", change_bytes, change_ns
 
 
 _COLUMNS = (
@@ -191,56 +251,22 @@ _COLUMNS = (
 
 def changes(compared: Comparison) -> Table:
     """A row per site and per operator that changed. The sites' bytes add up to the change in peak."""
-    sides, frames, metric = compared.sides, compared.frames, compared.time_metric
-    has_memory = all(side.peak_bytes is not None for side in sides)
-    held = [_bytes(s, f) if has_memory else Amounts() for s, f in zip(sides, frames)]
-    spent = [
-        _time(compared.over_steps(s), f, metric) if metric else Amounts()
-        for s, f in zip(sides, frames)
-    ]
-    held_by_step = [
-        [_bytes(step, f) for step in s.each_step()] for s, f in zip(sides, frames) if has_memory
-    ]
-    spent_by_step = [
-        [_time(step, f, metric) for step in s.each_step()] for s, f in zip(sides, frames) if metric
-    ]
-
-    rows: list[tuple[Any, ...]] = []
-    for key in dict.fromkeys(key for amounts in (*held, *spent) for key in amounts):
-        old, new = (amounts[key] for amounts in held)
-        old_ns, new_ns = (
-            round(amounts[key] / count) for amounts, count in zip(spent, compared.step_counts)
-        )
-        if old == new and old_ns == new_ns:
-            continue
-        is_noise = abs(new - old) <= min((_spread(each, key) for each in held_by_step), default=0)
-        is_noise &= abs(new_ns - old_ns) <= max(
-            (_spread(each, key) for each in spent_by_step), default=0
-        )
-        status = (
-            "new"
-            if not (old or old_ns)
-            else "gone"
-            if not (new or new_ns)
-            else "noise"
-            if is_noise
-            else None
-        )
-        memory = (new - old, old, new) if has_memory else (None,) * 3
-        time = (new_ns - old_ns, old_ns, new_ns) if metric else (None,) * 3
-        rows.append((memory[0], time[0], *memory[1:], *time[1:], *key, status))
-    rows.sort(
-        key=lambda row: (
-            not row[0],
-            bool(row[0]) and row[6] != "site",
-            -abs(row[0] or 0),
-            -abs(row[1] or 0),
-        )
-    )
-    beside = {"before_peak_bytes": sides[0].peak_bytes, "after_peak_bytes": sides[1].peak_bytes}
-    links = {"quiet": ints(row[-1] == "noise" for row in rows)}
+    held, spent, rows = _memory_measure(compared), _time_measure(compared), []
+    for key in dict.fromkeys(key for amounts in (*held.totals, *spent.totals) for key in amounts):
+        figures = _figures(held, key, "bytes") | _figures(spent, key, "ns")
+        if figures["delta_bytes"] or figures["delta_ns"]:
+            rows.append(
+                {**figures, "kind": key[0], "name": key[1], "status": _status(key, held, spent)}
+            )
+    rows.sort(key=_prominence, reverse=True)
+    beside = {
+        "before_peak_bytes": compared.before.peak_bytes,
+        "after_peak_bytes": compared.after.peak_bytes,
+    }
+    links = {"quiet": ints(row["status"] == "noise" for row in rows)}
+    values = [[row[key] for key, _, _ in _COLUMNS] for row in rows]
     notes = () if rows else ("Nothing changed.",)
-    return Table.of_rows(_COLUMNS, rows, notes=notes, beside=beside, links=links)
+    return Table.of_rows(_COLUMNS, values, notes=notes, beside=beside, links=links)
 
 
 @remembered
