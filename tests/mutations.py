@@ -1,8 +1,13 @@
-"""What both fuzzers check: any bytes give a profile that every view can show, or our own error."""
+"""What both fuzzers check: any bytes give a profile that every view can show, or a clear error.
 
+An exception that a reader did not foresee is a find.
+"""
+
+import os
 import tempfile
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 from corpus import DATA, ONE_OF_EACH, content
 
@@ -34,6 +39,7 @@ def seeds():
 _WHOLE = ("megengine-graph", "mindspore-plan-details")
 
 
+@patch.dict(os.environ, MEMTUI_DEBUG="1")
 def examine(data):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)

@@ -19,13 +19,11 @@ from memtui.model.profile import Profile
 from memtui.model.text import clean
 from memtui.model.validation import validate
 from memtui.readers import registry
+from memtui.readers.blame import surprises_reported
 from memtui.readers.cache import store as cache
 from memtui.readers.source import Progress, Source
 
 STDIN = Path("-")
-
-_WRONG_SHAPE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
-"""What walking a parsed document raises when a field is absent or of another type."""
 
 
 class Input(NamedTuple):
@@ -66,7 +64,8 @@ def load(
             key = cache.identity(source) if use_cache and chosen.path != STDIN else None
             profile = cache.fetch(source, key) if key else None
             if profile is None:
-                profile = _read(source)
+                with surprises_reported():
+                    profile = _read(source)
                 if key:
                     cache.store(source, key, profile)
     except Unrecognised as error:
@@ -92,13 +91,9 @@ def _read(source: Source) -> Profile:
             "not a profile that memtui reads, or cut off at its very start;"
             " see `memtui --help` for the formats"
         )
-    try:
-        with np.errstate(all="ignore"):  # what overflows is caught just below
-            profile = reader.read(source)
-        validate(profile)
-    except _WRONG_SHAPE as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:100]
-        raise Unreadable(f"its content does not fit the format it starts as ({cause})") from error
+    with np.errstate(all="ignore"):  # what overflows is caught just below
+        profile = reader.read(source)
+    validate(profile)
     return replace(
         profile,
         calls=profile.calls and replace(profile.calls, signatures=_safe(profile.calls.signatures)),

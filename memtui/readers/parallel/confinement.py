@@ -17,6 +17,7 @@ from typing import NoReturn, TypeVar
 
 from memtui.model.errors import Error, Unreadable
 from memtui.readers import limits
+from memtui.readers.blame import surprises_reported
 from memtui.readers.parallel import processes
 from memtui.readers.source import HEAD_BYTES, Source
 
@@ -80,7 +81,8 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
         source.progress = allow
         outcome: object
         try:
-            outcome = parse(source), source.notes, source.losses, source.streamed_bytes
+            with surprises_reported():
+                outcome = parse(source), source.notes, source.losses, source.streamed_bytes
         except MemoryError:
             outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")
         except Error as error:

@@ -34,7 +34,7 @@ def parse(cell: str, scale: int, mark: str | None, whole: bool) -> int:
     `mark` is the file's decimal mark if known. In a `whole` column, 1.234 can only be grouped.
     """
     if cell.isdecimal() and len(cell) < 16:
-        return int(cell) * scale
+        return min(int(cell) * scale, 2**63 - 1)
     text = _SPACERS.sub("", normalize("NFKC", cell).lower().replace("−", "-")).strip('="')
     if text in _MISSING:
         return UNKNOWN

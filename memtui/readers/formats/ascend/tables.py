@@ -120,7 +120,7 @@ def _to_bytes(source: Source, rows: Rows) -> None:
 
 def _note_missing_levels(source: Source, rows: Rows) -> None:
     """A component states its allocated level in every row, or in none."""
-    is_blank = rows["allocated"] == UNKNOWN
+    is_blank = rows["allocated"] < 0  # or too large to be a level
     has_levels = np.isin(rows["component"], rows["component"][rows["allocated"] > 0])
     if missing := np.count_nonzero(is_blank & has_levels):
         source.note_loss(f"The allocated level is missing in {plural(missing, 'row')}.")

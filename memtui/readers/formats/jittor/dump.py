@@ -21,6 +21,7 @@ _VARIABLE, _FIELD, _PART = (f"[!@#div{level}!@#]" for level in (1, 2, 3))
 _START = re.compile(rb"\s*(?:0\s*\Z|\d+\[!@#div1!@#\])")
 # A variable ends in a field mark, so a number after that is the total that starts another dump.
 _SECOND_DUMP = re.compile(r"\[!@#div2!@#\]\s*(\d+)\[!@#div1!@#\]")
+_SIZE = re.compile(r"\d{1,18}")
 _INFO = re.compile(r"Var\([^,]*,([^,]*),(.*?),(?:0x)?([0-9a-fA-F]{0,15})\)\[([-\d,]*)\]", re.DOTALL)
 _RECORD = "Run and sync the model inside jt.flag_scope(trace_py_var=3, profile_memory_enable=1)."
 
@@ -52,6 +53,8 @@ def _first_dump(source: Source) -> str:
 
 def read(source: Source) -> Profile:
     stated, *entries = _first_dump(source).split(_VARIABLE)
+    if not _SIZE.fullmatch(stated):
+        raise Unreadable("this Jittor dump does not start with a possible total")
     builder, tensors, total = StackBuilder(), Interner[Tensor](), int(stated)
     rows = [row for entry in entries if (row := _variable(entry, builder, tensors))]
     if len(rows) == len(entries) and sum(row[0] for row in rows) < total:
@@ -99,7 +102,7 @@ def _variable(
 ) -> tuple[int, ...] | None:
     """Its size, stack, address, tensor and category; None if the entry is not whole."""
     fields = entry.split(_FIELD)
-    if len(fields) < 3 or fields[-1] or not fields[1].isdecimal():
+    if len(fields) < 3 or fields[-1] or not _SIZE.fullmatch(fields[1]):
         return None
     if any(text.count(_PART) != 2 for text in fields[2:-1]):
         return None

@@ -3,19 +3,31 @@
 import re
 from collections import Counter
 from itertools import takewhile
+from typing import Any
 
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, Ints, ints
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
-from memtui.readers.parsing import repair
+from memtui.readers.parsing import forms, repair
 from memtui.readers.source import Source
 
 _START = re.compile(rb'\s*\[\s*\[\s*"Name"\s*,\s*"FileName"\s*,\s*"Count"')
 _FUSED = re.compile(r"«opkey\w+:")
 _FUNCTION = re.compile(r"«OP:(\w+)")
 _PLUMBING = ("array", "broadcast_to")
+_CELLS = forms.Value(
+    "a row of cells",
+    lambda row: isinstance(row, list) and row and not any(isinstance(c, (list, dict)) for c in row),
+)
+_ROW = {
+    "Name": forms.TEXT,
+    "FileName": forms.ANYTHING,
+    **dict.fromkeys(
+        ["Count", "TotalTime", "MinTime", "MaxTime", "InOut"], forms.number(2**62, quoted=True)
+    ),
+}
 
 
 def recognises(source: Source) -> bool:
@@ -47,8 +59,14 @@ def _readable(key: str) -> tuple[str, str]:
 
 def read(source: Source) -> Profile:
     header, *listed = repair.load_document(source, rows_at_depth=1)
-    # A second table, of hardware counters, may follow under a header of its own.
-    rows = [dict(zip(header, row)) for row in takewhile(lambda row: row[0] != "Name", listed)]
+    with forms.explained_by([_CELLS], [header, *listed]):
+        # A second table, of hardware counters, may follow under a header of its own.
+        rows = [dict(zip(header, row)) for row in takewhile(lambda row: row[0] != "Name", listed)]
+    with forms.explained_by({"rows": [_ROW]}, {"rows": rows}):
+        return _profile(source, rows)
+
+
+def _profile(source: Source, rows: list[dict[str, Any]]) -> Profile:
     builder, seen = StackBuilder(), Counter[str]()
     stacks = []
     for row in rows:

@@ -9,7 +9,7 @@ from memtui.model.errors import Unreadable
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
-from memtui.readers.parsing import repair
+from memtui.readers.parsing import forms, repair
 from memtui.readers.parsing.python_frames import scoped_operator
 from memtui.readers.source import Source
 
@@ -17,6 +17,19 @@ _SECTION = re.compile(
     rb'"(?:graph_exec|profiler)"\s*:\s*\{\s*'
     rb'"(?:comp_seq|mem_chunk|var|operator|device|host|opr_footprint|opr_internal_pf)"'
 )
+_TIMES = forms.Each(forms.Each(dict.fromkeys(["start", "kern", "end"], forms.number(4e9))))
+_OPERATOR = {"name": forms.ANYTHING, "type": forms.ANYTHING, "input??": [forms.TEXT]}
+_FORM = {
+    "graph_exec??": {
+        "operator??": forms.Each(_OPERATOR),
+        "var??": forms.Each({"mem_plan??": {"layout": {"dtype": forms.ANYTHING}}}),
+    },
+    "profiler??": {
+        "device??": _TIMES,
+        "host??": _TIMES,
+        "opr_footprint??": forms.Each({"computation??": forms.WHOLE, "memory??": forms.WHOLE}),
+    },
+}
 
 
 def recognises(source: Source) -> bool:
@@ -25,11 +38,18 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Profile:
     document = repair.load_document(source, rows_at_depth=3)
+    with forms.explained_by(_FORM, document):
+        return _profile(source, document)
+
+
+def _profile(source: Source, document: dict[str, Any]) -> Profile:
     graph, times = document.get("graph_exec") or {}, document.get("profiler") or {}
     operators = graph.get("operator")
     if not operators or not ("device" in times or "host" in times):
         lacking = "times" if operators else "operators"
         raise Unreadable(f"this MegEngine profile has no {lacking}; it may be cut off")
+    if not all(re.fullmatch(r"-?\d{1,18}", key) for key in operators):
+        raise Unreadable("an id in graph_exec.operator is not a number")
     device, host, footprints = (times.get(key) or {} for key in ("device", "host", "opr_footprint"))
     if unnamed := len((device.keys() | host.keys()) - operators.keys()):
         source.note(f"{plural(unnamed, 'timed operator')} missing from the graph, and left out.")

@@ -13,7 +13,7 @@ from memtui.model.profile import Profile
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.mindspore import sidecars
 from memtui.readers.formats.mindspore.graphs import Graphs
-from memtui.readers.parsing import repair, tables
+from memtui.readers.parsing import forms, repair, tables
 from memtui.readers.source import Source
 
 _DETAILS = re.compile(
@@ -22,6 +22,23 @@ _DETAILS = re.compile(
 )
 _POINTS = re.compile(rb'\s*\{\s*(?:"model_\d+"\s*:\s*\{\s*)?"(?:fp_start|bp_end)"\s*:\s*"')
 _SAMPLED_FROM_NODES = 2000
+_GIBIBYTES = forms.number(2**32, quoted=True)
+_SUMMARY = {"peak_mem": _GIBIBYTES, "capacity": _GIBIBYTES}
+_NODE = {
+    "name": forms.ANYTHING,
+    **dict.fromkeys(["node_id", "allocations"], forms.WHOLE),
+    **dict.fromkeys(["allocated", "size"], _GIBIBYTES),
+    **{side: [sidecars.TENSOR] for side in ("inputs??", "outputs??")},
+}
+_GRAPHS = forms.Each(
+    {
+        "graph_id": forms.WHOLE,
+        "static_mem": _GIBIBYTES,
+        "lines": [_GIBIBYTES],
+        "nodes": [_NODE],
+        **dict.fromkeys(["fp_start??", "bp_end??"], forms.WHOLE),
+    }
+)
 
 
 def _is_summary(head: bytes) -> bool:
@@ -46,7 +63,9 @@ def read(source: Source) -> Profile:
             "this only describes the nodes of a plan; open the memory_usage_<rank>.pb beside it"
         )
     document = repair.load_document(source, rows_at_depth=1)
-    return _summary(source, document) if _is_summary(source.head) else _details(source, document)
+    form, profile = (_SUMMARY, _summary) if _is_summary(source.head) else (_GRAPHS, _details)
+    with forms.explained_by(form, document):
+        return profile(source, document)
 
 
 def _summary(source: Source, document: dict[str, Any]) -> Profile:
@@ -66,7 +85,11 @@ def _summary(source: Source, document: dict[str, Any]) -> Profile:
 
 def _details(source: Source, document: dict[str, Any]) -> Profile:
     graphs = Graphs()
-    for graph in filter(lambda graph: graph["lines"], document.values()):
+    for key, graph in document.items():
+        if not graph["lines"]:
+            if graph.get("nodes"):
+                source.note_loss(f"Graph {key[:20]} has nodes and no levels, and was left out.")
+            continue
         listed, level = graph["nodes"], ints(map(_bytes, graph["lines"]))
         if len(listed) != len(level):
             raise Unreadable(f"graph {graph['graph_id']} has not as many levels as nodes")
@@ -115,7 +138,9 @@ def _capacity(source: Source) -> int | None:
     name = f"memory_usage_summary_{sidecars.rank_pattern(source)}.json"
     for summary in source.beside(name, holds_memory=False):
         try:
-            return _bytes(repair.load_document(summary)["capacity"]) or None
-        except (Error, LookupError, TypeError, ValueError):
+            document = repair.load_document(summary)
+            with forms.explained_by(_SUMMARY, document):
+                return _bytes(document["capacity"]) or None
+        except Error:
             source.note(f"{summary.path.name} could not be read, so the capacity is unknown.")
     return None

@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 from memtui.model.calls import Signature
 from memtui.model.errors import Error
 from memtui.model.memory import Tensor
-from memtui.readers.parsing import repair, tables
+from memtui.readers.parsing import forms, repair, tables
 from memtui.readers.source import Source
+
+TENSOR: forms.Form = {}
+"""Any object: each of its fields may be absent."""
+_POINTS = {"fp_start??": forms.TEXT, "bp_end??": forms.TEXT}
 
 
 class Node(NamedTuple):
@@ -62,8 +66,11 @@ def nodes(source: Source) -> dict[str, Node]:
             shapes = []
             for text in rows.texts["info"]:
                 info: Any = (repair.value_at(text) or [{}])[0]
-                shapes.append((tuple(_arguments(info, "input")), tuple(_arguments(info, "output"))))
-        except (Error, TypeError, AttributeError) as error:
+                with forms.explained_by({"op_info": forms.Each(TENSOR)}, {"op_info": info}):
+                    shapes.append(
+                        (tuple(_arguments(info, "input")), tuple(_arguments(info, "output")))
+                    )
+        except Error as error:
             source.note(f"{table.path.name} was left out: {error}.")
             continue
         for name, full, info in zip(rows.words("name"), rows.words("full"), rows["info"].tolist()):
@@ -77,14 +84,19 @@ def phase_points(source: Source) -> list[tuple[str, str]]:
     """`fp_start` and `bp_end`, each with its node's name, for every model."""
     for file in source.beside("step_trace_point_info*.json", holds_memory=False):
         try:
-            document = repair.load_document(file)
-            models = [v for k, v in document.items() if k.startswith("model_")] or [document]
-            return [
-                (point, model[point].rpartition("/")[2])
-                for model in models
-                for point in ("fp_start", "bp_end")
-                if model.get(point)
-            ]
-        except (Error, TypeError, AttributeError) as error:
+            return _points(repair.load_document(file))
+        except Error as error:
             source.note(f"{file.path.name} was left out: {error}.")
     return []
+
+
+def _points(document: Any) -> list[tuple[str, str]]:
+    with forms.explained_by({}, document):
+        models = [v for k, v in document.items() if k.startswith("model_")] or [document]
+    with forms.explained_by({"models": [_POINTS]}, {"models": models}):
+        return [
+            (point, model[point].rpartition("/")[2])
+            for model in models
+            for point in ("fp_start", "bp_end")
+            if model.get(point)
+        ]

@@ -72,6 +72,8 @@ def _pools(source: Source) -> tuple[list[Ints], bool]:
 
 def timeline(source: Source, device: str) -> MemoryTimeline:
     pools, complete = _pools(source)
+    if not pools:
+        raise Unreadable("this block list holds no block")
     names = [f"Allocator_{number}" for number in range(len(pools))]
     pool = np.repeat(np.arange(len(pools)), [len(each) for each in pools])
     size, address, is_free = np.concatenate(pools).T

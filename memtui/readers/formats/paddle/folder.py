@@ -61,7 +61,7 @@ def _first(source: Source, patterns: Sequence[str], parse: Parser) -> MemoryTime
     for file in (each for pattern in patterns for each in source.beside(pattern)):
         try:
             found = found or parse(file, device_name(source))
-        except (Error, LookupError, ValueError) as error:
+        except Error as error:
             source.note_loss(f"{file.path.name} was left out: {error}.")
     return found
 

@@ -24,6 +24,12 @@ def _size(text: str) -> int | None:
     )
 
 
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,18}", text):
+        raise Unreadable(f"Paddle's memory summary has {text[:40]!r} for a number of blocks")
+    return int(text)
+
+
 def _last_summary(source: Source) -> list[list[str]]:
     """The cells of the table rows after the last title. A log may put a prefix before each."""
     summaries: list[list[list[str]]] = []
@@ -37,6 +43,8 @@ def _last_summary(source: Source) -> list[list[str]]:
             summaries[-1].append([cell.strip() for cell in _COLOUR.sub("", line).split("|")[:-1]])
     if count > 1:
         source.note_loss(f"The log holds {count} summaries; this is the last.")
+    if not summaries:
+        raise Unreadable("it holds no summary that Paddle printed")
     return summaries[-1]
 
 
@@ -58,7 +66,7 @@ def timeline(source: Source, device: str) -> MemoryTimeline:
     in_use, _, capacity = snapshot[6].partition("/")
 
     buckets = {
-        (name, use.split()[0]): tuple(map(int, counts))
+        (name, use.partition(" ")[0]): tuple(map(_count, counts))
         for name, use, *counts in _ending(rows, len(BUCKET_EDGES) + 3, r"Allocator_\d+")
     }
     pools = []
@@ -71,8 +79,8 @@ def timeline(source: Source, device: str) -> MemoryTimeline:
                 total,
                 used_bytes,
                 free_bytes or 0,
-                int(used),
-                int(free),
+                _count(used),
+                _count(free),
                 largest_used,
                 largest_free or 0,
                 *by_size,

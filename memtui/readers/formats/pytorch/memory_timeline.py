@@ -11,7 +11,7 @@ from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Axis, Category, Layer, MemoryTimeline
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import NO_STACK, StackBuilder
-from memtui.readers.parsing import repair
+from memtui.readers.parsing import forms, repair
 from memtui.readers.source import Source
 
 _START = re.compile(rb"\s*\[\s*\[\s*(?:-1|\d{15,19})\s*[,\]]")
@@ -27,6 +27,7 @@ _CATEGORIES = (
     Category.UNKNOWN,
 )
 _NEW_VERSION = 3
+_MISFIT = "it starts like a PyTorch memory timeline, but its rows do not fit"
 _TRACE = "Export a trace of the same run with export_chrome_trace."
 
 
@@ -37,12 +38,9 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Profile:
     is_raw = bool(_RAW_ROW.match(source.head))
     document = repair.load_document(source, rows_at_depth=1 if is_raw else 2)
-    try:
-        time_ns, levels, requested = _raw(document) if is_raw else _sampled(document)
-    except (ValueError, TypeError, IndexError, OverflowError):
-        raise Unreadable(
-            "it starts like a PyTorch memory timeline, but its rows do not fit"
-        ) from None
+    time_ns, levels, requested = _raw(document) if is_raw else _sampled(document)
+    if not is_raw and (len(document[0]) > len(levels) or len(document) > 2) and not source.losses:
+        source.note_loss("The timeline's times and sizes do not pair up; the rest was left out.")
     builder, allocated = StackBuilder(), levels.sum(axis=1)
     layers = tuple(
         Layer(builder.add([Frame(category.label, Kind.GROUP)]), category, level.copy())
@@ -71,20 +69,33 @@ def read(source: Source) -> Profile:
     )
 
 
+def _rows(rows: Any, width: int) -> Ints:
+    def is_row(row: Any) -> bool:
+        return isinstance(row, list) and len(row) == width and all(map(forms.WHOLE.fits, row))
+
+    if not rows:
+        raise Unreadable(f"{_MISFIT}: it has none")
+    with forms.explained_by([forms.Value(f"a row of {width} whole numbers", is_row)], rows):
+        return np.array(rows, np.int64).reshape(len(rows), width)
+
+
 def _sampled(document: Any) -> tuple[Ints, Ints, None]:
     """`[times, sizes]`. A row of sizes starts with a constant zero."""
-    levels = np.array(document[1], np.int64)[:, 1:]
-    time_us = np.array(document[0], np.int64)[: len(levels)]
-    if levels.shape != (*time_us.shape, len(_CATEGORIES)):
-        raise ValueError
+    if len(document) < 2:
+        raise Unreadable(f"{_MISFIT}: it has times and no sizes, so it may be cut off")
+    levels = _rows(document[1], len(_CATEGORIES) + 1)[:, 1:]
+    with forms.explained_by({"times": [forms.WHOLE]}, {"times": document[0]}):
+        time_us = np.array(document[0], np.int64)[: len(levels)]
+    if time_us.shape != (len(levels),):
+        raise Unreadable(f"{_MISFIT}: some have no time")
     return time_us * 1000, levels, None
 
 
 def _raw(document: Any) -> tuple[Ints, Ints, Ints]:
     """Rows of time, action, bytes and category. Those at time -1 are the starting state."""
-    time, action, size, category = np.array(document, np.int64).T
-    if category.min() < 0:
-        raise ValueError
+    time, action, size, category = _rows(document, 4).T
+    if category.min() < 0 or category.max() >= len(_CATEGORIES):
+        raise Unreadable(f"{_MISFIT}: one has an unknown category")
     timed = time >= 0
     point = np.where(timed, np.cumsum(timed), 0)
     change = np.zeros((point.max() + 1, len(_CATEGORIES)), np.int64)

@@ -17,7 +17,9 @@ from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names
 from memtui.readers.formats.pytorch.snapshot_columns import Collector, Edge
 from memtui.readers.formats.pytorch.snapshot_device import Device
+from memtui.readers.formats.pytorch.snapshot_form import SNAPSHOT
 from memtui.readers.formats.pytorch.snapshot_frames import text
+from memtui.readers.parsing import forms
 from memtui.readers.source import Source, is_padding
 
 # Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
@@ -65,11 +67,8 @@ def _parse(source: Source) -> Profile:
         root = {"segments": root}
     if not isinstance(root, dict) or not isinstance(root.get("segments"), list):
         raise Unreadable("this pickle is not a memory snapshot: it has no list of segments")
-    try:
+    with forms.explained_by(SNAPSHOT, root):
         return _profile(source, root)
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-        cause = f"a field is missing: {error}" if isinstance(error, KeyError) else str(error)
-        raise Unreadable(f"this pickle is not a valid memory snapshot ({cause[:100]})") from None
 
 
 def _profile(source: Source, root: dict[str, Any]) -> Profile:

@@ -182,8 +182,8 @@ def _numbers(events: list[Any], field: str) -> Ints:
 
 
 def _refusal(point: int, event: dict[str, Any]) -> Refusal:
-    size, free = int(event["size"]), event.get("device_free")
-    if not 0 <= size < 2**64 or not 0 <= (free or 0) < 2**64:
+    size, free = event.get("size"), event.get("device_free")
+    if not isinstance(size, int) or not 0 <= size < 2**64 or not 0 <= (free or 0) < 2**64:
         raise Unreadable(
             "an out-of-memory event has an impossible size, so the snapshot is damaged"
         )

@@ -40,8 +40,31 @@ def _frames(message: Any, strings: list[str]) -> dict[int, list[Frame]]:
     return {each.id: [frame(line) for line in reversed(each.lines)] for each in message.locations}
 
 
+def _check_references(message: Any) -> None:
+    """A protobuf parses whatever its numbers point at."""
+    texts = [n for each in message.sample_types for n in (each.type, each.unit)]
+    texts += [n for each in message.functions for n in (each.file, each.name)]
+    texts += [
+        n for each in message.samples for label in each.labels for n in (label.key, label.text)
+    ]
+    functions = {line.function for each in message.locations for line in each.lines}
+    locations = {place for each in message.samples for place in each.locations}
+    lacks = {
+        "string": not all(0 <= number < len(message.strings) for number in texts),
+        "function": not functions <= {each.id for each in message.functions},
+        "location": not locations <= {each.id for each in message.locations},
+        "value": any(len(each.values) < len(message.sample_types) for each in message.samples),
+    }
+    for what, is_lacking in lacks.items():
+        if is_lacking:
+            raise Unreadable(f"it refers to a {what} that it lacks, so it is cut off or damaged")
+
+
 def read(source: Source) -> Profile:
     message, builder = protobufs.parse(source, PPROF), StackBuilder()
+    if len({each.type for each in message.sample_types}) < len(message.sample_types):
+        raise Unreadable("a second profile follows the first, and they cannot be told apart")
+    _check_references(message)
     strings = list(map(protobufs.text, message.strings))
     kinds = [(strings[each.type], strings[each.unit]) for each in message.sample_types]
     if ("space", "bytes") not in kinds or ("allocations", "count") not in kinds:
@@ -49,8 +72,6 @@ def read(source: Source) -> Profile:
         raise Unreadable(
             f"this pprof profile measures {measured}; it is not a JAX device memory profile"
         )
-    if len(set(kinds)) < len(kinds):
-        raise Unreadable("a second profile follows the first, and they cannot be told apart")
     size_at, count_at = kinds.index(("space", "bytes")), kinds.index(("allocations", "count"))
     frames = _frames(message, strings)
     held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)

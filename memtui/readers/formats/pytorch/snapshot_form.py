@@ -1,0 +1,37 @@
+"""The fields of a snapshot that are read, for naming the one that is damaged."""
+
+from memtui.model.columns import LARGEST_BYTES
+from memtui.readers.parsing.forms import TEXT, WHOLE, number
+
+_UNSIGNED = number(2**64 - 1, whole=True)
+_SIZE, _ADDRESS = number(LARGEST_BYTES, whole=True), number(2**62, whole=True)
+_FRAMES = [{"line??": WHOLE}]
+_EVENT = {
+    "action": TEXT,
+    **dict.fromkeys(["addr??", "size??", "stream??", "device_free??"], _UNSIGNED),
+    "time_us??": WHOLE,
+    "pool_id??": [WHOLE],
+    "frames??": _FRAMES,
+}
+_BLOCK = {
+    "state": TEXT,
+    "size": _SIZE,
+    "address?": _ADDRESS,
+    "requested_size?": _SIZE,
+    "frames??": _FRAMES,
+    "history??": [{"real_size?": _SIZE, "frames??": _FRAMES}],
+}
+_SEGMENT = {
+    "address": _ADDRESS,
+    "total_size": _SIZE,
+    "blocks": [_BLOCK],
+    "device?": WHOLE,
+    "stream??": _UNSIGNED,
+    "segment_pool_id??": [WHOLE],
+}
+SNAPSHOT = {
+    "segments": [_SEGMENT],
+    "device_traces??": [[_EVENT]],
+    "allocator_settings??": {},
+    "external_annotations??": [{}],
+}
