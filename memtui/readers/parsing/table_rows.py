@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Field(NamedTuple):
     required: bool = True
 
 
+@lru_cache(4096)  # every row is tested for being a header or a total
 def normal(header: str) -> str:
     return re.sub(r"[\W_]+", "", header.lower().replace("µ", "u"))
 
@@ -107,7 +109,7 @@ def whole_rows(
             source.note_loss("The table is cut off; its last, partial row was left out.")
         elif not _is_data(row):
             others.add(line, row)
-        elif any(cell.strip() for cell in row[len(header.names) :]):
+        elif len(row) > width and any(map(str.strip, row[len(header.names) :])):
             raise Unreadable(
                 f"line {line} has more cells than the header; is a delimiter unquoted?"
             )
@@ -123,7 +125,7 @@ def whole_rows(
 
 
 def _is_data(row: list[str]) -> bool:
-    is_one_cell = sum(1 for cell in row if cell.strip()) == 1
+    is_one_cell = sum(map(bool, map(str.strip, row))) == 1
     is_total = normal(row[0]) in _TOTAL_LABELS
     return not is_one_cell and not is_total and any(map(_DIGIT.search, row))
 
