@@ -6,6 +6,7 @@ from snapshots import GIB, MIB, Recording
 
 import memtui
 from memtui.analysis.memory.allocator import segments, state_at
+from memtui.model.caching_allocator import Settings
 from memtui.readers.loading import Input, load
 
 BYTES = ("total_bytes", "used_bytes", "free_bytes", "largest_used_bytes", "largest_free_bytes")
@@ -124,3 +125,7 @@ def test_a_block_is_cut_where_the_next_begins_or_its_segment_ends(tmp_path):
     run.alloc(base, 9 * MIB)
     run.alloc(base + 8 * MIB, 13 * MIB)
     assert in_mib(memtui.load(run.dump(tmp_path)).allocator()) == [(20, 20, 0, 12, 0)]
+
+
+def test_a_request_too_small_to_divide_is_rounded_to_512_bytes():
+    assert [Settings(divisions=(4,)).block_bytes(size) for size in (1200, 4097)] == [1536, 5120]

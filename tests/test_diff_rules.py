@@ -3,7 +3,7 @@
 import pytest
 from scripted import BACKWARD, FORWARD, US, Run, by_name, pick
 
-from memtui.analysis.compare.diff import Comparison, Side, changed_tree
+from memtui.analysis.compare.diff import Comparison, Side, changed_tree, changes
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.readers.loading import Input, load
@@ -83,7 +83,8 @@ def test_a_time_within_its_spread_over_steps_is_noise(tmp_path, before_us, after
 
 
 @pytest.mark.parametrize(
-    ("after", "status"), [((200, 300), "noise"), ((201, 301), None), ((250, 250), None)]
+    ("after", "status"),
+    [((200, 300), "noise"), ((100, 250), "noise"), ((201, 301), None), ((250, 250), None)],
 )
 def test_bytes_are_noise_only_within_the_spread_of_both_sides(tmp_path, after, status):
     rows = holding(tmp_path, 100, 200).load().diff(holding(tmp_path, *after).load())
@@ -169,6 +170,12 @@ def lines_of(folder, file, calls):
             {(10, 11), (20, 0), (0, 21)},
             id="a shifted line must call the same things",
         ),
+        pytest.param(
+            {10: "a", 12: "a"},
+            {13: "a", 15: "a", 53: "a", 55: "a"},
+            {(10, 13), (12, 15), (0, 53), (0, 55)},
+            id="of equal shifts, the smaller",
+        ),
         pytest.param({10: "a", 20: "b"}, {10: "b", 20: "a"}, set(), id="the same lines stay put"),
     ],
 )
@@ -201,10 +208,13 @@ def test_a_script_that_is_still_there_was_not_renamed(tmp_path):
     assert pick(rows, "name", *BYTES) == [("train.py:1 main", 100, 130, 30)]
 
 
+def compared(*paths):
+    profiles = [load(Input(path), use_cache=False) for path in paths]
+    return Comparison.of(*(Side.at_peak(each, select(each)) for each in profiles))
+
+
 def explored(before, after, metric):
-    profiles = [load(Input(path), use_cache=False) for path in (before, after)]
-    compared = Comparison.of(*(Side.at_peak(each, select(each)) for each in profiles))
-    rows = changed_tree(compared, Grouping(), metric).table().rows()
+    rows = changed_tree(compared(before, after), Grouping(), metric).table().rows()
     return pick(rows, "name", "before", "after", "value")
 
 
@@ -225,3 +235,28 @@ def test_the_explorers_tree_gives_time_per_step_and_memory_at_the_peak(tmp_path)
     assert explored(before, after, "host")[-1] == ("aten::mm", 15 * US, 50 * US, 35 * US)
     before, after = holding(tmp_path, 10, 20).save("a"), holding(tmp_path, 40, 50).save("b")
     assert explored(before, after, "live")[-1] == ("f", 20, 50, 30)
+
+
+@pytest.mark.parametrize(("after_us", "is_dimmed"), [(16, True), (90, False)])
+def test_noise_is_dimmed(tmp_path, after_us, is_dimmed):
+    before, after = timed(tmp_path, 10, 20).save("a"), timed(tmp_path, after_us).save("b")
+    assert changes(compared(before, after)).link("quiet", 0) == is_dimmed
+
+
+def test_with_no_steps_the_smallest_change_is_not_noise(tmp_path):
+    def once(us, size):
+        run = Run(tmp_path)
+        run.alloc(size)
+        run.call(us, "aten::mm")
+        return run.load()
+
+    assert pick(once(1, 8).diff(once(1.001, 9)), "name", *BYTES, *TIMES, "status") == [
+        ("(no stack)", 8, 9, 1, 0, 0, 0, None),
+        ("aten::mm", 0, 0, 0, 1000, 1001, 1, None),
+    ]
+
+
+def test_a_side_is_labelled_with_its_step(tmp_path):
+    profile = load(Input(timed(tmp_path, 10, 20).save()), use_cache=False)
+    sides = [Side(profile, select(profile, **where)) for where in ({"step": 1}, {"end": 5}, {})]
+    assert [side.label("a") for side in sides] == ["a step 1", "a", "a"]

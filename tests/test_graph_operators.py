@@ -157,6 +157,7 @@ def test_a_row_that_stands_for_several_calls_keeps_its_extremes(
     header = ["Name", "FileName", "Count", "TotalTime", "MinTime", "MaxTime", "InOut"]
     rows = [["copy", "", 4, 1000, 50, 700, 4e9], ["fill", "", 1, 9, 9, 9, "nan"]]
     (path := tmp_path / "jittor.json").write_text(json.dumps([header, *rows]))
+    assert pick(memtui.load(path).tree(), "count") == [5, 4, 1]
     assert pick(memtui.load(path).ops(aggregate=how), "calls", "device_ns", "traffic_bytes") == [
         (4, device_ns, traffic_bytes),
         (1, 9, None),

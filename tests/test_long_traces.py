@@ -1,14 +1,16 @@
 """Once a view has been drawn, a key press costs the same however long the trace is.
 
-The cost is measured as the memory that it takes, since a clock would make the test unreliable.
+The cost is measured in memory taken or functions called, since a clock would be unreliable.
 """
 
+import cProfile
 import tracemalloc
+from functools import partial
 
 import pytest
-from scripted import BACKWARD, FORWARD, Run
+from scripted import BACKWARD, FORWARD, Run, inputs
 
-CALLS = 6000
+CALLS, NAMES = 6000, 2000
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +43,25 @@ def test_another_filter_does_not_go_through_the_events_again(profile, view, opti
     finally:
         tracemalloc.stop()
     assert most_bytes < 8 * CALLS  # less than one column of them
+
+
+@pytest.fixture(scope="module")
+def many_names(tmp_path_factory):
+    run = Run(tmp_path_factory.mktemp("names"))
+    for line in range(NAMES):
+        stack = (f"nn.Module: Net_{line}", f"a.py({line}): f", f"aten::op{line}")
+        run.alloc(8, *stack, **inputs((line,)))
+    return run.load()
+
+
+@pytest.mark.parametrize("wanted", ["op", "type:op", "dtype:float32", "category:unknown"])
+@pytest.mark.parametrize(
+    ("view", "by"),
+    [("ops", "shape"), ("ops", "type"), ("tree", "path"), ("tree", "module"), ("tensors", None)],
+)
+def test_moving_the_cursor_does_not_go_through_the_names_again(many_names, view, by, wanted):
+    show = partial(getattr(many_names, view), filter=wanted, top=2, **({"by": by} if by else {}))
+    show(at="end")
+    with cProfile.Profile() as profiler:
+        show(at=2)
+    assert sum(entry.callcount for entry in profiler.getstats()) < NAMES

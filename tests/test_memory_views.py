@@ -5,8 +5,9 @@ from scripted import US, Run, by_name, inputs, pick
 from traces import memory, span, write
 
 import memtui
-from memtui.analysis.memory.curve import activity, by_category, sampled
+from memtui.analysis.memory.curve import activity, by_category, full_range, sampled
 from memtui.analysis.selecting.selection import select
+from memtui.analysis.tree import skeleton
 from memtui.model.memory import Category
 from memtui.readers.loading import Input, load
 
@@ -54,6 +55,7 @@ def test_the_curve_has_the_starting_state_and_then_a_point_per_event(profile):
     ("where", "points"),
     [
         ({"step": 3}, [1, 2]),
+        ({"start": "20us"}, [2, 3, 4, 5]),
         ({"start": "20us", "end": "40us"}, [2, 3, 4]),
         ({"start": 20_001, "end": 39_999}, [3]),
         ({"step": 4, "start": "0", "end": "45us"}, [3, 4]),
@@ -368,3 +370,38 @@ def test_with_no_memory_a_chart_counts_the_calls_that_start_in_each_column(tmp_p
     events = [span("aten::mm", start, 0.5) for start in (0, 1, 9, 25)]
     profile = load(Input(write(tmp_path, events)), use_cache=False)
     assert activity(profile, (0, 30 * US - 1), 3).tolist() == [3, 0, 1]
+
+
+def test_a_view_opens_on_the_last_refusal_since_the_run_survived_the_others(tmp_path):
+    refusal = {**memory(2, 0, 900, 100), "name": "[OutOfMemory]"}
+    events = [memory(1, 1, 100, 100), refusal, memory(3, 2, 10, 110), memory(4, 1, -100, 10)]
+    profile = memtui.load(write(tmp_path, [*events, {**refusal, "ts": 5}]))
+    assert [profile.tree(at=at)[0]["value"] for at in (None, "oom", "peak")] == [10, 10, 110]
+
+
+def test_a_chart_in_time_spans_the_whole_run_and_holds_the_start_before_it(run):
+    profile, chart = drawn(run, (-20, 20), 4)
+    assert chart.point.tolist() == [0, 0, 0, 1]
+    assert full_range(profile, profile.timeline("cuda:0")) == (0, 53 * US)
+
+
+def test_one_allocation_is_enough_for_a_tree_and_a_missing_metric_says_how_to_record(tmp_path, cli):
+    path = write(tmp_path, [memory(1, 1, 8, 8)])
+    for metric in ("live", "allocated"):
+        document = cli.json("tree", path, "--metric", metric)
+        assert pick(document["rows"], "value", "count") == [(8, 1), (8, 1)]
+        assert not any("holds no" in note for note in document["notes"])
+    document = cli.json("tree", path, "--metric", "host")
+    assert document["notes"][-1].startswith(
+        "This file holds no host times. Record with activities="
+    )
+
+
+def test_a_huge_inverted_tree_stops_at_a_depth_and_says_which(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(skeleton, "_INVERSION_BUDGET", 25)
+    run = Run(tmp_path)
+    for leaf in range(6):  # with the four rows of remainders, the first level costs 10, others 6
+        run.alloc(8, *(f"a.py({line}): f" for line in range(9)), f"aten::op{leaf}")
+    document = cli.json("tree", run.save(), "--invert")
+    assert max(pick(document["rows"], "depth")) == 4 and document["rows"][0]["value"] == 48
+    assert document["notes"][-1] == "Callers are followed 4 levels up, and no further."

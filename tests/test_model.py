@@ -11,12 +11,14 @@ from memtui.model import forest
 from memtui.model.builders import nesting
 from memtui.model.builders.nesting import Nest
 from memtui.model.builders.side_by_side import side_by_side
-from memtui.model.builders.timelines import event_timeline, pair
+from memtui.model.builders.timelines import event_timeline, instant_timeline, pair
+from memtui.model.builders.untimed import calls_from_stacks
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, distinct_pairs, ints, lookup, sum_by, take
+from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Allocator, Blocks, Figure, PoolStats
 from memtui.model.profile import Mark, Profile
-from memtui.model.stacks import StackBuilder
+from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.model.validation import validate
 from memtui.readers.loading import Input, load
 
@@ -185,3 +187,30 @@ def test_no_part_of_a_profile_can_be_replaced_behind_its_remembered_results(name
     for part in parts:
         with pytest.raises(FrozenInstanceError):
             setattr(part, fields(part)[0].name, None)
+
+
+def test_the_starting_state_is_the_first_event_undone():
+    levels = {"allocated": ints([15, 12]), "reserved": ints([20, 40])}
+    memory = event_timeline("cpu", change=ints([5, -3]), stack=ints([0, 0]), **levels)
+    assert (memory.allocated.tolist(), memory.reserved.tolist()) == ([10, 15, 12], [20, 20, 40])
+
+
+def test_operators_known_only_by_their_blocks_follow_the_timed_calls():
+    builder = StackBuilder()
+    outer, inner, line = (
+        Frame("a", Kind.OPERATOR),
+        Frame("b", Kind.OPERATOR),
+        Frame("f", Kind.PYTHON),
+    )
+    ends = ints([builder.add([outer, inner]), builder.add([line]), NO_STACK])
+    stacks = builder.build()
+    memory = instant_timeline("cpu", Blocks(ints([1, 2, 3]), ends * 0, ends * 0 + 1, ends))
+    timed = Calls(ends[:1], host_ns=ints([9]), signature=ints([0]))
+    for before, first in ((None, 0), (timed, 1)):
+        calls, (linked,) = calls_from_stacks(stacks, [memory], before)
+        assert [stacks.frame_of(stack) for stack in calls.stack[first:]] == [outer, inner, line]
+        assert calls.parent[first:].tolist() == [-1, first, -1]
+        assert linked.blocks.call.tolist() == [first + 1, first + 2, -1]
+    assert calls.count.tolist() == [1, *[UNKNOWN] * 3]
+    assert calls.host_ns.tolist() == [9, *[UNKNOWN] * 3]
+    assert (calls.parent[0], calls.signature.tolist()) == (-1, [0, -1, -1, -1])

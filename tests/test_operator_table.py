@@ -1,5 +1,7 @@
 """The operator table and the host tree, on one small run whose sums are easy to follow."""
 
+from collections import Counter
+
 import pytest
 from scripted import US, Run, by_name, inputs, pick
 from snapshots import Recording
@@ -8,6 +10,7 @@ from traces import frame, span, write
 import memtui
 
 TIMES = ("calls", "self_host_ns", "host_ns")
+SHAPE = ("name", "input_shapes", "calls")
 MEMORY = ("allocation_bytes", "allocation_count", "increase_bytes")
 SELF_MEMORY = tuple(f"self_{field}" for field in MEMORY)
 
@@ -231,6 +234,7 @@ def test_in_a_snapshot_a_free_is_charged_to_the_site_that_allocated(tmp_path):
         ("a.py:1 f", None, None, 3584, 2, 512),
         ("a.py:2 g", None, None, 1024, 1, 1024),
     ]
+    assert profile.ops(filter="dtype:float32") == profile.ops(filter="time>0") == []
     assert pick(profile.ops(), "share") == pytest.approx([7 / 9, 2 / 9])
     # Events are a microsecond apart: the free completes at 3, and the next block comes at 4.
     assert pick(profile.ops(start="3us", end="4us"), "name", *MEMORY) == [
@@ -266,3 +270,95 @@ def test_in_a_snapshot_an_operator_includes_the_memory_of_those_inside_it(tmp_pa
         "aten::empty": (512, 512),
         "aten::linear": (0, 1536),
     }
+
+
+def test_by_shape_keeps_every_operator_and_shape_apart(tmp_path):
+    run, calls = Run(tmp_path), [(f"aten::op{n}", size) for n in range(9) for size in (1, 1, 2, 3)]
+    for at, (name, size) in enumerate(calls):
+        run.call(1, name, **inputs((size,)), **{"Input Strides": [[at % 2]]})
+    rows = run.load().ops(by="shape")
+    assert {(name, shapes[0][0]): n for name, shapes, n in pick(rows, *SHAPE)} == Counter(calls)
+
+
+def test_calls_agree_on_their_shapes_although_their_other_arguments_differ(tmp_path):
+    run = Run(tmp_path)
+    for name, size, line in (("a", 1, 1), ("a", 1, 2), ("b", 2, 3), ("c", 3, 4)):
+        run.call(1, f"aten::{name}", **inputs((size,)), **{"Call stack": f"a.py({line}): f"})
+    assert pick(run.load().ops(), *SHAPE) == [
+        ("aten::a", [[1]], 2),
+        ("aten::b", [[2]], 1),
+        ("aten::c", [[3]], 1),
+    ]
+
+
+def test_a_call_with_no_kernels_is_filtered_by_its_host_time(tmp_path):
+    profile = memtui.load(write(tmp_path, [span("aten::slow", 0, 9), span("aten::fast", 10, 1)]))
+    assert pick(profile.ops(filter="time>5us"), "name", "device_ns") == [("aten::slow", 0)]
+
+
+def test_a_link_to_or_from_no_operator_charges_no_module(tmp_path):
+    events = [frame("nn.Module: Net_0", 0, 9), span("aten::mm", 1, 2), span("aten::add", 20, 3)]
+    events += [span("AddBackward0", 30, 4), span("aten::last", 50, 5)]
+    for number, (forward, backward) in enumerate([(1, 40), (20, 30)]):
+        flow = {"cat": "fwdbwd", "name": "fwdbwd", "id": number, "pid": 1, "tid": 1}
+        events += [{**flow, "ph": "s", "ts": forward}, {**flow, "ph": "f", "ts": backward}]
+    rows = memtui.load(write(tmp_path, events)).ops(by="module")
+    assert by_name(rows, "host_ns") == {"Net_0": 2 * US, "(no module)": 12 * US}
+
+
+def launch(at, number, name, us):
+    """A launch of one microsecond, and its kernel long after."""
+    kernel = span(name, 1000 * number, us, "kernel", tid=7, correlation=number)
+    return [span("cudaLaunchKernel", at, 1, "cuda_runtime", correlation=number), kernel]
+
+
+@pytest.fixture
+def launching(tmp_path):
+    events = [span("aten::linear", 0, 20), span("aten::mm", 2, 10), span("aten::view", 30, 50)]
+    events += [*launch(3, 1, "gemm", 60), *launch(5, 2, "gemm", 10), *launch(15, 3, "bias", 5)]
+    return memtui.load(write(tmp_path, [*events, *launch(90, 4, "loose", 25)]))
+
+
+def test_device_time_ranks_operators_and_work_outside_them_has_a_row(launching):
+    assert pick(launching.ops(top=4), "name", "self_device_ns", "device_ns", "share") == [
+        ("aten::mm", 70 * US, 70 * US, 0.7),
+        ("(no operator)", 25 * US, 25 * US, 0.25),
+        ("aten::linear", 5 * US, 75 * US, 0.05),
+        ("aten::view", 0, 0, 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({}, [("gemm", 2, 70), ("loose", 1, 25), ("bias", 1, 5)]),
+        ({"aggregate": "min"}, [("loose", 1, 25), ("gemm", 2, 10), ("bias", 1, 5)]),
+        ({"filter": "time>10us"}, [("gemm", 1, 60), ("loose", 1, 25)]),
+        ({"filter": "aten::mm"}, [("gemm", 2, 70)]),
+        ({"start": "13us", "end": "90us"}, [("loose", 1, 25), ("bias", 1, 5)]),
+    ],
+)
+def test_kernels_are_filtered_by_their_own_time_and_by_what_launched_them(launching, options, rows):
+    found = pick(launching.ops(by="kernel", **options), "name", "calls", "device_ns")
+    assert found == [(name, calls, us * US) for name, calls, us in rows]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "us"),
+    [(85_000, 90_000, [25]), (85_000, 89_999, []), (91_000, 95_000, [25]), (91_001, 95_000, [])],
+)
+def test_a_kernel_outside_every_operator_follows_its_launch(launching, start, end, us):
+    rows = [row for row in launching.ops(start=start, end=end) if row["name"] == "(no operator)"]
+    assert pick(rows, "device_ns") == [each * US for each in us]
+
+
+def test_a_merged_call_keeps_only_the_launches_of_its_innermost_repeat(tmp_path):
+    events = [span("aten::first", 0, 1), span("aten::sum", 10, 20), span("aten::sum", 15, 10)]
+    events += [*launch(11, 1, "outer", 7), *launch(16, 2, "inner", 30)]
+    rows = by_name(memtui.load(write(tmp_path, events)).ops(), "device_ns")
+    assert (rows["aten::sum"], rows["(no operator)"], rows["aten::first"]) == (30 * US, 7 * US, 0)
+
+
+def test_an_operator_that_is_filled_by_another_has_no_self_time(tmp_path):
+    profile = memtui.load(write(tmp_path, [span("aten::outer", 0, 5), span("aten::inner", 0, 5)]))
+    assert by_name(profile.ops(), "self_host_ns") == {"aten::inner": 5 * US, "aten::outer": 0}

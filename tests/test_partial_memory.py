@@ -109,3 +109,13 @@ def test_dropping_older_memory_that_is_not_there_saves_nothing(tmp_path):
     run.alloc(100, FORWARD)
     rows = run.load().whatif("category:before")
     assert pick(rows, "matched_at_peak_bytes", "saved_bytes") == [(0, 0)]
+
+
+def test_blocks_older_than_the_history_are_allocations_only_if_there_are_no_others(
+    tmp_path, recording
+):
+    events = recording.events
+    recording.events = events[-1:]
+    assert pick(memtui.load(recording.dump(tmp_path)).ops(), "allocation_bytes") == [2 * MIB]
+    recording.events = [{**events[-1], "action": "snapshot"}]
+    assert pick(memtui.load(recording.dump(tmp_path)).ops(), "allocation_bytes") == [6 * MIB]

@@ -32,3 +32,8 @@ def test_a_column_that_is_empty_or_repeats_another_is_not_shown(
     monkeypatch.chdir(DATA)
     first_line = cli(*command.split(), "--top", "1", "--format", "markdown").splitlines()[0]
     assert first_line.strip("| ").split(" | ") == headings.split(", ")
+
+
+def test_a_module_shows_both_self_and_total_although_its_operators_do_not_nest(cli):
+    text = cli("ops", DATA / "megengine_graph.json", "--by", "module", "--format", "markdown")
+    assert text.startswith("| Calls | Self dev | % | Sum % | Device | Self host | Host |")

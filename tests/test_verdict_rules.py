@@ -3,7 +3,7 @@
 import pytest
 from scripted import BACKWARD, FORWARD, LOADING, UPDATE, Run, pick
 from snapshots import MIB, Recording
-from traces import memory, write
+from traces import memory
 
 import memtui
 
@@ -49,9 +49,12 @@ def test_a_category_follows_from_when_a_block_is_born_and_dies(tmp_path, born, d
 def test_an_unfinished_pass_takes_the_category_of_its_stacks_earlier_blocks(tmp_path):
     run = Run(tmp_path)
     run.free(run.alloc(10, FORWARD, "aten::mm"), BACKWARD)
-    run.alloc(20, FORWARD, "aten::mm")
-    run.alloc(30, FORWARD, "aten::add")
+    blocks = [run.alloc(20, FORWARD, "aten::mm"), run.alloc(30, FORWARD, "aten::add")]
     assert pick(run.load().tensors(), "bytes", "category") == [(30, "unknown"), (20, "activation")]
+    run.free(blocks[0], FORWARD)  # as when an exception unwinds the pass
+    assert pick(run.load().tensors(), "category") == ["unknown", "activation"]
+    run.free(blocks[1], BACKWARD)  # now the pass is whole, and its own lifetimes count
+    assert pick(run.load().tensors(), "category") == ["activation", "temporary"]
 
 
 def test_constructors_and_rebound_weights_go_by_what_they_are_for(tmp_path):
@@ -111,10 +114,14 @@ def test_the_first_cause_that_fits_is_the_verdict(
     assert (found["cause"], found["largest_free_bytes"]) == (cause, max(40, other_hole) * MIB)
 
 
-def test_the_cause_is_unknown_with_no_allocator_state(tmp_path):
-    events = [memory(1, 1, 100, 100), {**memory(2, 0, 900, 100), "name": "[OutOfMemory]"}]
-    found = memtui.load(write(tmp_path, events)).summary()["findings"]
+@pytest.mark.parametrize("capacity", [899, 900, 901])
+def test_the_cause_is_unknown_with_no_allocator_state(tmp_path, capacity):
+    run = Run(tmp_path, deviceProperties=[{"id": 0, "totalGlobalMem": capacity}])
+    run.alloc(100)
+    run.events.append({**memory(2, 0, 900, 100), "name": "[OutOfMemory]"})
+    found = run.load().summary()["findings"]
     assert pick(found, "cause", "requested_bytes", "active_bytes") == [("unknown", 900, 100)]
+    assert ("more than the whole device" in found[0]["text"]) == (capacity < 900)
 
 
 def test_the_latest_twenty_refusals_get_a_verdict_the_latest_first(tmp_path):
@@ -138,11 +145,13 @@ K = 1024
         pytest.param([K] * 2, None, "mm", None, id="two steps"),
         pytest.param([0, 5 * K, 0, 5 * K, 0, 5 * K], None, "mm", 3 * K, id="60% of later steps"),
         pytest.param([5 * K, 0, 0, 5 * K, 0, 5 * K], None, "mm", None, id="40% of later steps"),
+        pytest.param([4 * K] * 3 + [0], None, "mm", 3 * K, id="a pause in the fourth"),
         pytest.param([6 * K] * 5 + [0], None, "mm", 5 * K, id="one pause at the end"),
         pytest.param([6 * K] * 5 + [0, 0], None, "mm", None, id="levelled off"),
         pytest.param([9 * K, 4 * K, 4 * K, 4 * K], None, "mm", 4 * K, id="warm-up is left out"),
         pytest.param([8 * K, 4 * K, 4 * K, 4 * K], None, "mm", 5 * K, id="twice is not warm-up"),
         pytest.param([2 * K * n for n in range(1, 7)], 4, "mm", None, id="the oldest are freed"),
+        pytest.param([2 * K * n for n in range(1, 7)], 5, "mm", None, id="one is freed at last"),
         pytest.param([K, 2 * K, 3 * K, 4 * K], 1, "cat", K, id="a concatenation in four steps"),
         pytest.param([K, 2 * K, 3 * K], 1, "cat", None, id="a concatenation in three"),
         pytest.param([K, 2 * K, 3 * K, 4 * K], 1, "mm", None, id="batches that get longer"),
@@ -232,3 +241,23 @@ def test_an_update_in_place_ends_backward_although_it_allocates_nothing(tmp_path
     run.call(1)
     run.free(gradient, BACKWARD)
     assert run.load().tensors()[0]["category"] == "gradient"
+
+
+@pytest.mark.parametrize(("strays", "is_found"), [(0, True), (1, True), (2, False)])
+def test_a_period_needs_99_percent_agreement(tmp_path, strays, is_found):
+    run = Run(tmp_path)
+    for repeat in range(100):  # a stray disagrees with both neighbours, among 297 comparisons
+        scratch = run.alloc(8, "aten::odd" if repeat in (20, 50)[:strays] else "aten::mm")
+        run.alloc(K, "a.py(1): keep")
+        run.free(scratch)
+    assert pick(run.load().summary()["findings"], "steps") == [100] * is_found
+
+
+def test_a_step_that_ran_out_of_memory_is_left_out_and_the_refusal_comes_first(tmp_path):
+    run = Run(tmp_path)
+    for number in range(4):
+        with run.step(number):
+            run.alloc(K, "a.py(1): keep")
+    run.events.append({**memory(run.now - 2, 0, K, run.level), "name": "[OutOfMemory]"})
+    refusal, leak = run.load().summary()["findings"]
+    assert (refusal["severity"], leak["severity"], leak["steps"]) == ("critical", "warning", 3)

@@ -145,3 +145,11 @@ def test_marks_are_listed_and_their_time_is_totalled_by_name(run, profile):
         (UPDATE, 6, 5 * US),
         (UPDATE, 6, 9 * US),
     ]
+
+
+def test_the_costliest_operator_is_never_a_row_of_leftovers(tmp_path):
+    run = Run(tmp_path)
+    run.call(3, "aten::mm")
+    run.call(9, "cudaMalloc")
+    profile = load(Input(run.save()), use_cache=False)
+    assert highlight(profile, None) == "Most host time: aten::mm (25%)"
