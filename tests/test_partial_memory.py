@@ -119,3 +119,16 @@ def test_blocks_older_than_the_history_are_allocations_only_if_there_are_no_othe
     assert pick(memtui.load(recording.dump(tmp_path)).ops(), "allocation_bytes") == [2 * MIB]
     recording.events = [{**events[-1], "action": "snapshot"}]
     assert pick(memtui.load(recording.dump(tmp_path)).ops(), "allocation_bytes") == [6 * MIB]
+
+
+def test_with_no_calls_the_run_lasts_until_its_last_memory_event(tmp_path, recording):
+    assert memtui.load(recording.dump(tmp_path)).summary()["duration_ns"] == 5000
+
+
+@pytest.mark.parametrize("with_stacks", [0, 1])
+def test_a_snapshot_with_no_stacks_at_all_says_so(tmp_path, recording, with_stacks):
+    del recording.events[2:]
+    recording.live.clear()
+    del recording.events[1]["frames"][with_stacks:]
+    notes = memtui.load(recording.dump(tmp_path)).notes
+    assert any("has no stacks" in note for note in notes) != with_stacks
