@@ -211,3 +211,11 @@ def test_a_table_beside_a_trace_does_not_hide_it(tmp_path, cli):
     assert verdicts(rows, "file") == {"trace.json": False, "static_op_mem.csv": True}
     cli("check", tmp_path, "--max-peak", "9KiB")
     assert "train.log" in cli.err
+
+
+def test_the_level_that_a_window_begins_with_counts(tmp_path, cli):
+    path = write(tmp_path, [memory(0, 1, 900, 900), memory(20, 1, -900, 0), memory(30, 2, 50, 50)])
+    assert (
+        cli.rows("check", path, "--from", "10us", "--max-peak", "100", status=1)[0]["value"] == 900
+    )
+    cli("check", path, "--from", "25us", "--max-peak", "100")

@@ -11,11 +11,11 @@ from memtui.analysis.compare.diff import Comparison, Side, changes
 from memtui.analysis.findings.leaks import leaks
 from memtui.analysis.memory.live import holdings, why_no_blocks
 from memtui.analysis.naming.sites import largest_sites
-from memtui.analysis.selecting.selection import Selection, peak_in, select
+from memtui.analysis.selecting.selection import Selection, peak_in, select, start_in
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.errors import Error
-from memtui.model.memory import MemoryTimeline
+from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 
 MAX_PEAK, NO_LEAKS, MAX_GROWTH = "max-peak", "no-leaks", "max-growth"
@@ -137,7 +137,9 @@ def _peak(profile: Profile, memory: MemoryTimeline, scope: Scope) -> _Peak:
     if selection.window is None:
         size = max(memory.highest_bytes, _stated_beyond_the_curve(memory))
     else:
-        size = int(memory.allocated[peak_in(memory, selection.window)])
+        # The level that the window begins with counts too, should its first event be a free.
+        points = [start_in(memory, selection.window), peak_in(memory, selection.window)]
+        size = int(memory.allocated[points if memory.axis == Axis.TIME else points[1:]].max())
     if memory.relative:
         return _Peak(size, "It gives no absolute memory levels.", side)
     if profile.losses:
