@@ -36,6 +36,8 @@ class Action(IntEnum):
     USER_DEFINED = 9
 
 
+TAKES_SEGMENT = (Action.SEGMENT_ALLOC, Action.SEGMENT_MAP)
+RETURNS_SEGMENT = (Action.SEGMENT_FREE, Action.SEGMENT_UNMAP)
 _ACTIONS = {action.name.lower(): int(action) for action in Action}
 
 
@@ -45,6 +47,12 @@ class Edge(NamedTuple):
     stage: Any
     name: str
     time_us: Any
+
+
+class Place(NamedTuple):
+    stream: int = 0
+    private: str = ""
+    """The id of a private pool. The events of older versions do not say."""
 
 
 class Refusal(NamedTuple):
@@ -61,9 +69,8 @@ class Events(NamedTuple):
     address: Ints
     size: Ints
     time_us: Ints
-    stream: Ints
-    private: Indexes
-    """An index into `SnapshotColumns.privates`. Older versions do not say, and give 0."""
+    place: Indexes
+    """An index into `SnapshotColumns.places`. Only of segment events and refusals."""
     stack: Indexes
     """Only of allocations and refusals: frees would triple the work."""
     category: Ints
@@ -76,8 +83,7 @@ class Events(NamedTuple):
 class FinalSegment(NamedTuple):
     address: int
     size: int
-    stream: int
-    private: str
+    place: Place
     small: bool
     expandable: bool
 
@@ -96,8 +102,7 @@ class SnapshotColumns(NamedTuple):
     events: Events
     refusals: list[Refusal]
     edges: list[Edge]
-    privates: list[str]
-    """The ids of private pools. The first is empty, for the ordinary one."""
+    places: list[Place]
     segments: list[FinalSegment]
     blocks: FinalBlocks
 
@@ -109,7 +114,7 @@ class Collector:
         self._points = 1
         self._refusals: list[Refusal] = []
         self._edges: list[Edge] = []
-        self._privates: Interner[str] = Interner({"": 0})
+        self._places: Interner[Place] = Interner({Place(): 0})
         self.unusable = 0
         """How many events and blocks may stand for memory, and cannot be counted."""
 
@@ -134,21 +139,14 @@ class Collector:
             for frame in (event.get("frames") or ())[:1]:
                 label = text(frame.get("filename"))
                 self._edges.append(Edge(frame.get("name"), label, event.get("time_us")))
-        numbers = (_numbers(events, name) for name in ("addr", "size", "time_us", "stream"))
-        address, size, time_us, stream = numbers
+        place = np.zeros(len(events), np.int32)
+        rows, placed = having(*TAKES_SEGMENT, *RETURNS_SEGMENT, Action.OOM)
+        place[rows] = self._places.column(_place(event, "pool_id") for event in placed)
+        address, size, time_us = (_numbers(events, name) for name in ("addr", "size", "time_us"))
         self.unusable += int(np.count_nonzero((action == Action.ALLOC) & (size <= 0)))
         self.unusable += sum(map(_may_allocate, having(Action.OTHER)[1]))
-        self._batches.append(
-            Events(action, address, size, time_us, stream, self._private(events), stack, category)
-        )
+        self._batches.append(Events(action, address, size, time_us, place, stack, category))
         self._points += len(events)
-
-    def _private(self, events: list[Any]) -> Indexes:
-        if not events or "pool_id" not in events[-1]:
-            return np.zeros(len(events), np.int8)
-        ids: Interner[tuple[Any, ...]] = Interner()
-        which = ids.column(tuple(event.get("pool_id") or ()) for event in events)
-        return self._privates.column(map(_private_id, ids))[which]
 
     def finish(self, segments: list[Any]) -> SnapshotColumns:
         if not self._batches:
@@ -162,7 +160,7 @@ class Collector:
             events,
             self._refusals,
             self._edges,
-            list(self._privates),
+            list(self._places),
             list(map(_final_segment, segments)),
             _final_blocks(segments, self._builder),
         )
@@ -190,17 +188,17 @@ def _refusal(point: int, event: dict[str, Any]) -> Refusal:
     return Refusal(point, size, None if free is None else int(free))
 
 
-def _private_id(pair: Any) -> str:
-    numbers = [int(number) for number in pair or ()]
-    return ",".join(map(str, numbers)) if any(numbers) else ""
+def _place(holder: dict[str, Any], pool_field: str) -> Place:
+    stream = (int(holder.get("stream") or 0) + 2**63) % 2**64 - 2**63  # a handle, as int64
+    numbers = [int(number) for number in holder.get(pool_field) or ()]
+    return Place(stream, ",".join(map(str, numbers)) if any(numbers) else "")
 
 
 def _final_segment(segment: dict[str, Any]) -> FinalSegment:
     return FinalSegment(
         int(segment["address"]),
         int(segment["total_size"]),
-        (int(segment.get("stream") or 0) + 2**63) % 2**64 - 2**63,  # as `_numbers` gives it
-        _private_id(segment.get("segment_pool_id")),
+        _place(segment, "segment_pool_id"),
         segment.get("segment_type") == "small",
         bool(segment.get("is_expandable")),
     )

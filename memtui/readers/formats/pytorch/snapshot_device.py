@@ -167,14 +167,13 @@ class Device:
     def _oom(self, refusal: Refusal) -> Oom:
         events, (point, size, device_free) = self.columns.events, refusal
         is_small = self.settings.block_bytes(size) <= LARGEST_SMALL_BYTES
-        private = self.columns.privates[events.private[point]]
         return Oom(
             point,
             size,
             int(events.stack[point]),
             device_free_bytes=device_free,
             driver_bytes=self.settings.driver_request(size),
-            pool=pool_of(int(events.stream[point]), private, is_small),
+            pool=pool_of(self.columns.places[events.place[point]], is_small),
         )
 
 

@@ -8,10 +8,13 @@ import numpy as np
 from memtui.model.caching_allocator import SMALL_SEGMENT_BYTES, Settings
 from memtui.model.columns import Interner, ints
 from memtui.model.memory import Pool, Segments
-from memtui.readers.formats.pytorch.snapshot_columns import Action, SnapshotColumns
-
-_TAKES = (Action.SEGMENT_ALLOC, Action.SEGMENT_MAP)
-_RETURNS = (Action.SEGMENT_FREE, Action.SEGMENT_UNMAP)
+from memtui.readers.formats.pytorch.snapshot_columns import (
+    RETURNS_SEGMENT,
+    TAKES_SEGMENT,
+    Action,
+    Place,
+    SnapshotColumns,
+)
 
 
 class _Range(NamedTuple):
@@ -22,7 +25,8 @@ class _Range(NamedTuple):
     freed: int
 
 
-def pool_of(stream: int, private: str, small: bool) -> Pool:
+def pool_of(place: Place, small: bool) -> Pool:
+    stream, private = place
     on_stream, in_private = f"stream {stream % 2**64:#x}", f"private pool {private}"
     parts = [
         "small" if small else "large",
@@ -43,40 +47,40 @@ class History:
             _Range(
                 s.address,
                 s.address + s.size,
-                pool_of(s.stream, s.private, s.small),
+                pool_of(s.place, s.small),
                 s.expandable,
                 self._points,
             )
             for s in columns.segments
         )
         self.consistent = True
-        points = events.points_of(*_TAKES, *_RETURNS)[::-1]
-        fields = (events.action, events.address, events.size, events.stream, events.private)
-        for point, action, address, size, stream, private in zip(
+        points = events.points_of(*TAKES_SEGMENT, *RETURNS_SEGMENT)[::-1]
+        fields = (events.action, events.address, events.size, events.place)
+        for point, action, address, size, place in zip(
             points.tolist(), *(field[points].tolist() for field in fields)
         ):
             is_paged = action in (Action.SEGMENT_MAP, Action.SEGMENT_UNMAP)
-            pool = self._pool(address, size, is_paged, stream, columns.privates[private])
+            pool = self._pool(address, size, is_paged, columns.places[place])
             self._undo(action, _Range(address, address + size, pool, is_paged, point))
 
     def _undo(self, action: Action, event: _Range) -> None:
         point = event.freed
-        if action in _RETURNS:
+        if action in RETURNS_SEGMENT:
             insort(self._held, event)
         elif not self._take_out(event.address, event.end, point):
             # It is not in the dump, and no event frees it: it lasts as long as the events do.
             self.consistent = False
             self._past.append((event._replace(freed=self._points - 1), point))
 
-    def _pool(self, address: int, size: int, is_paged: bool, stream: int, private: str) -> Pool:
+    def _pool(self, address: int, size: int, is_paged: bool, place: Place) -> Pool:
         """Events do not say whether a segment is for small blocks; its size or its neighbour does."""
         if not is_paged:
-            return pool_of(stream, private, size == SMALL_SEGMENT_BYTES)
+            return pool_of(place, size == SMALL_SEGMENT_BYTES)
         at = bisect_left(self._held, (address,))
         for near in self._held[max(0, at - 1) : at + 1]:
             if near.expandable and (near.end == address or near.address == address + size):
                 return near.pool
-        return pool_of(stream, private, size % self._settings.large_segment_bytes != 0)
+        return pool_of(place, size % self._settings.large_segment_bytes != 0)
 
     def _take_out(self, address: int, end: int, born: int) -> bool:
         """Remove an address range, which may split a held one. False if none of it was held."""

@@ -45,13 +45,15 @@ def is_label(key: Key) -> bool:
 
 def _table(key: Key) -> str | None:
     """Collectives have tables of their own, so that other events do not pay for their arguments."""
-    if is_label(key) and (key.name == "record_param_comms" or key.name.startswith("nccl:")):
-        return "collective call"
-    if family(key) == "kernel" and activity(key.name, key.cat) == Activity.COMMUNICATION:
+    own = family(key)
+    if own is None:
+        # Such as a memory event whose name is damaged.
+        return None if key.ph in _NOT_INSTANTS else "other instant"
+    if own == "kernel" and activity(key.name, key.cat) == Activity.COMMUNICATION:
         return "collective kernel"
-    if family(key) is None and key.ph not in _NOT_INSTANTS:
-        return "other instant"  # such as a memory event whose name is damaged
-    return family(key)
+    if key.name.startswith(("record_param_comms", "nccl:")) and is_label(key):
+        return "collective call"
+    return own
 
 
 def _numbers(*names: str) -> dict[str, Number]:
