@@ -1,10 +1,12 @@
 """`check` passes only on everything that it was given: every device, rank and file."""
 
+import pickle
 import shutil
 from pathlib import Path
 
 import pytest
 from corpus import DATA, content
+from snapshots import Recording
 from traces import memory, span, write
 
 from memtui.cli.arguments import DEMO
@@ -219,3 +221,36 @@ def test_the_level_that_a_window_begins_with_counts(tmp_path, cli):
         cli.rows("check", path, "--from", "10us", "--max-peak", "100", status=1)[0]["value"] == 900
     )
     cli("check", path, "--from", "25us", "--max-peak", "100")
+
+
+def test_a_window_after_the_recording_cannot_pass(cli):
+    cli("check", DEMO, "--max-peak", "1GiB", "--from", "100s", status=2)
+    assert "after the recording ends" in cli.err
+
+
+@pytest.mark.parametrize(("host_bytes", "status"), [(8, 0), (64 * KIB, 0), (64 * KIB + 1, 1)])
+def test_a_few_scalars_on_the_host_do_not_decide(tmp_path, cli, host_bytes, status):
+    def run(name, size):
+        host = memory(1, 2, size, size)
+        host["args"]["Device Type"] = 0
+        return write(tmp_path, [memory(0, 1, KIB**3, KIB**3), host], name)
+
+    cli("check", run("new", host_bytes), "--baseline", run("old", 4), status=status)
+    assert "Too small" in cli.err or status
+
+
+def test_a_loss_on_one_device_leaves_a_named_other_one_whole(tmp_path, cli):
+    run = Recording()
+    for at in range(2):
+        run.alloc(run.segment(KIB) + at, 512)
+    path = run.dump(tmp_path)
+    path.write_bytes(
+        pickle.dumps({**pickle.loads(path.read_bytes()), "host_segments": run.segments})
+    )
+    cli("check", path, "--max-peak", "1GiB", status=2)
+    cli("check", path, "--max-peak", "1GiB", "--device", "cuda:0")
+
+
+def test_a_repeated_flag_gets_a_note(cli):
+    cli("check", DEMO, "--max-peak", "1KiB", "--max-peak", "1GiB")
+    assert cli.err.count("--max-peak is given more than once") == 1

@@ -134,3 +134,11 @@ def test_what_cannot_be_searched_is_suspected(ranks):
     (ranks / "rank2.json").symlink_to(ranks / "gone")
     (ranks / "a/b/c/d/e/f").mkdir(parents=True)
     assert suspects_in(ranks) == ["rank2.json", "f"]
+
+
+def test_an_ascend_folder_hides_only_its_raw_data(tmp_path, cli):
+    shutil.copytree(DATA / "ascend", tmp_path / "ASCEND_PROFILER_OUTPUT")
+    (tmp_path / "logs").mkdir()
+    for name in ("logs/rank1.json", "PROF_2.json"):
+        shutil.copy(DATA / "mlp_small.json", tmp_path / name)
+    assert len(cli.rows("ranks", tmp_path)) == 3

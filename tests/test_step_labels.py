@@ -1,6 +1,9 @@
 """A label such as `step_1` is a step or a frame, and never just gone."""
 
+import pickle
+
 import pytest
+from snapshots import Recording
 from traces import span, write
 
 import memtui
@@ -29,3 +32,21 @@ def test_labels_that_are_taken_for_steps_get_a_note(tmp_path, count, frames):
     steps, shown, (note,) = run(tmp_path, *((f"step {at}", 10 * at, 10) for at in range(count)))
     assert (steps, shown) == (list(range(count)), frames)
     assert f"step {count - 1} " in note and "taken for" in note
+
+
+def test_a_snapshots_labels_follow_the_same_rule(tmp_path):
+    def steps(*labels):
+        recording = Recording()
+        for _ in labels:
+            recording.alloc(recording.segment(512), 512)
+        root = pickle.loads((path := recording.dump(tmp_path)).read_bytes())
+        root["external_annotations"] = [
+            {"stage": stage, "name": name, "time_us": 10**15 + 2 * at + late}
+            for at, name in enumerate(labels)
+            for late, stage in enumerate(("START", "END"))
+        ]
+        path.write_bytes(pickle.dumps(root))
+        return [step["number"] for step in memtui.load(path).summary()["steps"]]
+
+    assert steps("step_1", "step_2") == [1, 2]
+    assert steps("step_1", "step_2", "step_1", "step_2") == []

@@ -36,15 +36,17 @@ def cursor_words(profile: Profile, memory: MemoryTimeline, point: int) -> str:
     return f"at point {point:,}" + (f" ({where})" if where else "")
 
 
-def peak_sentence(profile: Profile, memory: MemoryTimeline) -> str:
-    text = f"{'holds' if memory.axis == Axis.INSTANT else 'peak'} {units.size(memory.peak_bytes)}"
+def peak_sentence(profile: Profile, memory: MemoryTimeline, window: Window | None = None) -> str:
+    peak = peak_in(memory, window)
+    verb = "holds" if memory.axis == Axis.INSTANT else "peak"
+    text = f"{verb} {units.size(int(memory.allocated[peak]))}"
     if memory.stand_in:
         text += f" {memory.stand_in}"
     elif memory.relative:
         text += " above the start"
     elif memory.capacity_bytes:
         text += f" of {units.size(memory.capacity_bytes)}"
-    where = moment(profile, memory, memory.peak)
+    where = moment(profile, memory, peak)
     return f"{text} in {where}" if where else text
 
 

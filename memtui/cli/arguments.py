@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from memtui.cli import streams
 from memtui.model.errors import Error
 from memtui.version import __version__
 from memtui.views import EVERYWHERE, EXPLORER, VIEWS, View
@@ -28,6 +29,19 @@ _BARE_FLAGS = ("--demo", "--ascii", "--no-cache")
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message}; see `{self.prog} --help`")
+
+
+class _Once(argparse.Action):
+    """The last of a repeated flag wins, as usual, but not in silence."""
+
+    def __call__(
+        self, parser: Any, options: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        given = vars(options).setdefault("_given", {})
+        if given.get(self.dest, value) != value:
+            streams.say(f"note: {flag} is given more than once; only the last counts.")
+        given[self.dest] = value
+        setattr(options, self.dest, value)
 
 
 def _explorer_parser() -> Parser:
@@ -57,7 +71,7 @@ def _parser(view: View) -> Parser:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="the profile")
     for flags, settings in (*view.own, *view.shared, *EVERYWHERE):
         literal_help = settings.get("help", "").replace("%", "%%")  # argparse formats it
-        parser.add_argument(*flags, **{**settings, "help": literal_help})
+        parser.add_argument(*flags, **{"action": _Once, **settings, "help": literal_help})
     return parser
 
 

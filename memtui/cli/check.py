@@ -99,7 +99,9 @@ class _Checks:
         self.notes += among.notes
         for each in among.suspects:
             if self._may_be_wanted(each.name):
-                reason = f"It was passed over, though {each.suspicion}."
+                reason = (
+                    f"It was passed over, though {each.suspicion}. Move it, or name the profiles."
+                )
                 self._cannot_answer(checks, each.name, reason)
 
     def _cannot_answer(self, checks: list[str], file: str, reason: str) -> None:

@@ -25,6 +25,14 @@ class Mark(NamedTuple):
     """None if it holds for every device."""
 
 
+class Loss(NamedTuple):
+    """A note that data which could matter to memory is missing."""
+
+    text: str
+    device: str | None = None
+    """The only device that it concerns, if that is known."""
+
+
 class RecordingHints(NamedTuple):
     """In the producer's own terms: how to record a part that is missing."""
 
@@ -67,7 +75,7 @@ class Profile:
     origin_ns: int | None = None
     """The file's own timestamp at position 0."""
     rank: int | None = None
-    losses: tuple[str, ...] = ()
+    losses: tuple[Loss, ...] = ()
     """The notes that say data which could matter to memory is missing. The loader sets them."""
     name: str = ""
     """The file as the user named it. The loader sets it."""

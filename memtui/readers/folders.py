@@ -15,7 +15,7 @@ from memtui.readers.source import Source
 
 _MAX_DEPTH = 5
 _ASCEND_OUTPUT = "ASCEND_PROFILER_OUTPUT"
-_ASCEND_RAW_DATA = re.compile(r"FRAMEWORK|PROF_.*|logs|profiler_(?:info(?:_\d+)?|metadata)\.json")
+_ASCEND_RAW_DATA = re.compile(r"FRAMEWORK|PROF_\d[^.]*|profiler_(?:info(?:_\d+)?|metadata)\.json")
 """Beside their output folder, Ascend's profilers keep what it was made from."""
 
 
@@ -85,7 +85,7 @@ def _natural(path: Path) -> list[str]:
 def _search(folder: Path, above: tuple[Path, ...]) -> Iterator[Input | PassedOver]:
     """`above` holds the real paths of the folders that led here."""
     entries = sorted(folder.iterdir(), key=_natural)
-    if folder / _ASCEND_OUTPUT in entries:
+    if is_folder(folder / _ASCEND_OUTPUT) and os.listdir(folder / _ASCEND_OUTPUT):
         entries = [path for path in entries if not _ASCEND_RAW_DATA.fullmatch(path.name)]
     yield from _among_files([path for path in entries if not is_folder(path)])
     above = (*above, folder.resolve())

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from memtui.model import units
 from memtui.model.errors import Unreadable
+from memtui.model.profile import Loss
 from memtui.readers import limits
 
 Progress = Callable[[float], None]
@@ -41,7 +42,7 @@ class Source:
         self.parts = parts
         """The names of the files that make up this run, if it was found in a folder."""
         self.notes: list[str] = []
-        self.losses: list[str] = []
+        self.losses: list[Loss] = []
         """Those of the notes that `note_loss` took."""
         self.looked_beside = False
         self._told: Source | None = None
@@ -60,13 +61,13 @@ class Source:
             if self._told is not None:
                 self._told.note(f"{self.path.name}: {text}")
 
-    def note_loss(self, text: str) -> None:
+    def note_loss(self, text: str, device: str | None = None) -> None:
         """A note that data which could matter to memory is missing, so that no check passes."""
         self.note(text)
-        if text not in self.losses:
-            self.losses.append(text)
+        if (loss := Loss(text, device)) not in self.losses:
+            self.losses.append(loss)
             if self._told is not None and self._holds_memory:
-                self._told.note_loss(f"{self.path.name}: {text}")
+                self._told.note_loss(f"{self.path.name}: {text}", device)
 
     def read_at(self, start: int, end: int) -> bytes:
         """Bytes as they are on disk. Safe to call from several processes at once."""

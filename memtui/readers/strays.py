@@ -14,7 +14,7 @@ _OTHER_KIND = re.compile(r"\.(?:md|png|svg|py|sh|ya?ml|db|pt|pth|ckpt|safetensor
 _SUSPECT_NAME = re.compile(
     rf"{_PROFILE_SUFFIX}[.~]"  # a copy, or a download that did not finish
     r"|\.(?:zip|tar|tgz|7z|xz|bz2|zst|lz4)$"
-    r"|memory_(?:block|record|analysis)|operator_memory|_mem\.csv|mem_info\.core"
+    r"|memory_(?:block|record|analysis_id)|operator_memory|_mem\.csv|mem_info\.core"
 )
 _PROFILE_START = re.compile(
     rb'\s*\{\s*"(?:schemaVersion|traceEvents|deviceProperties)"'

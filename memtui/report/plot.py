@@ -102,8 +102,9 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
         if x[0] <= step.start / per_unit <= x[-1]:
             below.axvline(step.start / per_unit, color=_GREY, linewidth=0.5, alpha=0.6)
 
-    if selection.window is None and memory.axis == Axis.TIME:  # the run can outlast its allocations
-        end = full_range(profile, memory)[1] / per_unit
+    if memory.axis == Axis.TIME:  # the run can outlast its allocations
+        last = full_range(profile, memory)[1]
+        end = (last if selection.window is None else min(last, selection.window[1])) / per_unit
         below.step([x[-1], end], level[-1:].repeat(2), color=_BLUE, linewidth=1)
         below.fill_between([x[-1], end], level[-1], color=_BLUE, alpha=0.2, linewidth=0)
 

@@ -25,7 +25,7 @@ def title(profile: Profile, selection: Selection) -> str:
     memory = profile.timeline(selection.device)
     parts = [profile.name, profile.producer]
     if memory is not None:
-        parts += [memory.device, peak_sentence(profile, memory)]
+        parts += [memory.device, peak_sentence(profile, memory, selection.window)]
     elif profile.time_range:
         parts.append(units.duration(profile.time_range[1]))
     return " · ".join(parts)

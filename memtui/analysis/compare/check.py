@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from memtui.analysis.compare.diff import Comparison, Side, changes
 from memtui.analysis.findings.leaks import leaks
+from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import holdings, why_no_blocks
 from memtui.analysis.naming.sites import largest_sites
 from memtui.analysis.selecting.selection import Selection, peak_in, select, start_in
@@ -21,6 +22,7 @@ from memtui.model.profile import Profile
 MAX_PEAK, NO_LEAKS, MAX_GROWTH = "max-peak", "no-leaks", "max-growth"
 _PRINTED_PRECISION = 0.005
 """A size printed to two decimals is off by at most this share."""
+_NEGLIGIBLE_BYTES, _NEGLIGIBLE_SHARE = 64 << 10, 0.001
 
 
 class Result(NamedTuple):
@@ -97,10 +99,14 @@ def exemptions(profile: Profile, scope: Scope, check: str) -> list[str]:
     """A note that names the timelines which a check does not apply to, if there are any."""
     judged = _judged(profile, scope, check)
     names = ", ".join(memory.device for memory in profile.timelines if memory not in judged)
-    if scope.device or not names:
-        return []
-    lacking = "blocks" if check == NO_LEAKS else "allocated level"
-    return [f"Not checked for {check}, as they have no {lacking} of their own: {names}."]
+    notes = []
+    if names and not scope.device:
+        lacking = "blocks" if check == NO_LEAKS else "allocated level"
+        notes.append(f"Not checked for {check}, as they have no {lacking} of their own: {names}.")
+    slight = ", ".join(each.device for each in judged if _is_negligible(profile, each, scope))
+    if slight and check != MAX_PEAK:
+        notes.append(f"Too small to hold up a pass of {check}: {slight}.")
+    return notes
 
 
 def table(results: list[Result]) -> Table:
@@ -118,8 +124,21 @@ class _Peak(NamedTuple):
     """The file holds one moment, and all of it."""
 
 
-def _loss(profile: Profile) -> str:
-    return f"Part of it is missing. {profile.losses[0]}" if profile.losses else ""
+def _loss(profile: Profile, memory: MemoryTimeline, scope: Scope) -> str:
+    """The loss of a device that has no timeline counts against all, unless one device was named."""
+    for text, device in profile.losses:
+        is_lost_device = scope.device is None and profile.timeline(device) is None
+        if device in (None, memory.device) or is_lost_device:
+            return f"Part of it is missing. {text}"
+    return ""
+
+
+def _is_negligible(profile: Profile, memory: MemoryTimeline, scope: Scope) -> bool:
+    """Such as the few scalars that a GPU run keeps on the host. They must not decide a gate."""
+    largest = max(each.peak_bytes for each in profile.timelines)
+    is_tiny = memory.peak_bytes <= min(_NEGLIGIBLE_BYTES, _NEGLIGIBLE_SHARE * largest)
+    is_known = not (memory.relative or _loss(profile, memory, scope))
+    return is_tiny and is_known and memory.device != scope.selection(profile, scope.device).device
 
 
 def _no_memory(check: str, profile: Profile) -> Result:
@@ -133,6 +152,8 @@ def _peak(profile: Profile, memory: MemoryTimeline, scope: Scope) -> _Peak:
         selection = scope.selection(profile, memory.device)
     except Error as error:  # the window has no place on this device's axis
         return _Peak(None, f"{str(error).removeprefix(f'{profile.name}: ')}.")
+    if selection.window is not None and selection.window[0] > full_range(profile, memory)[1]:
+        return _Peak(None, "The window begins after the recording ends.")
     side = Side.at_peak(profile, selection)
     if selection.window is None:
         size = max(memory.highest_bytes, _stated_beyond_the_curve(memory))
@@ -142,8 +163,8 @@ def _peak(profile: Profile, memory: MemoryTimeline, scope: Scope) -> _Peak:
         size = int(memory.allocated[points if memory.axis == Axis.TIME else points[1:]].max())
     if memory.relative:
         return _Peak(size, "It gives no absolute memory levels.", side)
-    if profile.losses:
-        return _Peak(size, _loss(profile), side)
+    if loss := _loss(profile, memory, scope):
+        return _Peak(size, loss, side)
     doubt = "It does not hold every moment, so the peak may be missing."
     return _Peak(size, doubt if memory.may_miss_peak else "", side, len(memory) == 1)
 
@@ -165,6 +186,10 @@ def max_peak(profile: Profile, scope: Scope, limit: int) -> Iterator[Result]:
             continue
         held = holdings(*side)
         site = next((name for name, _ in largest_sites(profile, held.stack, held.size)), None)
+        if side.selection.window is None and size == _stated_beyond_the_curve(memory) > 0:
+            site = (
+                site if len(memory) == 1 else "(outside the recording, by the allocator's own peak)"
+            )
         yield Result(MAX_PEAK, size <= limit, size, limit, site, profile.name, None, memory.device)
 
 
@@ -175,10 +200,10 @@ def no_leaks(profile: Profile, scope: Scope) -> Iterator[Result]:
     for memory in memories:
         verdict = leaks(profile, memory)
         row = Result(NO_LEAKS, True, 0, 0, None, profile.name, None, memory.device)
-        doubt = next((note.text for note in verdict.cannot_tell), _loss(profile))
+        doubt = next((note.text for note in verdict.cannot_tell), _loss(profile, memory, scope))
         for leak in verdict.findings:
             yield row._replace(passed=False, value=leak.fields["bytes_per_step"], site=leak.site)
-        if not verdict.findings:
+        if not verdict.findings and not (doubt and _is_negligible(profile, memory, scope)):
             yield row._replace(passed=None, value=None, reason=doubt) if doubt else row
 
 
@@ -189,6 +214,10 @@ def max_growth(old: Profile, new: Profile, scope: Scope, allowed: Growth) -> Ite
         yield _no_memory(MAX_GROWTH, new if olds else old)
         return
     counterparts = _counterparts(olds, news)
+    slight = {each for each in olds if _is_negligible(old, each, scope)}
+    slight |= {each for each in news if _is_negligible(new, each, scope)}
+    news = [each for each in news if not {each, counterparts.get(each, each)} <= slight]
+    olds = [each for each in olds if each not in slight]
     for memory in news:
         if memory in counterparts:
             before, after = _peak(old, counterparts[memory], scope), _peak(new, memory, scope)

@@ -73,9 +73,10 @@ class FindingsPane(ProfilePane):
             return []
         lines: list[Line] = []
         rows: list[int] = []
-        scrolled = 0
+        scrolled, is_several = 0, len({finding.device for finding in self.found}) > 1
         for row, finding in enumerate(self.found):
-            own = wrapped(f"! {finding.headline}", width - 1, finding.severity.label, " ")
+            whose = f"{finding.device}: " if is_several and finding.device else ""
+            own = wrapped(f"! {whose}{finding.headline}", width - 1, finding.severity.label, " ")
             if row == self.row:
                 own = [self.highlighted(pad(line, width)) for line in own]
                 own += _explanation(finding, width - 1)

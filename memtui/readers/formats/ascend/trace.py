@@ -66,7 +66,7 @@ class Trace:
         )
         timed = events.ranges(lambda key: key.cat in ("cpu_op", "python_function"))
         self.marks = label_marks(events, lambda key: key.cat == "cpu_op")
-        steps = step_labels.out_of_stacks(self.marks)
+        steps = step_labels.out_of_stacks(self.marks, source.note)
         host = timed.where(events.having(lambda key: key.name not in steps, timed.row))
         frame = events.per_key(lambda key: builder.frame(f) if (f := _frame(key)) else -1)
         self._threads = distinct(events.thread(host.row))

@@ -121,8 +121,11 @@ def read(source: Source) -> Profile:
 def _note_left_out(source: Source, left_out: list[Any], highest_bytes: int) -> None:
     """A graph with no tensors has only its static memory, which matters if it would be the peak."""
     for graph in left_out:
-        tell = source.note_loss if graph.tensors or graph.static > highest_bytes else source.note
-        tell(f"Graph {graph.id} has no {'tensors' if graph.nodes else 'nodes'}, and was left out.")
+        text = f"Graph {graph.id} has no {'tensors' if graph.nodes else 'nodes'}, and was left out."
+        if graph.tensors or graph.static > highest_bytes:
+            source.note_loss(text, f"graph:{graph.id}")
+        else:
+            source.note(text)
 
 
 def _listed(nodes: Any, field: str, ids: Ints) -> tuple[Ints, Ints, Ints]:

@@ -14,7 +14,7 @@ from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Fixes, Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
-from memtui.readers.formats.pytorch import names
+from memtui.readers.formats.pytorch import names, step_labels
 from memtui.readers.formats.pytorch.snapshot_columns import Collector, Edge
 from memtui.readers.formats.pytorch.snapshot_device import Device
 from memtui.readers.formats.pytorch.snapshot_form import SNAPSHOT
@@ -83,7 +83,9 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
     if converted:
         source.note("This snapshot was converted from a profiler run, so it has no real segments.")
     if root.get("host_segments") or root.get("host_traces"):
-        source.note_loss("The snapshot's pinned host memory is not read, and was left out.")
+        source.note_loss(
+            "The snapshot's pinned host memory is not read, and was left out.", "pinned"
+        )
     settings = _settings(root)
 
     def device(number: int) -> Device:
@@ -93,7 +95,9 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
         columns = collector.finish(segments[number])
         if collector.unusable:
             count = plural(collector.unusable, "record")
-            source.note_loss(f"{name}: {count} with no size, or of an unknown kind, left out.")
+            source.note_loss(
+                f"{name}: {count} with no size, or of an unknown kind, left out.", name
+            )
         return Device(name, columns, settings, source.note)
 
     used = {*segments, *(number for number, events in traces.items() if events)}
@@ -172,9 +176,8 @@ def _marks(
         for m in _ranges(sorted(timed, key=lambda e: e[2]), last)
         if m.end >= 0 and m.start <= last
     )
-    return tuple(
-        mark._replace(start=max(mark.start, 0), end=min(mark.end, last)) for mark in inside
-    )
+    cut = (mark._replace(start=max(mark.start, 0), end=min(mark.end, last)) for mark in inside)
+    return step_labels.settled(cut)
 
 
 def _ranges(edges: list[tuple[Any, str, int]], last: int) -> Iterable[Mark]:

@@ -8,7 +8,7 @@ from memtui.model.profile import Mark
 _PROFILER = "ProfilerStep#"
 
 
-def settled(marks: Iterable[Mark], note: Callable[[str], None]) -> tuple[Mark, ...]:
+def settled(marks: Iterable[Mark]) -> tuple[Mark, ...]:
     """The marks, with a step's number only on those that are steps.
 
     The user's labels are, unless the profiler counts steps itself, or a number comes round again:
@@ -22,16 +22,17 @@ def settled(marks: Iterable[Mark], note: Callable[[str], None]) -> tuple[Mark, .
     comes_again = any(a.step == b.step and b.start >= a.end for a, b in pairwise(own))
     if comes_again or any(mark.name.startswith(_PROFILER) for mark in marks):
         return tuple(m if m.name.startswith(_PROFILER) else m._replace(step=None) for m in marks)
-    if own[0].name == own[-1].name:
-        note(f"The label {own[0].name} is taken for a step.")
-    else:
-        note(
-            f"The labels {own[0].name} to {own[-1].name} are taken for steps, and are in no stack."
-        )
     return marks
 
 
-def out_of_stacks(marks: Iterable[Mark]) -> set[str]:
+def out_of_stacks(marks: Iterable[Mark], note: Callable[[str], None]) -> set[str]:
     """Each step has a name of its own, and would split the tree. A user's lone label would not."""
-    steps = {mark.name for mark in marks if mark.step is not None}
-    return steps if len(steps) > 1 else {name for name in steps if name.startswith(_PROFILER)}
+    numbered = sorted((mark.step, mark.name) for mark in marks if mark.step is not None)
+    steps = list(dict.fromkeys(name for _, name in numbered))
+    if not steps or steps[0].startswith(_PROFILER):
+        return set(steps)
+    if len(steps) == 1:
+        note(f"The label {steps[0]} is taken for a step.")
+        return set()
+    note(f"The labels {steps[0]} to {steps[-1]} are taken for steps, and are in no stack.")
+    return set(steps)

@@ -58,7 +58,7 @@ def read(source: Source) -> Profile:
     _note_foreign_spans(events, frames)
     frame_of_key = events.per_key(lambda k: builder.frame(f) if (f := frames[k]) else -1)
     marks = label_marks(events, is_label)
-    steps = step_labels.out_of_stacks(marks)
+    steps = step_labels.out_of_stacks(marks, source.note)
     host = events.ranges(
         lambda k: frames[k] is not None and family(k) != "kernel" and k.name not in steps
     )
@@ -145,7 +145,7 @@ def label_marks(events: Events, wanted: Callable[[Key], bool]) -> tuple[Mark, ..
         marks.append(
             Mark(name, int(start), int(end), names.step_number(name), names.label_phase(name))
         )
-    return step_labels.settled(marks, events.source.note)
+    return step_labels.settled(marks)
 
 
 def _host_spans(

@@ -206,7 +206,7 @@ def _header(source: Source, opening: str, tail: str | None) -> dict[str, Any]:
             source.note("The text around the events is not valid JSON, and was repaired.")
         if found is not None:
             is_followed = ending == tail and not is_padding(text[found[1] :].encode())
-            if is_followed and _SECOND_TRACE not in source.losses:
+            if is_followed and _SECOND_TRACE not in source.notes:
                 source.note_loss("Text after the end of the trace was left out.")
             return found[0] if isinstance(found[0], dict) else {}
         source.note("The text around the events is cut off or damaged; the events are whole.")
