@@ -83,6 +83,8 @@ class Survey:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self):
+        if sys.platform == "linux":  # with one core, memtui starts no workers to hide lines in
+            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         with self.tracer.collect():
             result = yield
         self.tracer.save()
