@@ -2,6 +2,7 @@
 
 import pytest
 from scripted import BACKWARD, FORWARD, US, Run, by_name, pick
+from traces import span
 
 from memtui.analysis.compare.diff import Comparison, Side, changed_tree, changes
 from memtui.analysis.selecting.selection import select
@@ -66,6 +67,7 @@ def test_memory_is_unknown_unless_both_sides_have_it(tmp_path, cli):
     assert set(pick(document["rows"], *BYTES)) == {(None, None, None)}
     assert (document["before_peak_bytes"], document["after_peak_bytes"]) == (None, 64)
     assert "Memory is not compared: both profiles need it." in document["notes"]
+    assert "no memory to compare" in cli("diff", tmp_path / "a", tmp_path / "b")
 
 
 @pytest.mark.parametrize(
@@ -123,6 +125,7 @@ def test_a_profile_does_not_differ_from_itself(tmp_path, cli):
     path = mixed(tmp_path, "a", 10, same=5)
     document = cli.json("diff", path, path)
     assert document["rows"] == [] and "Nothing changed." in document["notes"]
+    assert explored(path, path, "live") == []
 
 
 @pytest.mark.parametrize(("place", "is_noted"), [(FORWARD, False), (BACKWARD, True), ("x", False)])
@@ -131,7 +134,8 @@ def test_peaks_at_different_known_moments_get_a_note(tmp_path, cli, place, is_no
     before.alloc(10, FORWARD)
     after.alloc(20, place)
     notes = cli.json("diff", before.save("a"), after.save("b"))["notes"]
-    assert ("The peaks fall at different moments: forward; and backward." in notes) == is_noted
+    wanted = ["The peaks fall at different moments: forward; and backward."] * is_noted
+    assert [note for note in notes if "moments" in note] == wanted
 
 
 def lines_of(folder, file, calls):
@@ -176,6 +180,21 @@ def lines_of(folder, file, calls):
             {(10, 13), (12, 15), (0, 53), (0, 55)},
             id="of equal shifts, the smaller",
         ),
+        pytest.param(
+            {10: "a", 11: "b", 12: "c"},
+            {10: "x", 11: "y", 12: "z", 20: "a", 21: "b", 22: "c", 23: "d"},
+            {(0, 20), (0, 21), (0, 22), (0, 23)},
+            id="lines that stay outvote as many that move",
+        ),
+        pytest.param(
+            {30: "a", 31: "b"},
+            {10: "a", 11: "b", 12: "c"},
+            {(30, 10), (31, 11), (0, 12)},
+            id="lines move up",
+        ),
+        pytest.param(
+            {10: "a", 20: "b"}, {24: "b"}, {(10, 0), (20, 24)}, id="one of two lines is left"
+        ),
         pytest.param({10: "a", 20: "b"}, {10: "b", 20: "a"}, set(), id="the same lines stay put"),
     ],
 )
@@ -208,14 +227,40 @@ def test_a_script_that_is_still_there_was_not_renamed(tmp_path):
     assert pick(rows, "name", *BYTES) == [("train.py:1 main", 100, 130, 30)]
 
 
+def test_the_entry_script_is_the_users_own_even_below_a_launcher(tmp_path):
+    def program(size, *script):
+        run = Run(tmp_path)
+        run.alloc(size, "runpy.py(1): run", *script)
+        return run.load()
+
+    before = program(100, "train.py(1): main")
+    rows = sites(before.diff(program(130, "main.py(1): main")))
+    assert pick(rows, "name", "delta_bytes") == [("main.py:1 main", 30)]
+    rows = sites(before.diff(program(130)))
+    assert pick(rows, "name", "status") == [("runpy.py:1 run", "new"), ("train.py:1 main", "gone")]
+
+
+def test_a_tree_of_changes_keeps_the_way_to_its_heaviest_node(tmp_path):
+    def program(name, kept, moved):
+        run = Run(tmp_path)
+        run.alloc(kept, "b.py(1): other")
+        run.alloc(500, "a.py(1): main", "a.py(2): parent", f"aten::{moved}")
+        return run.save(name)
+
+    sides = compared(program("a", 10, "old"), program("b", 15, "new"))
+    top = changed_tree(sides, Grouping(), "live").limited(None, 3)
+    assert top.table().values("name") == ["all", "other", "main"]
+
+
 def compared(*paths):
     profiles = [load(Input(path), use_cache=False) for path in paths]
     return Comparison.of(*(Side.at_peak(each, select(each)) for each in profiles))
 
 
 def explored(before, after, metric):
-    rows = changed_tree(compared(before, after), Grouping(), metric).table().rows()
-    return pick(rows, "name", "before", "after", "value")
+    table = changed_tree(compared(before, after), Grouping(), metric).table()
+    assert table.notes == (() if len(table) else ("Nothing changed.",))
+    return pick(table.rows(), "name", "before", "after", "value")
 
 
 def test_the_explorers_tree_has_only_what_changed_largest_first(tmp_path):
@@ -260,3 +305,27 @@ def test_a_side_is_labelled_with_its_step(tmp_path):
     profile = load(Input(timed(tmp_path, 10, 20).save()), use_cache=False)
     sides = [Side(profile, select(profile, **where)) for where in ({"step": 1}, {"end": 5}, {})]
     assert [side.label("a") for side in sides] == ["a step 1", "a", "a"]
+
+
+def test_device_time_is_compared_by_operator_if_both_sides_have_kernels(tmp_path, cli):
+    def launching(name, host_us, kernel_us):
+        run = Run(tmp_path)
+        run.call(host_us, "a.py(1): f", "aten::mm", "cudaLaunchKernel", correlation=1)
+        run.events += [span("gemm", 90, kernel_us, "kernel", correlation=1)] * bool(kernel_us)
+        return run.save(name)
+
+    document = cli.json("diff", launching("a", 1, 30), launching("b", 2, 70))
+    assert pick(document["rows"], "name", "delta_ns") == [
+        ("a.py:1 f", 40 * US),
+        ("aten::mm", 40 * US),
+    ]
+    assert "Times are self device time, in all." in document["notes"]
+    document = cli.json("diff", launching("a", 1, 30), launching("b", 2, 0))
+    assert pick(document["rows"], "name", "delta_ns") == [("a.py:1 f", US), ("(runtime)", US)]
+
+
+def test_the_explorers_tree_folds_chains_unless_all_frames_are_asked_for(tmp_path):
+    sides = compared(mixed(tmp_path, "a", 1, grown=100), mixed(tmp_path, "b", 1, grown=150))
+    trees = [changed_tree(sides, Grouping(all_frames=each), "live") for each in (False, True)]
+    assert [tree.skeleton.folds for tree in trees] == [True, False]
+    assert trees[0].table().values("share") == [None] * 3  # a change is no part of a whole

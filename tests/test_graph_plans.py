@@ -54,6 +54,12 @@ def test_a_tensor_dies_in_the_phase_of_the_last_node_that_needs_it(tmp_path):
     assert pick(profile.tensors(at=1), "category") == ["static", "activation", "temporary"]
 
 
+def test_a_plan_has_trees_of_live_and_of_allocated_bytes_and_of_no_time(tmp_path):
+    profile = plan(tmp_path)
+    roots = [profile.tree(metric=metric)[:1] for metric in ("live", "allocated", "host", "device")]
+    assert [pick(root, "value") for root in roots] == [[1120], [124], [], []]
+
+
 def test_a_filter_also_searches_the_names_of_tensors(tmp_path):
     assert pick(plan(tmp_path).tensors(filter="op1:0"), "name") == ["net/Relu-op1:0"]
 

@@ -1,7 +1,7 @@
 """The curve, the tensors, the trees of memory, what-if, and choosing a point, window or filter."""
 
 import pytest
-from scripted import US, Run, by_name, inputs, pick
+from scripted import BACKWARD, FORWARD, US, Run, by_name, inputs, pick
 from traces import memory, span, write
 
 import memtui
@@ -208,6 +208,10 @@ def test_sorting_a_tree_reorders_siblings_only(profile):
     assert pick(rows, "name") == ["all", "(before recording)", "main", "embed", "attend"]
 
 
+def test_a_tree_of_time_is_printed_in_units_of_time(run, cli):
+    assert "53.0 us" in cli("tree", run.save(), "--metric", "host", "--top", "1")
+
+
 def test_equal_siblings_stay_in_order_of_first_sight(tmp_path):
     run = Run(tmp_path)
     for name in "zam":
@@ -251,6 +255,12 @@ def test_a_site_is_the_most_telling_frame_of_a_stack(tmp_path, stack, site):
     run = Run(tmp_path)
     run.alloc(8, *stack)
     assert pick(run.load().tensors(), "site") == [site]
+
+
+def test_plumbing_names_a_block_only_if_no_other_operator_does(tmp_path):
+    run = Run(tmp_path)
+    run.alloc(8, "aten::empty")
+    assert pick(run.load().tensors(), "name") == ["aten::empty"]
 
 
 def test_a_level_that_blocks_do_not_explain_is_unattributed(tmp_path):
@@ -386,11 +396,12 @@ def test_a_chart_in_time_spans_the_whole_run_and_holds_the_start_before_it(run):
 
 
 def test_one_allocation_is_enough_for_a_tree_and_a_missing_metric_says_how_to_record(tmp_path, cli):
-    path = write(tmp_path, [memory(1, 1, 8, 8)])
+    path = write(tmp_path, [memory(1, 1, 1, 1)])
     for metric in ("live", "allocated"):
         document = cli.json("tree", path, "--metric", metric)
-        assert pick(document["rows"], "value", "count") == [(8, 1), (8, 1)]
+        assert pick(document["rows"], "value", "count") == [(1, 1), (1, 1)]
         assert not any("holds no" in note for note in document["notes"])
+        assert "1 B" in cli("tree", path, "--metric", metric)
     document = cli.json("tree", path, "--metric", "host")
     assert document["notes"][-1].startswith(
         "This file holds no host times. Record with activities="
@@ -405,3 +416,29 @@ def test_a_huge_inverted_tree_stops_at_a_depth_and_says_which(tmp_path, cli, mon
     document = cli.json("tree", run.save(), "--invert")
     assert max(pick(document["rows"], "depth")) == 4 and document["rows"][0]["value"] == 48
     assert document["notes"][-1] == "Callers are followed 4 levels up, and no further."
+
+
+def test_a_position_is_drawn_in_the_middle_of_its_columns_when_zoomed_far_in(run):
+    profile, _ = drawn(run, (0, 1), 1)
+    chart = sampled(profile, "cuda:0", (9_999, 10_001), 9)
+    assert [chart.column_of(position) for position in (9_999, 10_000, 10_001)] == [1, 4, 7]
+    assert (chart.point[[1, 4, 7]].tolist(), chart.stops.tolist()) == ([0, 1, 1], [0, 1])
+
+
+def test_a_category_splits_allocations_and_their_counts(tmp_path):
+    run = Run(tmp_path, already_allocated=5)
+    with run.inside(FORWARD), run.inside("aten::linear"):
+        saved = [run.alloc(size, "aten::mm") for size in (100, 200)]
+        run.free(run.alloc(1, "aten::mm"))
+    for block in saved:
+        run.free(block, BACKWARD)
+    profile = run.load()
+    for wanted, found in (("category:act", (300, 2)), ("!category:act", (1, 1))):
+        assert pick(profile.tree(metric="allocated", filter=wanted), "value", "count")[0] == found
+    assert pick(profile.curve(filter="category:act"), "index") == [1, 2, 5, 6]
+    assert profile.curve(filter="category:before") == []
+    rows = profile.ops(filter="category:temp")
+    assert by_name(rows, "calls", "allocation_bytes") == {
+        "aten::mm": (1, 1),
+        "aten::linear": (1, 1),
+    }

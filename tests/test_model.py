@@ -91,11 +91,13 @@ def nest(*spans, slack=0):
 @pytest.mark.parametrize("batch", [2, 1000])
 def test_a_moment_belongs_to_the_innermost_span_that_has_begun_and_not_ended(monkeypatch, batch):
     monkeypatch.setattr(nesting, "BATCH", batch)
-    spans = nest((0, 10, 50), (0, 20, 30), (0, 22, 25), (0, 40, 45), (2, 0, 99))
+    spans = nest(
+        (0, 10, 50), (0, 20, 30), (0, 22, 25), (0, 40, 45), (0, 46, 47), (2, 0, 99), (2, 20, 30)
+    )
     owners = {9: -1, 10: 0, 20: 1, 24: 2, 25: 1, 30: 0, 44: 3, 49: 0, 50: -1}
-    assert spans.parent.tolist() == [-1, 0, 1, 0, -1]
+    assert spans.parent.tolist() == [-1, 0, 1, 0, 0, -1, 5]
     assert spans.innermost(ints([0] * 9), ints(owners)).tolist() == list(owners.values())
-    assert spans.innermost(ints([2, 1, 0]), ints([24] * 3)).tolist() == [4, -1, 2]
+    assert spans.innermost(ints([2, 1, 0]), ints([24] * 3)).tolist() == [6, -1, 2]
 
 
 @pytest.mark.parametrize(("slack", "parent"), [(0, -1), (1, -1), (2, 0), (3, 0)])

@@ -163,6 +163,11 @@ def test_the_host_tree_gives_each_frame_its_own_time_and_calls(profile):
     ]
 
 
+def test_by_module_the_host_tree_counts_every_call_inside(profile):
+    rows = profile.tree(metric="host", by="module")
+    assert by_name(rows, "value", "count")["Linear_0"] == (50 * US, 4)
+
+
 def test_an_inverted_host_tree_starts_from_self_time_and_counts_all_calls(profile):
     rows = profile.tree(metric="host", invert=True, depth=1)
     assert pick(rows, "name", "value", "count")[1:3] == [
@@ -314,7 +319,8 @@ def launch(at, number, name, us):
 
 @pytest.fixture
 def launching(tmp_path):
-    events = [span("aten::linear", 0, 20), span("aten::mm", 2, 10), span("aten::view", 30, 50)]
+    events = [span("aten::linear", 0, 20, **inputs((2,))), span("aten::mm", 2, 10)]
+    events += [span("aten::view", 30, 50)]
     events += [*launch(3, 1, "gemm", 60), *launch(5, 2, "gemm", 10), *launch(15, 3, "bias", 5)]
     return memtui.load(write(tmp_path, [*events, *launch(90, 4, "loose", 25)]))
 
@@ -341,6 +347,7 @@ def test_device_time_ranks_operators_and_work_outside_them_has_a_row(launching):
 def test_kernels_are_filtered_by_their_own_time_and_by_what_launched_them(launching, options, rows):
     found = pick(launching.ops(by="kernel", **options), "name", "calls", "device_ns")
     assert found == [(name, calls, us * US) for name, calls, us in rows]
+    assert set(pick(launching.ops(by="kernel", **options), "input_shapes")) == {None}
 
 
 @pytest.mark.parametrize(

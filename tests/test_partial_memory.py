@@ -67,6 +67,7 @@ def test_with_no_addresses_or_levels_the_tree_shows_allocated_bytes(tmp_path, cl
         (True, None, 100, 70)
     ]
     assert pick(profile.tree(), "name", "value") == [("all", 100), ("aten::mm", 100)]
+    assert profile.summary(start=0)["devices"][0]["start_bytes"] is None
     assert "peak 100 B above the start" in cli("summary", path)
     assert "cannot be traced to blocks" in cli.error("whatif", path, "--drop", "mm")
 
@@ -132,3 +133,22 @@ def test_a_snapshot_with_no_stacks_at_all_says_so(tmp_path, recording, with_stac
     del recording.events[1]["frames"][with_stacks:]
     notes = memtui.load(recording.dump(tmp_path)).notes
     assert any("has no stacks" in note for note in notes) != with_stacks
+
+
+def test_a_tree_opens_on_live_memory_unless_nothing_is_known_of_it(tmp_path):
+    def root(*events):
+        return memtui.load(write(tmp_path, events)).tree()[0]["value"]
+
+    assert root(memory(1, 1, 100, None), memory(2, 1, -100, None), memory(3, 1, 7, None)) == 100
+    assert root(memory(1, None, 100, 150), memory(2, None, 7, 157)) == 157
+
+
+def test_in_a_snapshot_a_free_is_in_the_phase_around_it_not_that_of_its_block(tmp_path):
+    run = Recording()
+    base = run.segment(20 * MIB)
+    saved = run.alloc(base, 2 * MIB, "torch/nn/modules/x.py:1 forward")
+    run.alloc(base + 2 * MIB, MIB, "torch/autograd/graph.py:9 backward")
+    run.free(saved)
+    run.free(base + 2 * MIB)
+    rows = memtui.load(run.dump(tmp_path)).tensors()
+    assert pick(rows, "category") == ["activation", "temporary"]

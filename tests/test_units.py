@@ -3,6 +3,7 @@
 import pytest
 
 from memtui import Error
+from memtui.analysis.tree.skeleton import label_of
 from memtui.model import units
 from memtui.model.frames import Frame, Kind
 from memtui.model.text import basename, clean, plural
@@ -99,3 +100,24 @@ def test_a_files_name_is_found_in_a_path_from_any_system(path):
 )
 def test_a_frame_reads_as_its_place_or_its_name(frame, label):
     assert frame.label == label
+
+
+def python(file, line, function):
+    return Frame(function, Kind.PYTHON, f"x/{file}:{line}")
+
+
+@pytest.mark.parametrize(
+    ("frames", "label"),
+    [
+        ([python("a.py", 1, "f"), python("a.py", 1, "g")], "a.py:1 f, g"),
+        ([python("a.py", 1, "f"), python("a.py", 2, "f")], "a.py f"),
+        ([python("a.py", 1, "f"), python("b.py", 1, "f")], "a.py:1 f, b.py:1 f"),
+        ([python("a.py", 1, "f"), Frame("g", Kind.NATIVE, "x/a.py:1")], "a.py:1 f, g"),
+        ([Frame(name, Kind.MODULE, type="Conv") for name in "abc"], "a, b, c (Conv)"),
+        ([Frame(name, Kind.MODULE, type="Conv") for name in "abcd"], "a, b and 2 more (Conv)"),
+        ([Frame(name, Kind.MODULE) for name in "ab"], "a, b"),
+        ([Frame(name, Kind.OPERATOR, type="Conv") for name in "ab"], "a, b"),
+    ],
+)
+def test_merged_frames_read_as_what_they_share_and_a_list_of_the_rest(frames, label):
+    assert label_of(frames) == label

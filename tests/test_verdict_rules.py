@@ -6,6 +6,9 @@ from snapshots import MIB, Recording
 from traces import memory
 
 import memtui
+from memtui.analysis.findings.detectors import findings
+from memtui.analysis.memory.live import tensors
+from memtui.readers.loading import Input, load
 
 # Set-up, then four passes of forward, backward and update: F1 B1 U1 F2 and so on.
 MOMENTS = {"S": LOADING} | {
@@ -167,8 +170,8 @@ def test_a_leak_needs_steady_growth_of_blocks_that_stay(
             blocks.append(size and run.alloc(size, "a.py(1): keep", f"aten::{operator}"))
             if freed_after and number >= freed_after:
                 run.free(blocks[number - freed_after])
-    found = pick(run.load().summary()["findings"], "site", "bytes_per_step")
-    assert found == ([("a.py:1 keep", per_step)] if per_step else [])
+    found = pick(run.load().summary()["findings"], "site", "bytes_per_step", "growing_steps")
+    assert found == ([("a.py:1 keep", per_step, sum(map(bool, kept)))] if per_step else [])
 
 
 @pytest.mark.parametrize(("repeats", "found"), [(2, []), (3, [(K, 3, True)]), (9, [(K, 9, True)])])
@@ -178,9 +181,9 @@ def test_with_no_steps_a_period_must_repeat_three_times(tmp_path, repeats, found
         scratch = run.alloc(8, "aten::mm")
         run.alloc(K, "a.py(1): keep")
         run.free(scratch)
-    findings = run.load().summary()["findings"]
-    assert pick(findings, "bytes_per_step", "steps", "inferred_period") == found
-    assert pick(findings, "site") == ["a.py:1 keep"] * len(found)
+    leaks = run.load().summary()["findings"]
+    assert pick(leaks, "bytes_per_step", "steps", "inferred_period") == found
+    assert pick(leaks, "site") == ["a.py:1 keep"] * len(found)
 
 
 def test_updates_end_steps_and_a_last_step_cut_short_is_left_out(tmp_path):
@@ -208,6 +211,7 @@ def test_the_twelve_largest_leaks_are_listed_and_all_count_towards_the_steps_lef
     summary = run.load().summary()
     found = pick(summary["findings"], "bytes_per_step", "steps_left")
     assert found == [(line * K, 7) for line in range(14, 2, -1)]
+    assert "All leaking sites together add 105 KiB per step." in summary["findings"][0]["text"]
     assert "2 smaller leaks on cuda:0 not listed." in summary["notes"]
 
 
@@ -218,9 +222,20 @@ def test_what_came_before_the_first_step_is_no_part_of_a_leak(tmp_path):
         with run.step(number):
             run.alloc(4 * K, "a.py(1): keep")
     (found,) = run.load().summary()["findings"]
+    assert "together" not in found["text"]
     assert (
         found["bytes_per_step"] == 4 * K and "3 blocks allocated there, 12.0 KiB" in found["text"]
     )
+
+
+def test_the_steps_left_count_from_the_peak_of_the_last_step(tmp_path):
+    run = Run(tmp_path, deviceProperties=[{"id": 0, "totalGlobalMem": 20 * K}])
+    for number, scratch in enumerate((15, 9, 5)):
+        with run.step(number):
+            run.alloc(K, "a.py(1): keep")
+            run.free(run.alloc(scratch * K))
+    run.alloc(16 * K)
+    assert pick(run.load().summary()["findings"], "steps_left") == [12]
 
 
 def test_the_larger_leak_comes_first_whatever_its_device(tmp_path):
@@ -261,3 +276,123 @@ def test_a_step_that_ran_out_of_memory_is_left_out_and_the_refusal_comes_first(t
     run.events.append({**memory(run.now - 2, 0, K, run.level), "name": "[OutOfMemory]"})
     refusal, leak = run.load().summary()["findings"]
     assert (refusal["severity"], leak["severity"], leak["steps"]) == ("critical", "warning", 3)
+
+
+@pytest.mark.parametrize(
+    ("events", "whole"), [([10, 6], 2), ([10, 5], 1), ([2, 10, 20, 6], 4), ([2, 10, 20, 5], 3)]
+)
+def test_a_last_step_is_whole_with_60_percent_of_the_usual_events(tmp_path, events, whole):
+    run = Run(tmp_path)
+    for number, count in enumerate(events):
+        with run.step(number):
+            for _ in range(count):
+                run.alloc(K)
+    summary = run.load().summary()
+    if whole < 3:
+        assert f"has {whole} whole step" in summary["notes"][-1]
+    else:
+        assert pick(summary["findings"], "steps") == [whole]
+
+
+@pytest.mark.parametrize(
+    ("program", "category"),
+    [
+        ("make forward backward", "parameter"),
+        ("make forward backward update-frees-it", "parameter"),
+        ("make forward backward main-frees-it", "unknown"),
+        ("forward backward make", "unknown"),
+        ("make forward backward update", "unknown"),  # its file runs in both phases
+    ],
+)
+def test_a_constructor_counts_before_training_and_if_its_block_lasts(tmp_path, program, category):
+    run = Run(tmp_path)
+    places = {
+        "forward": ["torch/nn/modules/x.py(1): forward", "net.py(5): f"],
+        "backward": [BACKWARD],
+        "update": ["torch/optim/sgd.py(1): step", "net.py(9): g"],
+    }
+    for word in program.split():
+        if word == "make":
+            block = run.alloc(1000, "net.py(1): __init__")
+        elif word in places:
+            run.free(run.alloc(1, *places[word]), *places[word])
+        else:
+            run.free(block, UPDATE if word.startswith("update") else "a.py(1): main")
+    assert run.load().tensors()[0]["category"] == category
+
+
+@pytest.mark.parametrize(
+    ("rebound", "others", "between", "category"),
+    [
+        (2, 1, 0, "parameter"),
+        (2, 2, 0, "optimizer_state"),  # it must explain most of what its line makes
+        (1, 0, 0, "optimizer_state"),  # and one alone may be chance
+        (2, 0, 15, "parameter"),
+        (2, 0, 16, "optimizer_state"),  # the old weight is freed too late
+    ],
+)
+def test_a_weight_is_rebound_if_the_old_one_is_freed_just_after(
+    tmp_path, rebound, others, between, category
+):
+    run = Run(tmp_path)
+    weights = [run.alloc(100 * (n + 1), LOADING) for n in range(rebound)]
+    fillers = [run.alloc(1, LOADING) for _ in range(rebound * between)]
+    with run.inside(UPDATE):
+        for line, count in ((1, 5), (2, others), (3, 5)):
+            for _ in range(count):
+                run.alloc(7, f"a.py({line}): update")
+        for old in weights:
+            run.alloc(run.sizes[old], "a.py(2): update")
+            for _ in range(between):
+                run.free(fillers.pop())
+            run.free(old)
+    assert set(pick(run.load().tensors(at="end"), "site", "category")) == {
+        ("a.py:1 update", "optimizer_state"),
+        ("a.py:2 update", category),
+        ("a.py:3 update", "optimizer_state"),
+    }
+
+
+@pytest.mark.parametrize(("kept_per_free", "is_found"), [(2, True), (3, False)])
+def test_a_run_that_hardly_frees_is_loading_a_model(tmp_path, kept_per_free, is_found):
+    run = Run(tmp_path)
+    for _ in range(8):
+        run.free(run.alloc(8))
+        for _ in range(kept_per_free):
+            run.alloc(K, "a.py(1): keep")
+    assert bool(run.load().summary()["findings"]) == is_found
+
+
+@pytest.mark.parametrize(
+    ("stream", "is_complete", "cause", "blamed"),
+    [(0x70, True, "stranded", [2]), (0, False, "pending", [50])],
+)
+def test_a_verdict_selects_the_blocks_that_are_to_blame(
+    tmp_path, stream, is_complete, cause, blamed
+):
+    run = Recording()
+    base = run.segment(52 * MIB, stream)
+    run.free(run.alloc(base, MIB))
+    run.alloc(base, 2 * MIB)
+    run.free(run.alloc(base + 2 * MIB, 50 * MIB), is_complete)
+    run.alloc(run.segment(30 * MIB), 30 * MIB)
+    run.oom(40 * MIB)
+    profile = load(Input(run.dump(tmp_path)), use_cache=False)
+    (found,) = findings(profile)
+    sizes = tensors(profile, found.target.selection).values("bytes")
+    assert (found.fields["cause"], sizes) == (cause, [mib * MIB for mib in blamed])
+
+
+def test_a_verdict_names_three_sites_and_splits_the_reserved_memory(tmp_path):
+    run = Recording()
+    for line in (4, 3, 2, 1):
+        run.alloc(run.segment(10 * line * MIB), MIB, f"a.py:{line} f")
+    run.alloc(run.segment(20 * MIB), 20 * MIB, "a.py:4 f")  # a full segment pins nothing
+    run.oom(50 * MIB)
+    (found,) = memtui.load(run.dump(tmp_path)).summary()["findings"]
+    assert pick(found["pinned_by"], "free_bytes") == [39 * MIB, 29 * MIB, 19 * MIB]
+    assert (
+        "Of 120 MiB reserved on cuda:0: 24.0 MiB live, 96.0 MiB in holes that this request could use."
+        " The device had 0 B more. 96.0 MiB was free in all, but the largest usable hole was 39.0 MiB."
+        " a.py:4 f pins 39.0 MiB of it with 1 live block (1.00 MiB); then a.py:3 f (29.0 MiB), "
+    ) in found["text"]

@@ -123,6 +123,12 @@ def test_only_the_groupings_and_metrics_that_the_file_can_fill_are_offered(profi
     assert (groupings(bare), metrics(bare, None)) == (["name", "type", "call"], ["host"])
 
 
+def test_asking_for_all_frames_keeps_chains_from_being_folded(profile):
+    views = [Grouping(), Grouping(all_frames=True), Grouping(invert=True, all_frames=True)]
+    folds = [tree(profile, select(profile), view, "live").skeleton.folds for view in views]
+    assert folds == [True, False, False]
+
+
 def test_the_headlines_name_the_peak_the_largest_site_and_the_costliest_operator(profile):
     memory = profile.timeline("cuda:0")
     assert peak_sentence(profile, memory) == "peak 1.95 KiB of 4.00 KiB in step 1, backward"
@@ -153,3 +159,13 @@ def test_the_costliest_operator_is_never_a_row_of_leftovers(tmp_path):
     run.call(9, "cudaMalloc")
     profile = load(Input(run.save()), use_cache=False)
     assert highlight(profile, None) == "Most host time: aten::mm (25%)"
+
+
+def test_the_largest_site_is_left_out_where_nothing_is_held(tmp_path):
+    run = Run(tmp_path)
+    run.alloc(0, "a.py(1): f")
+    assert highlight(load(Input(run.save()), use_cache=False), "cuda:0") == ""
+    run.alloc(1, "a.py(1): f")
+    assert highlight(load(Input(run.save()), use_cache=False), "cuda:0") == (
+        "Most memory: a.py:1 f (100%)"
+    )
