@@ -197,6 +197,10 @@ class Oom(NamedTuple):
     """What the allocator had to ask the driver for, to serve the request."""
     pool: Pool | None = None
     """The pool that would have served it."""
+    position: int | None = None
+    """Where the refusal is no point of its own, when it came: some time after `point`."""
+    reserved_bytes: int | None = None
+    """If the refusal states it. The allocator gives up its cache first, so the curve's is stale."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,14 @@ import numpy as np
 
 from memtui.analysis.memory import curve
 from memtui.analysis.naming.steps import Step, step_at, steps
-from memtui.analysis.selecting.selection import Focus, Selection, Window, opening_point, peak_in
+from memtui.analysis.selecting.selection import (
+    Focus,
+    Selection,
+    Window,
+    last_refusal,
+    opening_point,
+    peak_in,
+)
 from memtui.model.errors import Error
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
@@ -138,9 +145,8 @@ class ViewState:
         if (memory := self.memory) is None:
             raise Error("This file holds no memory events, so it has no peak.")
         peak = peak_in(memory, None if self.anchor is not None else self.selection.window)
-        self.go_to_point(
-            opening_point(memory) if self.selection.cursor == peak and memory.ooms else peak
-        )
+        refusal = last_refusal(memory, None) if self.selection.cursor == peak else None
+        self.go_to_point(peak if refusal is None else refusal)
 
     def zoom(self, direction: int) -> None:
         self._require_axis()
@@ -160,7 +166,7 @@ class ViewState:
         window = self.selection.window if memory.axis == before.axis == Axis.TIME else None
         self.selection = replace(self.selection, device=device, window=window)
         self.extent, self.anchor = self.whole, None
-        self.go_to_point(opening_point(memory, window))
+        self.go_to_point(opening_point(self.profile, memory, window))
 
     def enter(self, label: str, focus: Focus | None, undo: Callable[[], None]) -> None:
         """Go one level in. A focus narrows every pane."""

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memtui.analysis.naming.refusals import fatal_refusal, final_refusals
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.filters import Filter
 from memtui.model import units
 from memtui.model.columns import Ints, Mask
 from memtui.model.errors import Error
-from memtui.model.memory import Axis, Category, MemoryTimeline
+from memtui.model.memory import Axis, Category, MemoryTimeline, Oom
 from memtui.model.profile import Profile
 
 Window = tuple[int, int]
@@ -70,7 +71,8 @@ def default_device(profile: Profile) -> str | None:
     """The one that ran out of memory, else the accelerator with the highest peak, else the CPU."""
 
     def interest(memory: MemoryTimeline) -> tuple[bool, bool, bool, int]:
-        return bool(memory.ooms), not memory.auxiliary, not memory.is_host, memory.peak_bytes
+        has_failed = fatal_refusal(profile, memory) is not None
+        return has_failed, not memory.auxiliary, not memory.is_host, memory.peak_bytes
 
     return max(profile.timelines, key=interest).device if profile.timelines else None
 
@@ -103,15 +105,19 @@ def start_in(memory: MemoryTimeline, window: Window | None) -> int:
 
 
 def last_refusal(memory: MemoryTimeline, window: Window | None) -> int | None:
-    """The point of the last refused request in a window."""
+    """The point of the last refused request in a window, whether or not the run survived it."""
+    return _last_in(memory, memory.ooms, window)
+
+
+def _last_in(memory: MemoryTimeline, ooms: tuple[Oom, ...], window: Window | None) -> int | None:
     low, high = window or (-_FAR, _FAR)
-    points = (oom.point for oom in reversed(memory.ooms))
+    points = (oom.point for oom in reversed(ooms))
     return next((point for point in points if low <= memory.position[point] <= high), None)
 
 
-def opening_point(memory: MemoryTimeline, window: Window | None = None) -> int:
-    """The last refused request if there is one, since earlier ones were survived; else the peak."""
-    refusal = last_refusal(memory, window)
+def opening_point(profile: Profile, memory: MemoryTimeline, window: Window | None = None) -> int:
+    """The refusal that ended the run if there is one, else the peak."""
+    refusal = _last_in(memory, final_refusals(profile, memory), window)
     return peak_in(memory, window) if refusal is None else refusal
 
 
@@ -184,7 +190,7 @@ def _point(
     profile: Profile, memory: MemoryTimeline, window: Window | None, at: str | int | None
 ) -> int:
     if at is None:
-        return opening_point(memory, window)
+        return opening_point(profile, memory, window)
     if at == "peak":
         return peak_in(memory, window)
     if at == "start":

@@ -42,7 +42,7 @@ def timelines(
 
     device = np.where(kind == 0, 0, np.where(kind == 6, 1, kind) << 16 | np.clip(index, 0, 0xFFFF))
     device[~readable | (time == UNKNOWN)] = -1
-    found = []
+    found, reserved = [], column["Total Reserved"]
     for code in distinct(device[device >= 0]).tolist():
         own = np.flatnonzero(device == code)
         own = own[np.argsort(time[own], kind="stable")]
@@ -60,7 +60,8 @@ def timelines(
         else:
             memory = _only_a_level(name, int(column["Total Allocated"][failed[0]]))
         points = np.cumsum(~refused[own])[refused[own]]
-        ooms = map(Oom, points.tolist(), column["Bytes"][failed].tolist(), stack[failed].tolist())
+        fields = (points, size[failed], stack[failed], time[failed], reserved[failed])
+        ooms = map(_oom, *(field.tolist() for field in fields))
         capacity = next((each.capacity_bytes for each in devices if each.name == name), None)
         found.append(replace(memory, ooms=tuple(ooms), capacity_bytes=capacity))
     if [memory.device for memory in found] == ["cpu"]:
@@ -68,6 +69,11 @@ def timelines(
             "On the CPU, PyTorch counts only what is allocated while a profiler is on."
         )
     return tuple(found)
+
+
+def _oom(point: int, size: int, stack: int, time: int, reserved: int) -> Oom:
+    """The CPU's allocator reserves nothing, and says 0."""
+    return Oom(point, size, stack, position=time, reserved_bytes=reserved if reserved > 0 else None)
 
 
 def _timeline(
