@@ -16,8 +16,9 @@ CALLS, NAMES = 6000, 2000
 @pytest.fixture(scope="module")
 def profile(tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("long"))
-    for _ in range(CALLS // 2):
-        run.free(run.alloc(8, FORWARD, "aten::mm"), BACKWARD)
+    with run.step(0):  # or each call would be a step, and so a row of the summary
+        for _ in range(CALLS // 2):
+            run.free(run.alloc(8, FORWARD, "aten::mm"), BACKWARD)
     return run.load()
 
 

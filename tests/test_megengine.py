@@ -132,7 +132,7 @@ def test_timelines(path):
         tensors["live_at_peak"],
         tensors["live_at_end"],
     )
-    assert len(summary["steps"]) == (2 if "2steps" in path.name else 0)
+    assert len(summary["steps"]) == (2 if "2steps" in path.name else 1)  # one for each update
     made_by = Counter(row["name"] for row in profile.ops(by="call") if row["allocation_bytes"])
     assert made_by["Convolution"] == rows["Convolution"]["calls"]
     assert_reconciles(profile, seed=4)

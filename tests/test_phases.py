@@ -5,7 +5,7 @@ from scripted import BACKWARD, FORWARD, LOADING, UPDATE, Run, pick
 from snapshots import MIB, Recording
 
 import memtui
-from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.passes import moment
 from memtui.readers.loading import Input, load
 
 PLACES = {
@@ -68,7 +68,7 @@ def test_a_step_includes_both_its_ends_and_nothing_beyond(tmp_path):
     assert moments(run) == ["", "step 7", "step 7", ""]
 
 
-def test_with_several_optimizers_only_the_first_ends_a_step(tmp_path):
+def test_updates_with_no_pass_between_them_end_one_step(tmp_path):
     run = Run(tmp_path)
     for _ in range(2):
         run.call(5.001, "aten::mm")
@@ -77,7 +77,7 @@ def test_with_several_optimizers_only_the_first_ends_a_step(tmp_path):
             run.call(1)
         run.call(3, "Optimizer.step#Adam.step")
     steps = run.load().summary()["steps"]
-    assert pick(steps, "start_ns", "end_ns") == [(0, 7001), (7002, 17_002)]
+    assert pick(steps, "start_ns", "end_ns") == [(0, 10_001), (10_002, 20_002)]
 
 
 def test_a_block_of_a_single_moment_goes_by_the_phase_of_its_stack(tmp_path):

@@ -8,9 +8,9 @@ from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import categories_at, holdings
-from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.passes import moment
 from memtui.analysis.naming.sites import largest_sites
-from memtui.analysis.naming.steps import marks_of, steps
+from memtui.analysis.naming.steps import steps
 from memtui.analysis.operators.table import groupings, main_measure, operators
 from memtui.analysis.selecting.selection import Selection, Window, peak_in, start_in
 from memtui.analysis.table import Table, Unit
@@ -190,7 +190,7 @@ def _marks(
             "index": memory.point_at(mark.start) if memory else None,
             "duration_ns": mark.end - mark.start if in_time else None,
         }
-        for mark in marks_of(profile, memory.device if memory else None)
+        for mark in profile.marks_of(memory.device if memory else None)
         if mark.step is None and _reaches_into(window, mark.start, mark.end)
     ]
     for oom in memory.ooms if memory else ():
@@ -204,7 +204,7 @@ def marked_time(profile: Profile, device: str | None, window: Window | None = No
     spent: defaultdict[str, list[int]] = defaultdict(list)
     memory = profile.timeline(device)
     in_time = memory is None or memory.axis == Axis.TIME
-    for mark in marks_of(profile, device) if in_time else ():
+    for mark in profile.marks_of(device) if in_time else ():
         if _reaches_into(window, mark.start, mark.end):
             spent["step" if mark.step is not None else mark.name].append(mark.end - mark.start)
     spec = [

@@ -52,6 +52,9 @@ class Calls:
     id: Ints | None = None
     """The producer's own number for the operator."""
     span: Indexes | None = None
+    sequence: Ints | None = None
+    """While gradients are on, how many graph nodes the thread had made. On a backward call, the
+    number of the node that it runs."""
 
     def __len__(self) -> int:
         return len(self.stack)

@@ -63,6 +63,21 @@ class Role(IntEnum):
     NONE = 0
     WRAPPER = 1
     """An operator that only runs the one inside it, which is the better name for both."""
+    MODEL = 2
+    """A model's or a layer's own code, in a file that has no module frames."""
+    GENERATION = 3
+    """Calls a model once for each token."""
+    HOOK_CALLER = 4
+    """Calls a module's code and its hooks."""
+    OPTIMIZER_CODE = 5
+    KEEP = 6
+    """Adds to a container, or readies a tensor for that."""
+    READ = 7
+    """Turns a tensor into plain numbers."""
+    COLLECT = 8
+    """Runs the garbage collector."""
+    DROP = 9
+    """Lets go of a tensor because the program said so."""
 
 
 class Frame(NamedTuple):

@@ -83,6 +83,9 @@ class Profile:
     def timeline(self, device: str | None) -> MemoryTimeline | None:
         return next((memory for memory in self.timelines if memory.device == device), None)
 
+    def marks_of(self, device: str | None) -> list[Mark]:
+        return [mark for mark in self.marks if mark.device in (None, device)]
+
     @cached_property
     def time_range(self) -> tuple[int, int] | None:
         """From the origin to the last timed event on the host or a device, if there is one."""

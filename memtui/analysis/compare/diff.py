@@ -11,7 +11,7 @@ import numpy as np
 from memtui.analysis.compare.frame_matching import aligned_frames
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import holdings
-from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.passes import moment
 from memtui.analysis.naming.sites import operator_frames
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.operators.table import groupings, main_measure, operators

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
+from memtui.analysis.naming.passes import cycles
 from memtui.analysis.naming.phases import (
     BACKWARD,
     FORWARD,
@@ -57,7 +58,7 @@ class _Lives(NamedTuple):
 
     @classmethod
     def of(cls, profile: Profile, memory: MemoryTimeline, blocks: Blocks) -> "_Lives":
-        phase, cycle = phases(profile, memory)
+        phase, cycle = phases(profile, memory), cycles(profile, memory)
         never_freed = blocks.freed >= len(memory)
         # In a plan a tensor is freed by the node after its last; an event frees it where it happens.
         death = np.clip(blocks.freed - (not memory.has_start), 0, len(memory) - 1)

@@ -20,7 +20,17 @@ from memtui.model.builders.backward import BackwardLinks, charged_frames
 from memtui.model.builders.nesting import Nest, nesting_order
 from memtui.model.builders.side_by_side import side_by_side
 from memtui.model.calls import Calls, Signature
-from memtui.model.columns import Indexes, Interner, Ints, distinct_pairs, ints, lookup, sum_by, take
+from memtui.model.columns import (
+    Indexes,
+    Interner,
+    Ints,
+    distinct_pairs,
+    ints,
+    lookup,
+    sum_by,
+    take,
+    unknowns,
+)
 from memtui.model.frames import LABELS, OWNERS, Kind, is_among
 from memtui.model.lanes import Kernels, Lane, Spans
 from memtui.model.stacks import NO_STACK, StackBuilder
@@ -39,6 +49,8 @@ class HostSpans:
     signature: Indexes | None = None
     """An index into `signatures`."""
     signatures: Sequence[Signature] = ()
+    sequence: tuple[Indexes, Ints] | None = None
+    """Some spans, and the value of `Calls.sequence` for each."""
     prefix: Indexes | None = None
     """An index into `prefixes`, or -1: frames to put above a span that no operator encloses."""
     prefixes: Sequence[Sequence[int]] = ()
@@ -288,8 +300,20 @@ class SpanTree:
             signature=None if signature is None else signature[self._order[rows]],
             signatures=tuple(self.host.signatures),
             span=self._without_repeats(rows),
+            sequence=self._sequence(rows),
         )
         return calls, kernels
+
+    def _sequence(self, rows: Indexes) -> Ints | None:
+        if self.host.sequence is None:
+            return None
+        spans, numbers = self.host.sequence
+        stated = self._row_of[spans]
+        at = np.minimum(np.searchsorted(rows, stated), len(rows) - 1)
+        is_call = rows[at] == stated
+        sequence = unknowns(len(rows))
+        sequence[at[is_call]] = numbers[is_call]
+        return sequence
 
     def _owner_of_rows(self, runtime: Indexes, stated: RuntimeOwners | None) -> Indexes:
         """The node that each row's time and launches are charged to, or -1."""

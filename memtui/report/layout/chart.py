@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from memtui.analysis.memory.curve import Sampled
-from memtui.analysis.naming.steps import marks_of, steps
+from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.selection import Window
 from memtui.model import units
 from memtui.model.columns import Ints
@@ -152,7 +152,7 @@ class Chart:
     def _labels(self) -> list[tuple[int, str]]:
         """Steps if there are any, else named moments, else positions."""
         drawn, memory = self.drawn, self._memory
-        known, marks = steps(self.profile, self.device), marks_of(self.profile, self.device)
+        known, marks = steps(self.profile, self.device), self.profile.marks_of(self.device)
         labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in known]
         labels = labels or [(mark.start, mark.name) for mark in marks if mark.start == mark.end]
         placed = [(drawn.column_of(position), text) for position, text in labels]

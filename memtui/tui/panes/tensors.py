@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from memtui.analysis.memory.live import tensors
-from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.passes import moment
 from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table, Unit

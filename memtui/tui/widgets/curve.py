@@ -9,7 +9,7 @@ from textual import events
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at
 from memtui.analysis.memory.whatif import what_if
-from memtui.analysis.naming.phases import moment
+from memtui.analysis.naming.passes import moment
 from memtui.analysis.selecting.selection import Focus, Selection, Window
 from memtui.model import units
 from memtui.model.memory import Axis

@@ -3,7 +3,7 @@
 import re
 
 from memtui.model.frames import Frame, Kind, Origin, Phase, Role
-from memtui.readers.formats.pytorch.functions import python_frame
+from memtui.readers.formats.pytorch.functions import built_in_frame, python_frame
 
 _STEP = re.compile(r"(?:ProfilerStep#|[Ss]tep[ _#]?)(\d{1,15})")
 _PYTHON = re.compile(r"(.*?)\((-?\d+)\): (.*)", re.DOTALL)
@@ -90,6 +90,7 @@ def stack_frame(name: str) -> Frame:
         return Frame(instance, Kind.MODULE, type=type_name, phase=Phase.FORWARD)
     if found := _PYTHON.fullmatch(name):
         return python_frame(found[1].translate(_LOST_BACKSLASHES), found[2], found[3])
-    built_in = _BUILT_IN.fullmatch(name)
-    name = f"<built-in {built_in[1]}>" if built_in else _ADDRESS.sub("", name)
-    return Frame(name, Kind.NATIVE, origin=Origin.FRAMEWORK)
+    if found := _BUILT_IN.fullmatch(name):
+        return built_in_frame(found[1])
+    role = Role.COLLECT if name == "Python GC" else Role.NONE
+    return Frame(_ADDRESS.sub("", name), Kind.NATIVE, origin=Origin.FRAMEWORK, role=role)

@@ -173,9 +173,21 @@ def _host_spans(
         frame=frame_of_key[events.key[host.row]],
         signature=details,
         signatures=signatures,
+        sequence=_sequence_numbers(events, host),
         prefix=details if any(prefixes) and not _has_frames(events) else None,
         prefixes=prefixes,
     )
+
+
+def _sequence_numbers(events: Events, host: Ranges) -> tuple[Ints, Ints] | None:
+    """The spans that have one, and their numbers. With no operators, the file cannot say."""
+    numbers, rows = events.arguments["operator", "Sequence number"], events.table("operator")
+    if not len(rows) or not len(host.row):
+        return None
+    numbers, rows = numbers[numbers >= 0], rows[numbers >= 0]
+    spans = np.minimum(np.searchsorted(host.row, rows), len(host.row) - 1)
+    is_span = host.row[spans] == rows
+    return spans[is_span], numbers[is_span]
 
 
 def _has_frames(events: Events) -> bool:

@@ -69,7 +69,7 @@ _COLLECTIVE = {"collective": Values(COLLECTIVE_FIELDS)}
 
 DIALECT = Dialect(
     {
-        "operator": {**_ID, **_DETAILS},
+        "operator": {**_ID, **_DETAILS, **_numbers("Sequence number")},
         "annotation": _ID,
         "collective call": {**_ID, **_DETAILS, **_COLLECTIVE},
         "runtime": {**_ID, **_numbers("correlation")},
