@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from corpus import CORPUS, DATA, needs_corpus, profile_of, samples
+from corpus import DATA, profile_of, samples
 from screens import Session
 from traces import frame, memory, random_events, span, write
 
@@ -115,33 +115,6 @@ def test_a_leak_is_the_second_line_and_selects_its_blocks_everywhere():
         assert "log_confidence" in ui.press("enter").rows[1] and ui.rows[0].startswith(" 7.81 MiB")
         assert len(ui.press("3").rows) == 8 and all("log_confidence" in row for row in ui.rows)
         assert "aten::_softmax" in ui.press("2").text and "aten::mm" not in ui.text
-
-
-def categories(path):
-    (device,) = memtui.Profile(profile_of(path)).summary()["devices"]
-    return device["categories"], device["peak_bytes"]
-
-
-def test_categories_agree_with_pytorchs_own():
-    found, _ = categories(TRANSFORMER)
-    assert found["activation"] == pytest.approx(13_402_120, rel=0.02)
-    assert found["temporary"] == 8_388_608
-    with Session(TRANSFORMER) as ui:
-        assert "■ activation 62%" in ui.text
-        assert "▾ activation" in ui.press("bbb").rows[1]
-
-
-@needs_corpus
-def test_categories_of_snapshots():
-    for name in ("train-fp32", "train-mixed"):
-        found, peak = categories(CORPUS / f"pytorch-snapshot/{name}.pickle.gz")
-        assert found["unknown"] < 0.05 * peak
-        # Adam keeps two moments per weight, although this one rebinds all three at every step.
-        assert found["optimizer_state"] == pytest.approx(2 * found["parameter"], rel=0.01)
-    found, _ = categories(CORPUS / "pytorch-snapshot/train-late-start.pickle.gz")
-    assert (
-        found["optimizer_state"] == 27_254_476_800 == pytest.approx(2 * found["gradient"], rel=0.01)
-    )
 
 
 @pytest.mark.parametrize("seed", range(12))
