@@ -21,6 +21,7 @@ from memtui.model.validation import validate
 from memtui.readers import registry
 from memtui.readers.blame import surprises_reported
 from memtui.readers.cache import store as cache
+from memtui.readers.parsing.origins import with_origins
 from memtui.readers.source import Progress, Source
 
 STDIN = Path("-")
@@ -96,6 +97,7 @@ def _read(source: Source) -> Profile:
     validate(profile)
     return replace(
         profile,
+        stacks=with_origins(profile.stacks),
         calls=profile.calls and replace(profile.calls, signatures=_safe(profile.calls.signatures)),
         timelines=tuple(map(_safe_timeline, profile.timelines)),
         losses=_safe(tuple(source.losses)),

@@ -1,4 +1,4 @@
-"""Tells the user's code from libraries and frameworks."""
+"""Makes frames, and says whose code a file is by its path alone. `origins` adds the stacks' word."""
 
 import re
 import sys
@@ -7,31 +7,71 @@ from memtui.model.frames import Frame, Kind, Origin, Phase
 from memtui.model.text import basename
 
 _FRAMEWORKS = frozenset(
-    "torch functorch triton torch_npu jax jaxlib tensorflow keras paddle mindspore megengine"
-    " jittor numpy typing_extensions IPython ipykernel tornado traitlets _pytest pluggy".split()
+    "torch functorch torchgen triton torch_npu jax jaxlib tensorflow keras paddle mindspore"
+    " megengine jittor numpy IPython ipykernel tornado traitlets pytest _pytest pluggy".split()
 )
-# A trace cuts paths down to below `sys.path`, so only its name shows that a package is installed.
+_FRAMEWORK_MODULES = frozenset(["typing_extensions", "ipykernel_launcher"])
+# A trace cuts paths down to below `sys.path`, so a name is the first sign of an installed package.
 _LIBRARIES = frozenset(
-    "accelerate apex bitsandbytes datasets deepspeed diffusers einops fairscale flash_attn hydra"
-    " lightning lightning_fabric megatron peft pytorch_lightning ray sglang timm torchaudio"
-    " torchmetrics torchrec torchvision tqdm transformer_engine transformers trl vllm wandb"
-    " xformers PIL pandas scipy sklearn".split()
+    "accelerate apex bitsandbytes datasets deepspeed diffusers einops fairscale filelock flash_attn"
+    " fsspec huggingface_hub hydra jinja2 lightning lightning_fabric lightning_utilities megatron"
+    " mpmath networkx omegaconf packaging peft psutil pyarrow pydantic pytorch_lightning ray"
+    " safetensors setuptools sglang sympy tensorboard timm torchaudio torchmetrics torchrec"
+    " torchvision tqdm transformer_engine transformers trl vllm wandb xformers yaml PIL pandas"
+    " scipy sklearn".split()
 )
 _STANDARD = sys.stdlib_module_names - {"code", "parser", "profile", "trace", "token"}
+_STANDARD_PACKAGES = frozenset(
+    "asyncio collections concurrent ctypes curses dbm distutils email encodings html http importlib"
+    " json logging multiprocessing sqlite3 tkinter tomllib unittest urllib venv wsgiref xml xmlrpc"
+    " zoneinfo _pyrepl".split()
+)
+_STANDARD_EITHER_WAY = frozenset("pathlib re string sysconfig zipfile".split())
+"""A file in some versions of Python, and a package in others."""
+
 _INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/([^/.]+)")
-_INTERNAL = re.compile(
-    r"/lib(?:64)?/python\d[\d.]*t?/|/Lib/|torchinductor_|^<(?:frozen |eval_with_key)"
+_INTERPRETER = re.compile(r"/lib(?:64)?/python\d[\d.]*t?/|^<frozen ")
+_WINDOWS_INTERPRETER = re.compile(
+    r"(?:/Lib|(?i:/(?:c?python-?\d[^/]*|(?:ana|mini)(?:conda|forge)\d?|envs/[^/]+))/lib)/([^/.]+)"
+)
+_GENERATED = re.compile(
+    r"torchinductor_|(?:^|/)c[a-z2-7]{51}\.py$|__autograph_generated_file|^<eval_with_key"
 )
 
 
 def origin_of(file: str) -> Origin:
     file = file.replace("\\", "/")
     if installed := _INSTALLED.match(file):
-        return Origin.FRAMEWORK if installed[1] in _FRAMEWORKS else Origin.LIBRARY
-    package = file.partition("/")[0].removesuffix(".py")
-    if package in _FRAMEWORKS or package in _STANDARD or _INTERNAL.search(file):
+        is_framework = installed[1] in _FRAMEWORKS or installed[1] in _FRAMEWORK_MODULES
+        return Origin.FRAMEWORK if is_framework else Origin.LIBRARY
+    windows = _WINDOWS_INTERPRETER.search(file)
+    if windows and windows[1] in sys.stdlib_module_names:
         return Origin.FRAMEWORK
-    return Origin.LIBRARY if package in _LIBRARIES or file == "<string>" else Origin.USER
+    if _INTERPRETER.search(file) or _GENERATED.search(file):
+        return Origin.FRAMEWORK
+    if file == "<string>":
+        return Origin.LIBRARY
+    name, in_folder, _ = file.partition("/")
+    return origin_of_package(name) if in_folder else _origin_of_module(name.removesuffix(".py"))
+
+
+def origin_of_package(name: str) -> Origin:
+    """A folder is only taken for what is a package: `signal/filters.py` is not Python's."""
+    if name in _STANDARD_PACKAGES or name in _STANDARD_EITHER_WAY:
+        return Origin.FRAMEWORK
+    return origin_of_listed(name)
+
+
+def origin_of_listed(name: str) -> Origin:
+    if name in _FRAMEWORKS:
+        return Origin.FRAMEWORK
+    return Origin.LIBRARY if name in _LIBRARIES else Origin.USER
+
+
+def _origin_of_module(name: str) -> Origin:
+    """A lone file is never taken for a package: `datasets.py` and `logging.py` are the user's."""
+    is_standard = name in _STANDARD and name not in _STANDARD_PACKAGES
+    return Origin.FRAMEWORK if is_standard or name in _FRAMEWORK_MODULES else Origin.USER
 
 
 def python_frame(file: str, line: int | str, function: str) -> Frame:
