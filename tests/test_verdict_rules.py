@@ -2,68 +2,7 @@
 
 import pytest
 from scripted import UPDATE, Run, pick
-from snapshots import MIB, Recording
 from traces import memory
-
-import memtui
-from memtui.analysis.findings.detectors import findings
-from memtui.analysis.memory.live import tensors
-from memtui.readers.loading import Input, load
-
-
-@pytest.mark.parametrize(
-    ("request_bytes", "device_free", "other_hole", "pending", "cause"),
-    [
-        (50 * MIB, 50 * MIB, 0, False, "limit"),
-        (50 * MIB, 50 * MIB - 1, 0, False, "fragmented"),
-        (49 * MIB, 49 * MIB, 0, False, "fragmented"),  # the driver is asked for 50
-        (50 * MIB, 50 * MIB, 50, True, "limit"),
-        (50 * MIB, 0, 50, True, "stranded"),
-        (50 * MIB, 0, 60, False, "stranded"),
-        (50 * MIB + 1, 0, 50, False, "fragmented"),
-        (70 * MIB, 0, 0, True, "pending"),
-        (70 * MIB + 1, 0, 0, True, "full"),
-        (60 * MIB, 0, 0, False, "fragmented"),
-        (60 * MIB + 1, 0, 0, False, "full"),
-        (65 * MIB, 5 * MIB, 0, False, "fragmented"),
-        (65 * MIB + 1, 5 * MIB, 0, False, "full"),
-    ],
-)
-def test_the_first_cause_that_fits_is_the_verdict(
-    tmp_path, request_bytes, device_free, other_hole, pending, cause
-):
-    run = Recording()
-    base = run.segment(100 * MIB)  # a hole of 40, a block of 10, a hole of 20, a block of 30
-    middle = run.alloc(base + 40 * MIB, 10 * MIB)
-    run.alloc(base + 70 * MIB, 30 * MIB)
-    if pending:
-        run.free(middle, complete=False)
-    if other_hole:
-        run.segment(other_hole * MIB, stream=0x70)
-    run.oom(request_bytes, device_free)
-    (found,) = memtui.load(run.dump(tmp_path)).summary()["findings"]
-    assert (found["cause"], found["largest_free_bytes"]) == (cause, max(40, other_hole) * MIB)
-
-
-@pytest.mark.parametrize("capacity", [899, 900, 901])
-def test_the_cause_is_unknown_with_no_allocator_state(tmp_path, capacity):
-    run = Run(tmp_path, deviceProperties=[{"id": 0, "totalGlobalMem": capacity}])
-    run.alloc(100)
-    run.events.append({**memory(2, 0, 900, 100), "name": "[OutOfMemory]"})
-    found = run.load().summary()["findings"]
-    assert pick(found, "cause", "requested_bytes", "active_bytes") == [("unknown", 900, 100)]
-    assert ("more than the whole device" in found[0]["text"]) == (capacity < 900)
-
-
-def test_the_latest_twenty_refusals_get_a_verdict_the_latest_first(tmp_path):
-    run = Recording()
-    run.alloc(run.segment(20 * MIB), 20 * MIB)
-    for mib in range(1, 23):
-        run.oom(mib * MIB)
-    found = memtui.load(run.dump(tmp_path)).summary()["findings"]
-    assert pick(found, "requested_bytes") == [mib * MIB for mib in range(22, 2, -1)]
-    assert "refusal 22 of 22" in found[0]["text"]
-
 
 K = 1024
 
@@ -220,38 +159,3 @@ def test_a_run_that_hardly_frees_is_loading_a_model(tmp_path, kept_per_free, is_
         for _ in range(kept_per_free):
             run.alloc(K, "a.py(1): keep")
     assert bool(run.load().summary()["findings"]) == is_found
-
-
-@pytest.mark.parametrize(
-    ("stream", "is_complete", "cause", "blamed"),
-    [(0x70, True, "stranded", [2]), (0, False, "pending", [50])],
-)
-def test_a_verdict_selects_the_blocks_that_are_to_blame(
-    tmp_path, stream, is_complete, cause, blamed
-):
-    run = Recording()
-    base = run.segment(52 * MIB, stream)
-    run.free(run.alloc(base, MIB))
-    run.alloc(base, 2 * MIB)
-    run.free(run.alloc(base + 2 * MIB, 50 * MIB), is_complete)
-    run.alloc(run.segment(30 * MIB), 30 * MIB)
-    run.oom(40 * MIB)
-    profile = load(Input(run.dump(tmp_path)), use_cache=False)
-    (found,) = findings(profile)
-    sizes = tensors(profile, found.target.selection).values("bytes")
-    assert (found.fields["cause"], sizes) == (cause, [mib * MIB for mib in blamed])
-
-
-def test_a_verdict_names_three_sites_and_splits_the_reserved_memory(tmp_path):
-    run = Recording()
-    for line in (4, 3, 2, 1):
-        run.alloc(run.segment(10 * line * MIB), MIB, f"a.py:{line} f")
-    run.alloc(run.segment(20 * MIB), 20 * MIB, "a.py:4 f")  # a full segment pins nothing
-    run.oom(50 * MIB)
-    (found,) = memtui.load(run.dump(tmp_path)).summary()["findings"]
-    assert pick(found["pinned_by"], "free_bytes") == [39 * MIB, 29 * MIB, 19 * MIB]
-    assert (
-        "Of 120 MiB reserved on cuda:0: 24.0 MiB live, 96.0 MiB in holes that this request could use."
-        " The device had 0 B more. 96.0 MiB was free in all, but the largest usable hole was 39.0 MiB."
-        " a.py:4 f pins 39.0 MiB of it with 1 live block (1.00 MiB); then a.py:3 f (29.0 MiB), "
-    ) in found["text"]

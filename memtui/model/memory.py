@@ -197,6 +197,8 @@ class Oom(NamedTuple):
     """What the allocator had to ask the driver for, to serve the request."""
     pool: Pool | None = None
     """The pool that would have served it."""
+    may_be_private: bool = False
+    """The file gives only the stream, so `pool` may really be a private pool of that stream."""
     position: int | None = None
     """Where the refusal is no point of its own, when it came: some time after `point`."""
     reserved_bytes: int | None = None

@@ -49,6 +49,10 @@ class Fixes(NamedTuple):
     """
 
     defragment: str = ""
+    hold_less: str = ""
+    round_less: str = ""
+    share_cache: str = ""
+    free_sooner: str = ""
     lift_limit: str = ""
 
 

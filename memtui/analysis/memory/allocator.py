@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from memtui.analysis.memo import remembered
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
+from memtui.model.caching_allocator import Settings
 from memtui.model.columns import Ints, Mask, distinct, sum_by, take
 from memtui.model.memory import (
     BUCKET_EDGES,
@@ -21,6 +23,7 @@ from memtui.model.memory import (
 )
 from memtui.model.profile import Profile
 from memtui.model.text import plural
+from memtui.model.units import size as size_words
 
 
 class Use(IntEnum):
@@ -40,6 +43,7 @@ class State:
     segment_address: Ints
     segment_size: Ints
     segment_pool: Ints
+    segment_is_expandable: Mask
     address: Ints
     size: Ints
     segment: Ints
@@ -112,6 +116,7 @@ def state_at(layout: Layout, point: int) -> State:
         start,
         size,
         pool,
+        grows[is_first],
         address=pieces(address, hole[holes]),
         size=pieces(footprint, hole_size[holes]),
         segment=pieces(home, hole_home[holes]),
@@ -119,6 +124,52 @@ def state_at(layout: Layout, point: int) -> State:
         use=pieces(use, np.full(len(holes), Use.FREE)),
         misplaced=total - len(live),
     )
+
+
+def pinned_bytes(state: State, settings: Settings) -> Ints:
+    """For each piece that is a block, the idle bytes that it keeps from going back to the driver.
+
+    Memory goes back a whole segment at a time, or a page at a time if it is expandable. The blocks
+    that touch such a unit share its idle bytes equally.
+    """
+    page = np.array([settings.page_bytes(pool.small) for pool in state.pools], np.int64)
+    unit = np.where(state.segment_is_expandable, page[state.segment_pool], state.segment_size)
+    unit, base = unit[state.segment], state.segment_address[state.segment]
+    end = state.address + state.size
+    first, last = (base + (at - base) // unit * unit for at in (state.address, end - 1))
+    # Only its first and last unit can a piece share with another.
+    overlap = np.append(
+        np.minimum(end, first + unit) - state.address, (end - last) * (last > first)
+    )
+    starts, which = np.unique(np.append(first, last), return_inverse=True)
+    is_hole = np.tile(state.block < 0, 2)
+    touches = (overlap > 0) & ~is_hole
+    idle = sum_by(which, overlap * is_hole, len(starts))
+    share = idle // np.maximum(1, sum_by(which[touches], 1, len(starts)))
+    pinned: Ints = (share[which] * touches).reshape(2, -1).sum(axis=0)
+    return pinned
+
+
+class IdlePlace(NamedTuple):
+    """A stream or a private pool, and its holes."""
+
+    name: str
+    idle_bytes: int
+    segments: int
+
+    @property
+    def words(self) -> str:
+        return f"{size_words(self.idle_bytes)} in {plural(self.segments, 'segment')} of {self.name}"
+
+
+def idle_by_place(state: State, holes: Mask) -> list[IdlePlace]:
+    """The chosen holes, totalled by stream or private pool. The most bytes come first."""
+    idle = state.per_segment(holes, state.size)
+    amounts: dict[str, list[int]] = {}
+    for pool, amount in zip(state.segment_pool[idle > 0].tolist(), idle[idle > 0].tolist()):
+        amounts.setdefault(state.pools[pool].place, []).append(amount)
+    places = (IdlePlace(name, sum(each), len(each)) for name, each in amounts.items())
+    return sorted(places, key=lambda place: -place.idle_bytes)
 
 
 def _pool_stats(state: State) -> list[PoolStats]:

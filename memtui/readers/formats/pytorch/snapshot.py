@@ -26,6 +26,19 @@ from memtui.readers.source import Source, is_padding
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n(?:[(pq])")
 _RECORD = "Call torch.cuda.memory._record_memory_history() before the run."
 _EXPANDABLE = "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+_HOLD_LESS = (
+    "Make the largest holders smaller: lower the batch size, or use torch.autocast"
+    " or torch.utils.checkpoint."
+)
+_ROUND_LESS = "Raise roundup_power2_divisions in PYTORCH_CUDA_ALLOC_CONF, or leave it out."
+_SHARE_CACHE = (
+    "CUDA graphs can share a pool through torch.cuda.graph(pool=...), and"
+    " torch.cuda.empty_cache() gives back a stream's empty segments."
+)
+_FREE_SOONER = (
+    "Look for Tensor.record_stream, which collectives also call: use Stream.wait_stream instead,"
+    " or limit_all_gathers=True in FSDP."
+)
 
 
 class _DataOnly(pickle.Unpickler):
@@ -126,6 +139,10 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
         ),
         fixes=Fixes(
             defragment="" if settings.expandable else _EXPANDABLE,
+            hold_less=_HOLD_LESS,
+            round_less=_ROUND_LESS if any(settings.divisions) else "",
+            share_cache=_SHARE_CACHE,
+            free_sooner=_FREE_SOONER,
             lift_limit="Look for torch.cuda.set_per_process_memory_fraction.",
         ),
         origin_ns=None if origin_us is None else origin_us * 1000,

@@ -60,6 +60,7 @@ class Refusal(NamedTuple):
     size: int
     """It can pass 63 bits, as when a negative size was asked for."""
     device_free: int | None
+    names_pool: bool
 
 
 class Events(NamedTuple):
@@ -185,7 +186,7 @@ def _refusal(point: int, event: dict[str, Any]) -> Refusal:
         raise Unreadable(
             "an out-of-memory event has an impossible size, so the snapshot is damaged"
         )
-    return Refusal(point, size, None if free is None else int(free))
+    return Refusal(point, size, None if free is None else int(free), "pool_id" in event)
 
 
 def _place(holder: dict[str, Any], pool_field: str) -> Place:

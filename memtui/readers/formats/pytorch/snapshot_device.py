@@ -165,7 +165,7 @@ class Device:
         return released
 
     def _oom(self, refusal: Refusal) -> Oom:
-        events, (point, size, device_free) = self.columns.events, refusal
+        events, (point, size, device_free, names_pool) = self.columns.events, refusal
         is_small = self.settings.block_bytes(size) <= LARGEST_SMALL_BYTES
         return Oom(
             point,
@@ -174,6 +174,7 @@ class Device:
             device_free_bytes=device_free,
             driver_bytes=self.settings.driver_request(size),
             pool=pool_of(self.columns.places[events.place[point]], is_small),
+            may_be_private=not names_pool,
         )
 
 

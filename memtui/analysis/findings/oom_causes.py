@@ -1,0 +1,199 @@
+"""Why a request was refused. Each rule gives its cause or nothing, and the first that fits wins."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.findings.oom_room import Room
+from memtui.analysis.findings.oom_words import active_bytes, listed
+from memtui.analysis.memory.allocator import idle_by_place, pinned_bytes
+from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames
+from memtui.model.caching_allocator import LARGEST_SMALL_BYTES
+from memtui.model.columns import Ints, Mask
+from memtui.model.memory import MemoryTimeline, Oom
+from memtui.model.profile import Profile
+from memtui.model.text import plural
+from memtui.model.units import size
+
+_WORTH_BLAMING_PERCENT = 5
+"""Of what is reserved. Every allocator loses a little; winning that back only puts off the end."""
+_HOLD_LESS = "Make the largest holders smaller, or lower the batch size."
+_SHRINK_REQUEST = "Make this one request smaller: check its shape, or work in chunks."
+FREE_SOONER = "Let the other stream catch up before allocating more, so that frees complete."
+SHARE_CACHE = "Do this work on fewer streams or pools, so that one cache serves it all."
+
+
+class Cause(NamedTuple):
+    name: str
+    brief: str
+    """For the headline."""
+    evidence: tuple[str, ...]
+    remedies: tuple[str, ...]
+    """Empty sentences are dropped from these, and from the evidence."""
+    blocks: Ints | None = None
+    """The blocks to blame."""
+    pinned_by: tuple[tuple[str, int], ...] = ()
+
+
+def cause_of(profile: Profile, memory: MemoryTimeline, oom: Oom, room: Room | None) -> Cause:
+    if room is None:
+        return _unknown(profile, memory, oom)
+    return (
+        _limit(profile, room)
+        or _freed_too_late(profile, memory, room)
+        or _still_pending(profile, room)
+        or _stranded(profile, room)
+        or _fragmented(profile, room)
+        or _full(profile, room)
+    )
+
+
+def _unknown(profile: Profile, memory: MemoryTimeline, oom: Oom) -> Cause:
+    evidence = "This file has no allocator state, so it cannot show why."
+    if memory.capacity_bytes and oom.requested_bytes > memory.capacity_bytes:
+        too_large = f"The request is more than the whole device, {size(memory.capacity_bytes)}."
+        return Cause("unknown", "request too large", (too_large,), (_SHRINK_REQUEST,))
+    active = active_bytes(memory, oom) or 0
+    if memory.capacity_bytes and active + oom.requested_bytes > memory.capacity_bytes:
+        evidence = "The request and the live memory together are more than the device has."
+        return Cause("unknown", "no room", (evidence,), (_HOLD_LESS,))
+    remedy = "" if memory.is_host else profile.hints.allocator
+    return Cause("unknown", "cause unknown", (evidence,), (remedy or _SHRINK_REQUEST,))
+
+
+def _limit(profile: Profile, room: Room) -> Cause | None:
+    if room.spare_bytes < room.driver_bytes:
+        return None
+    evidence = "The device itself had room, so a cap on this process is likely."
+    return Cause(
+        "limit", "process limit", (evidence,), (profile.fixes.lift_limit or "Lift the cap.",)
+    )
+
+
+def _freed_too_late(profile: Profile, memory: MemoryTimeline, room: Room) -> Cause | None:
+    """The allocator does not look again at a hole that opens while it gives up its cache."""
+    state, blocks, point = room.state, room.layout.blocks, room.oom.point
+    holes = np.flatnonzero(room.own & room.idle & (state.size >= room.block_bytes))
+    if not len(holes):
+        return None
+    assert blocks.address is not None
+    previous_request = np.flatnonzero(memory.change[:point] > 0).max(initial=0)
+    late = np.flatnonzero((blocks.freed > previous_request) & (blocks.freed <= point))
+    piece = np.searchsorted(state.address, blocks.address[late], "right") - 1
+    late, hole = late[np.isin(piece, holes)], int(state.size[holes].max())
+    # A past block may have kept a remainder that is not recorded, and then the hole never fitted.
+    if not len(late) and hole - room.block_bytes < LARGEST_SMALL_BYTES:
+        return None
+    sites = listed(largest_sites(profile, blocks.stack[late], blocks.size[late]))
+    evidence = f"A hole of {size(hole)} would do, but it came free only inside the failing call" + (
+        f", when the free of {sites} completed." if sites else "."
+    )
+    remedies = ("The same request would succeed if tried again.", *_pending_remedies(profile))
+    return Cause("pending", "frees pending", (evidence,), remedies)
+
+
+def _still_pending(profile: Profile, room: Room) -> Cause | None:
+    """The frees would have opened a hole, or emptied enough segments to give back to the driver."""
+    state, unused = room.state, room.idle | room.pending
+    waiting = room.own & room.pending
+    before, after = (state.largest_run(room.own & pieces) for pieces in (room.idle, unused))
+    if not before < room.block_bytes <= after:
+        is_emptied = (state.per_segment(room.live, 1) == 0) & (
+            state.per_segment(room.pending, 1) > 0
+        )
+        emptied = is_emptied[state.segment]
+        if not _would_do(room, emptied):
+            return None
+        waiting = emptied & room.pending
+    blocks = state.block[waiting]
+    sites = listed(largest_sites(profile, state.blocks.stack[blocks], state.size[waiting]))
+    evidence = f"Blocks awaiting free on another stream would have made room: those of {sites}."
+    return Cause("pending", "frees pending", (evidence,), _pending_remedies(profile), blocks)
+
+
+def _pending_remedies(profile: Profile) -> tuple[str, ...]:
+    return FREE_SOONER, profile.fixes.free_sooner
+
+
+def _is_worth_blaming(room: Room, amount: int) -> bool:
+    return 100 * amount >= _WORTH_BLAMING_PERCENT * room.reserved_bytes
+
+
+def _would_do(room: Room, pieces: Mask) -> bool:
+    """Whether these pieces cover the request, alone or with the driver's spare memory."""
+    amount = room.total(pieces)
+    covers = amount >= room.block_bytes or amount + room.spare_bytes >= room.driver_bytes
+    return covers and _is_worth_blaming(room, amount)
+
+
+def _stranded(profile: Profile, room: Room) -> Cause | None:
+    """Most of the idle memory lay elsewhere, or one hole there would have done."""
+    state, elsewhere = room.state, room.idle & room.foreign
+    amount, largest = room.total(elsewhere), state.largest_run(elsewhere)
+    is_most = 2 * amount > room.total(room.idle) and _would_do(room, room.idle)
+    if not is_most and not (largest >= room.block_bytes and _is_worth_blaming(room, amount)):
+        return None
+    places = ", ".join(place.words for place in idle_by_place(state, elsewhere)[:3])
+    evidence = f"Idle memory that this request could not use is stranded: {places}."
+    pinning = (state.per_segment(elsewhere, 1) > 0)[state.segment] & ~room.idle
+    return Cause(
+        "stranded",
+        "memory stranded",
+        (evidence,),
+        (SHARE_CACHE, profile.fixes.share_cache),
+        state.block[pinning] if pinning.any() else None,
+    )
+
+
+def _fragmented(profile: Profile, room: Room) -> Cause | None:
+    if not _would_do(room, room.idle):
+        return None
+    state = room.state
+    available = room.total(room.idle) + (room.oom.device_free_bytes or 0)
+    largest = state.largest_run(room.own & room.idle)
+    evidence = [
+        f"{size(available)} was free in all, but the largest usable hole was {size(largest)}."
+    ]
+    blocks, pinned = state.block[~room.idle], pinned_bytes(state, room.settings)[~room.idle]
+    stack = state.blocks.stack[blocks]
+    ranked, blamed = largest_sites(profile, stack, pinned), None
+    if ranked:
+        first = site_frames(profile)[stack] == frame_labels(profile).index(ranked[0][0])
+        blamed = blocks[first & (pinned > 0)]
+        held = size(int(state.blocks.size[blamed].sum()))
+        evidence.append(
+            f"{ranked[0][0]} pins {size(ranked[0][1])} of it with {plural(len(blamed), 'live block')}"
+            f" ({held})" + (f"; then {listed(ranked[1:])}." if ranked[1:] else ".")
+        )
+    remedy = profile.fixes.defragment or (
+        "Allocate the blocks that pin the holes up front, or move them off the device."
+    )
+    return Cause("fragmented", "fragmented", tuple(evidence), (remedy,), blamed, tuple(ranked))
+
+
+def _full(profile: Profile, room: Room) -> Cause:
+    oom, idle = room.oom, room.total(room.idle)
+    free = idle + (oom.device_free_bytes or 0)
+    whole = room.reserved_bytes + (oom.device_free_bytes or 0)
+    if oom.device_free_bytes is not None and oom.requested_bytes > whole:
+        too_large = f"The request is more than all that this process could have, {size(whole)}."
+        return Cause("full", "request too large", (too_large,), (_SHRINK_REQUEST,))
+    if free < oom.requested_bytes:
+        why = f"All the free memory together is {size(free)}, less than the request."
+    elif idle >= room.block_bytes:
+        why = f"The {size(idle)} in holes is too little of what is reserved to be worth blaming."
+    elif free < room.driver_bytes:
+        why = f"All the free memory together is {size(free)}, less than that."
+    else:
+        why = "A driver does not hand out the very last of its memory."
+    needs = ""
+    if oom.requested_bytes <= free and size(room.driver_bytes) != size(oom.requested_bytes):
+        needs = f"With no hole to fit it, it needs {size(room.driver_bytes)} from the driver."
+    shrink = profile.fixes.hold_less or _HOLD_LESS
+    rounding = room.total(room.live) - int(
+        room.state.blocks.size[room.state.block[room.live]].sum()
+    )
+    if not _is_worth_blaming(room, rounding) or not rounding:
+        return Cause("full", "device full", (needs, why), (shrink,))
+    rounded = f"Rounding blocks up takes {size(rounding)} of the live memory."
+    return Cause("full", "device full", (needs, why, rounded), (profile.fixes.round_less, shrink))
