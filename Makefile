@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SEED ?= 1
 COUNT ?= 200
 
-.PHONY: demo test lint check bench screenshots fuzz mutate clean
+.PHONY: demo test lint check bench screenshots fuzz mutate score clean
 
 demo: $(VENV)/.run  ## Open the explorer on the bundled trace
 	@$(BIN)/memtui --demo
@@ -32,6 +32,9 @@ fuzz: $(VENV)/.test  ## Five minutes of coverage-guided fuzzing
 
 mutate: $(VENV)/.mutate  ## How many small breaks the tests notice; see docs/testing.md
 	$(BIN)/python mutation/run.py --seed $(SEED) --count $(COUNT)
+
+score: $(VENV)/.test  ## The leak verdicts against known truths; see docs/findings.md
+	$(BIN)/python tests/score.py
 
 clean:
 	rm -rf $(VENV) benchmarks/work build dist

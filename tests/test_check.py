@@ -106,7 +106,7 @@ def test_a_step_is_checked_on_every_device(tmp_path, cli):
 def test_a_device_that_cannot_be_judged_prevents_a_pass(tmp_path, cli):
     events = [memory(at, 1, -KIB if at % 2 else KIB, 0 if at % 2 else KIB) for at in range(40)]
     host = on("cpu", memory(1, 1, 8, 8))
-    del host["args"]["Total Allocated"]
+    del host["args"]["Total Allocated"], host["args"]["Addr"]
     path = write(tmp_path, [*events, host])
     for flags in (["--no-leaks"], ["--max-peak", "1GiB"], ["--baseline", path]):
         assert verdicts(cli.rows("check", path, *flags, status=2)) == {"cuda:0": True, "cpu": None}

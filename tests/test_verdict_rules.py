@@ -13,17 +13,17 @@ K = 1024
         pytest.param([K] * 3, None, "mm", K, id="1 KiB in each of three steps"),
         pytest.param([K - 1] * 3, None, "mm", None, id="under 1 KiB"),
         pytest.param([K] * 2, None, "mm", None, id="two steps"),
-        pytest.param([0, 5 * K, 0, 5 * K, 0, 5 * K], None, "mm", 3 * K, id="60% of later steps"),
-        pytest.param([5 * K, 0, 0, 5 * K, 0, 5 * K], None, "mm", None, id="40% of later steps"),
-        pytest.param([4 * K] * 3 + [0], None, "mm", 3 * K, id="a pause in the fourth"),
-        pytest.param([6 * K] * 5 + [0], None, "mm", 5 * K, id="one pause at the end"),
+        pytest.param([0, 5 * K, 0, 5 * K, 0, 5 * K], None, "mm", 5 * K // 2, id="every other step"),
+        pytest.param([5 * K, 0, 0, 5 * K, 0, 5 * K], None, "mm", 2 * K, id="now and then"),
+        pytest.param([4 * K] * 3 + [0], None, "mm", 4 * K, id="a pause in the fourth"),
+        pytest.param([6 * K] * 5 + [0], None, "mm", 6 * K, id="one pause at the end"),
         pytest.param([6 * K] * 5 + [0, 0], None, "mm", None, id="levelled off"),
         pytest.param([9 * K, 4 * K, 4 * K, 4 * K], None, "mm", 4 * K, id="warm-up is left out"),
         pytest.param([8 * K, 4 * K, 4 * K, 4 * K], None, "mm", 5 * K, id="twice is not warm-up"),
         pytest.param([2 * K * n for n in range(1, 7)], 4, "mm", None, id="the oldest are freed"),
         pytest.param([2 * K * n for n in range(1, 7)], 5, "mm", None, id="one is freed at last"),
-        pytest.param([K, 2 * K, 3 * K, 4 * K], 1, "cat", K, id="a concatenation in four steps"),
-        pytest.param([K, 2 * K, 3 * K], 1, "cat", None, id="a concatenation in three"),
+        pytest.param([K, 2 * K, 3 * K], 1, "cat", K, id="a concatenation in three steps"),
+        pytest.param([K, 2 * K], 1, "cat", None, id="a concatenation in two"),
         pytest.param([K, 2 * K, 3 * K, 4 * K], 1, "mm", None, id="batches that get longer"),
     ],
 )
@@ -45,7 +45,7 @@ def test_a_leak_needs_steady_growth_of_blocks_that_stay(
 def test_with_no_steps_a_period_must_repeat_three_times(tmp_path, repeats, found):
     run = Run(tmp_path)
     for _ in range(repeats):
-        scratch = run.alloc(8, "aten::mm")
+        scratch = run.alloc(8 * K, "aten::mm")
         run.alloc(K, "a.py(1): keep")
         run.free(scratch)
     leaks = run.load().summary()["findings"]
@@ -119,8 +119,8 @@ def test_the_larger_leak_comes_first_whatever_its_device(tmp_path):
 def test_a_period_needs_99_percent_agreement(tmp_path, strays, is_found):
     run = Run(tmp_path)
     for repeat in range(100):  # a stray disagrees with both neighbours, among 297 comparisons
-        scratch = run.alloc(8, "aten::odd" if repeat in (20, 50)[:strays] else "aten::mm")
-        run.alloc(K, "a.py(1): keep")
+        scratch = run.alloc(8 * K, "aten::odd" if repeat in (20, 50)[:strays] else "aten::mm")
+        run.alloc(K, "aten::clone")
         run.free(scratch)
     assert pick(run.load().summary()["findings"], "steps") == [100] * is_found
 
@@ -155,7 +155,7 @@ def test_a_last_step_is_whole_with_60_percent_of_the_usual_events(tmp_path, even
 def test_a_run_that_hardly_frees_is_loading_a_model(tmp_path, kept_per_free, is_found):
     run = Run(tmp_path)
     for _ in range(8):
-        run.free(run.alloc(8))
+        run.free(run.alloc(20 * K))
         for _ in range(kept_per_free):
-            run.alloc(K, "a.py(1): keep")
+            run.alloc(K, "aten::clone")
     assert bool(run.load().summary()["findings"]) == is_found

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from memtui.analysis.findings.detectors import findings, unanswered
+from memtui.analysis.findings.leaks import leak_verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import categories_at, holdings
@@ -89,6 +90,7 @@ def summary_fields(profile: Profile, selection: Selection) -> dict[str, Any]:
         "marks": _marks(profile, memory, selection.window),
         "findings": [finding.as_dict() for finding in findings(profile)],
         "selection": _selected(profile, memory, selection),
+        "leak_verdicts": [leak_verdict(profile, each) for each in profile.timelines],
     }
 
 

@@ -54,6 +54,9 @@ class Fixes(NamedTuple):
     share_cache: str = ""
     free_sooner: str = ""
     lift_limit: str = ""
+    keep_less: str = ""
+    drop_graph: str = ""
+    no_grad: str = ""
 
 
 @dataclass(frozen=True, eq=False)

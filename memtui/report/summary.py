@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from memtui.analysis.findings.detectors import findings
+from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at
 from memtui.analysis.operators.table import groupings, operators
@@ -96,6 +97,8 @@ def text_lines(
     profile: Profile, selection: Selection, top: int, width: int | None
 ) -> Iterator[Line]:
     yield [(title(profile, selection), "")]
+    if verdict := in_brief(profile, selection.device)[0]:
+        yield [(f"{verdict}.", "")]
     for finding in findings(profile):
         yield []
         yield [(f"! {finding.headline}", "")]
@@ -113,6 +116,8 @@ def text_lines(
 
 def markdown(profile: Profile, selection: Selection, top: int, notes: list[str]) -> Iterator[str]:
     yield f"# {writers.escape(title(profile, selection))}\n"
+    if verdict := in_brief(profile, selection.device)[0]:
+        yield f"\n{verdict}.\n"
     if found := findings(profile):
         yield "\n## Findings\n\n"
         yield from (f"- {writers.escape(finding.text)}\n" for finding in found)

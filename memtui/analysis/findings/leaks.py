@@ -1,40 +1,67 @@
-"""Sites whose live bytes grow from step to step. A false alarm costs more than a miss."""
+"""Puts the verdict on growth into words: a finding for each leak, or why there is no telling."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from memtui.analysis.findings.finding import Finding, Note, Severity, Target, Verdict
+from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
+from memtui.analysis.growth.ledger import Doubt, Leak, Pattern, Reason
+from memtui.analysis.growth.verdict import Growth, growth, has_history
 from memtui.analysis.memo import remembered
-from memtui.analysis.naming.periods import MIN_REPEATS, period_points
-from memtui.analysis.naming.sites import frame_labels, site_frames
-from memtui.analysis.naming.steps import steps
+from memtui.analysis.naming.periods import MIN_REPEATS
+from memtui.analysis.naming.steps import Clock, Source
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.model import forest
-from memtui.model.columns import Ints, distinct, ints, sum_by
-from memtui.model.memory import Blocks, MemoryTimeline
+from memtui.model.columns import Ints, distinct
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import NO_STACK, is_attributed
 from memtui.model.text import plural
 from memtui.model.units import size
 
-SMALLEST_LEAK_BYTES = 1024
-"""Per step. Keeping each step's loss as a scalar is not worth an alarm."""
-_MOST_STEPS_SHARE = 0.6
 _MOST_FINDINGS = 12
-_CONCATENATIONS = ("cat", "concat", "concatenate", "concat_v2")
-
-
-class _Growth(NamedTuple):
-    blocks: Ints
-    per_step: Ints
-    """The change in those blocks' live bytes over each step."""
-
-    @property
-    def mean(self) -> int:
-        """Without the first step if that was warm-up: nothing yet, or a one-off jump."""
-        first, rest = self.per_step[0], self.per_step[1:]
-        return round((self.per_step if 0 < first <= 2 * rest.max() else rest).mean())
+_PERIODIC_FROM = 1.5
+_HEADLINES = {
+    Pattern.LIST: "Leak",
+    Pattern.GRAPH: "Retained autograd graph",
+    Pattern.CONCATENATION: "Leak by concatenation",
+    Pattern.CYCLE: "Leak in a reference cycle",
+}
+_EXPLANATIONS = {
+    Pattern.GRAPH: "They are what autograd saved for a backward pass: one tensor that is kept"
+    " holds its whole graph.",
+    Pattern.CONCATENATION: "Each result is joined onto the one before, so it only ever gets larger.",
+    Pattern.CYCLE: "They pile up until Python's garbage collector runs, so something refers to"
+    " them in a cycle.",
+}
+_REMEDIES = {
+    Pattern.LIST: "Stop keeping each result, or keep only the latest few.",
+    Pattern.GRAPH: "Keep the value without its graph.",
+    Pattern.CONCATENATION: "Reset it, keep a running total in its place, or move it to the host.",
+    Pattern.CYCLE: "Break the cycle: delete the attribute when done, or hold it by a weak reference.",
+}
+_FOUND_BY = {
+    Source.OPTIMIZER: "Each optimizer update ends a step.",
+    Source.CALLS: "The file marks no steps, so each call of the model is one.",
+    Source.LATER_CALLS: "The steps here are the model calls that follow the last training step.",
+    Source.PERIOD: "The file marks no steps; the period is inferred from how its events repeat.",
+}
+_DOUBTS = {
+    Reason.KEPT_TWICE: "{site} kept memory twice, {size} in all, and a third time would make it a"
+    " leak. Record more steps.",
+    Reason.PAUSED: "{site} kept {size}, and has paused too briefly to call it bounded."
+    " Record more steps.",
+    Reason.KV_CACHE: "{site} grows a KV cache by {size} a step, as it must within one generation."
+    " Record three whole generations.",
+    Reason.OPTIMIZER_STATE: "the optimizer is still building its state, {size} so far."
+    " Record later steps.",
+    Reason.EMPTIED: "memory from {site} piles up and is emptied, and the file does not show whether"
+    " by the program or by the garbage collector. Record a profiler trace with stacks.",
+    Reason.EMPTIED_ONCE: "memory from {site} was emptied once, and has since piled up for longer, to"
+    " {size}. Record until it is emptied again.",
+    Reason.RISING_FLOOR: "the lowest level of a step rose by {size}, and is still rising, but no one"
+    " site keeps its blocks. Record more steps, with inputs of one size.",
+    Reason.MAYBE_LAYERS: "memory from {site} piles up in a loop that may be the layers of one pass."
+    " Record three steps, with stacks or step marks.",
+}
 
 
 def detect(profile: Profile) -> Verdict:
@@ -43,172 +70,174 @@ def detect(profile: Profile) -> Verdict:
 
 @remembered
 def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
-    blocks, device = memory.blocks, memory.device
-    if blocks is None or len(memory) == 1 or not memory.has_start:
-        why = f"{device} has no history of blocks, so leaks cannot be looked for."
-        return Verdict(cannot_tell=(Note(device, why),))
-    edges, place = _step_edges(profile, memory), None
-    if not len(edges) and (found := period_points(memory)):
-        points, period = found
-        edges = np.append(0, points[period - 1 :: period])
-        place = np.searchsorted(points, blocks.born) % period
-    if len(edges) <= MIN_REPEATS:
-        had = (
-            plural(len(edges) - 1, "whole step")
-            if len(edges)
-            else "no step marks and no regular period"
+    found, device = growth(profile, memory), memory.device
+    remarks = []
+    if len(found.leaks) > _MOST_FINDINGS:
+        unlisted = plural(len(found.leaks) - _MOST_FINDINGS, "smaller leak")
+        remarks.append(Note(device, f"{unlisted} on {device} not listed."))
+    if found.slight:
+        slight = plural(found.slight, "site")
+        remarks.append(
+            Note(device, f"{slight} growing by under 1 KiB a step, or only by scalars, not listed.")
         )
-        why = f"{device} has {had}: too little to tell whether it leaks."
-        return Verdict(cannot_tell=(Note(device, why),))
-
-    born, freed = (np.searchsorted(edges, column) for column in (blocks.born, blocks.freed))
-    lasting = np.flatnonzero((freed > born) & (born > 0) & (born < len(edges)))
-    stack = blocks.stack[lasting]
-    site, labels = site_frames(profile)[stack], frame_labels(profile)
-    if place is not None:  # with no site to name, a block goes by its place in the period
-        site = np.where(stack == NO_STACK, len(labels) + place[lasting], site)
-    stacks = profile.stacks
-    joins = forest.under(stacks.parent, stacks.where(lambda f: f.type.lower() in _CONCATENATIONS))
-
-    # One stack can leak among noisy neighbours of its site, or a site through many stacks.
-    leaking = np.zeros(len(lasting), bool)
-    for key in (np.where(is_attributed(stack), stack, -1 - site), site):
-        for rows in _groups(key, ~leaking):
-            own = lasting[rows]
-            growth = _growth(blocks, own, born, freed, len(edges))
-            leaking[rows] = _is_leak(
-                growth.per_step, born[own], freed[own], bool(joins[stack[rows]].all())
-            )
-    grown = [
-        (_growth(blocks, lasting[rows], born, freed, len(edges)), int(site[rows[0]]))
-        for rows in _groups(site, leaking)
-    ]
-    grown.sort(key=lambda each: -each[0].mean)
-    large = [each for each in grown if each[0].mean >= SMALLEST_LEAK_BYTES]
-    total = sum(growth.mean for growth, _ in large)
-    findings = tuple(
-        _finding(
-            profile,
-            memory,
-            growth,
-            labels[at] if at < len(labels) else None,
-            edges,
-            place is not None,
-            total,
-        )
-        for growth, at in large[:_MOST_FINDINGS]
+    doubts = () if found.leaks else found.doubts
+    reasons = dict.fromkeys(_why_not(memory, found.clock, doubt) for doubt in doubts)
+    return Verdict(
+        findings=tuple(
+            _finding(profile, memory, found, leak) for leak in found.leaks[:_MOST_FINDINGS]
+        ),
+        cannot_tell=tuple(Note(device, reason) for reason in list(reasons)[:MIN_REPEATS]),
+        remarks=tuple(remarks),
     )
-    remark = ""
-    if len(large) > _MOST_FINDINGS:
-        remark = f"{plural(len(large) - _MOST_FINDINGS, 'smaller leak')} on {device} not listed."
-    elif len(grown) > len(large):
-        remark = (
-            f"{plural(len(grown) - len(large), 'site')} growing by under 1 KiB a step not listed."
-        )
-    return Verdict(findings, remarks=(Note(device, remark),) if remark else ())
 
 
-def _step_edges(profile: Profile, memory: MemoryTimeline) -> Ints:
-    """The point before the first step, and the last point of each. Empty if there are no steps."""
-    known = steps(profile, memory.device)
-    if not known:
-        return ints()
-    ends = np.searchsorted(memory.position, [step.end for step in known], "right") - 1
-    edges = distinct(
-        np.append(memory.points_between(known[0].start, known[0].end).start - 1, ends).clip(0)
+def leak_verdict(profile: Profile, memory: MemoryTimeline) -> dict[str, Any]:
+    """As in JSON. What a file has lost could hide a leak."""
+    found = leaks(profile, memory)
+    losses = (loss.text for loss in profile.losses if loss.device in (None, memory.device))
+    reason = next((note.text for note in found.cannot_tell), next(losses, None))
+    return {
+        "device": memory.device,
+        "verdict": "leak" if found.findings else "cannot_tell" if reason else "no_growth",
+        "steps": growth(profile, memory).clock.steps,
+        "reason": None if found.findings else reason,
+    }
+
+
+def in_brief(profile: Profile, device: str | None) -> tuple[str, bool]:
+    """For a device with no leak: its verdict in a few words, and whether that is good news."""
+    if (memory := profile.timeline(device)) is None or not has_history(memory):
+        return "", False
+    verdict, clock = leak_verdict(profile, memory)["verdict"], growth(profile, memory).clock
+    if verdict == "no_growth":
+        return f"No growth in {plural(clock.steps, _unit(clock))}", True
+    return "" if verdict == "leak" else "Leaks: cannot tell", False
+
+
+def _unit(clock: Clock) -> str:
+    return "period" if clock.source == Source.PERIOD else "step"
+
+
+def _why_not(memory: MemoryTimeline, clock: Clock, doubt: Doubt) -> str:
+    device = memory.device
+    if not has_history(memory):
+        return f"{device} has no history of blocks, so leaks cannot be looked for."
+    if doubt.reason == Reason.FEW_STEPS:
+        had = plural(clock.steps, "whole step") if clock.steps else "no steps that repeat"
+        return f"{device} has {had}: too little to tell whether it leaks. Record at least three."
+    why = _DOUBTS[doubt.reason].format(
+        site=doubt.site or "one request", size=size(doubt.size_bytes)
     )
-    # A last step that the recording or a failure cut short has not yet freed what it will.
-    events = np.diff(edges)
-    is_cut = len(events) > 1 and (
-        events[-1] < 0.6 * np.sort(events[:-1])[len(events) // 2 - 1]
-        or any(edges[-2] < oom.point <= edges[-1] for oom in memory.ooms)
-    )
-    return edges[:-1] if is_cut else edges
+    return f"Cannot tell whether {device} leaks: {why}"
 
 
-def _groups(key: Ints, chosen: Ints) -> list[Ints]:
-    """The chosen rows of each key that has enough of them to be a leak."""
-    rows = np.flatnonzero(chosen)
-    rows = rows[np.argsort(key[rows], kind="stable")]
-    bounds = np.concatenate([[0], np.flatnonzero(np.diff(key[rows])) + 1, [len(rows)]])
-    return [
-        rows[bounds[at] : bounds[at + 1]] for at in np.flatnonzero(np.diff(bounds) >= MIN_REPEATS)
-    ]
-
-
-def _growth(blocks: Blocks, own: Ints, born: Ints, freed: Ints, edges: int) -> _Growth:
-    change = sum_by(born[own], blocks.size[own], edges + 1) - sum_by(
-        freed[own], blocks.size[own], edges + 1
-    )
-    return _Growth(own, change[1:-1])
-
-
-def _is_leak(per_step: Ints, born: Ints, freed: Ints, is_concatenation: bool) -> bool:
-    """`born` and `freed` are each block's steps, counted from 1."""
-    grew, count = per_step > 0, len(per_step)
-    if is_concatenation and grew.all() and count > MIN_REPEATS:
-        return True  # `log = cat([log, x])` has only ever one survivor, which keeps growing
-    if grew[1:].mean() < _MOST_STEPS_SHARE:
-        return False
-    survivors_born, let_go = born[freed > count], born[(freed <= count) & (freed - born > 1)]
-    # A sawtooth: even the oldest blocks were freed in the end.
-    is_emptied = len(let_go) > 0 and let_go.min() < survivors_born.min(initial=count)
-    has_levelled_off = not grew[-min(2, count - MIN_REPEATS + 1) :].any()  # a bounded queue
-    enough = max(MIN_REPEATS, _MOST_STEPS_SHARE * (count - 1))
-    return len(distinct(survivors_born)) >= enough and not is_emptied and not has_levelled_off
-
-
-def _finding(
-    profile: Profile,
-    memory: MemoryTimeline,
-    growth: _Growth,
-    site: str | None,
-    edges: Ints,
-    inferred: bool,
-    total: int,
-) -> Finding:
+def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak) -> Finding:
     assert memory.blocks is not None
-    unit, last = "period" if inferred else "step", int(edges[-1])
-    kept = growth.blocks[memory.blocks.freed[growth.blocks] > last]
-    grew, count = int(np.count_nonzero(growth.per_step > 0)), len(growth.per_step)
-    where = f"from {site}" if site else f"from one request in each {unit}"
-    headline = "Possible leak" if inferred else "Leak"
-    headline += f": +{size(growth.mean)} per {unit} {where} ({grew} of {count} {unit}s)"
-    held = size(int(memory.blocks.size[kept].sum()))
-    evidence = [
-        f"{plural(len(kept), 'block')} allocated there, {held} in all,"
-        f" were still live after the last {unit} on {memory.device}.",
-        "A profile shows who allocated a block, not who keeps it: look for what holds the result.",
-    ]
-    if inferred:
-        evidence.append(
-            "The file marks no steps; the period is inferred from how its events repeat."
-        )
-    if total > growth.mean:
-        evidence.append(f"All leaking sites together add {size(total)} per {unit}.")
-    steps_left = None
-    if memory.capacity_bytes:
-        highest = int(memory.allocated[edges[-2] : last + 1].max())
-        steps_left = max(0, (memory.capacity_bytes - highest) // total)
-        evidence.append(
+    clock, unit, last = found.clock, _unit(found.clock), int(found.clock.edges[-1])
+    when = distinct(np.searchsorted(clock.edges, memory.blocks.born[leak.blocks]))
+    when = when[(when > 0) & (when <= clock.steps)]
+    is_inferred = clock.source == Source.PERIOD
+
+    where = f"from {leak.site}" if leak.site else f"from one request in each {unit}"
+    name = (
+        f"Possible {_HEADLINES[leak.pattern].lower()}" if is_inferred else _HEADLINES[leak.pattern]
+    )
+    headline = f"{name}: +{size(leak.bytes_per_step)} per {unit} {where}"
+    if leak.holder not in (None, leak.site):
+        headline += f", likely kept by {leak.holder}"
+    else:
+        headline += f" ({len(when)} of {plural(clock.steps, unit)})"
+    steps_left = _steps_left(memory, found)
+    evidence = (
+        _amount(memory, clock, leak),
+        _EXPLANATIONS.get(leak.pattern),
+        _timing(clock, leak, when),
+        _keeper(leak),
+        _FOUND_BY.get(clock.source) if clock.source else None,
+        _outlook(memory, found, steps_left),
+    )
+    fixes = {Pattern.LIST: profile.fixes.keep_less, Pattern.GRAPH: profile.fixes.drop_graph}
+    focus = Focus.on_blocks(profile, memory, leak.blocks, f"leaked {where}")
+    return Finding(
+        kind="leak",
+        severity=Severity.WARNING,
+        site=leak.site,
+        headline=headline,
+        target=Target(Selection(memory.device, _fullest(memory, leak, last), focus=focus)),
+        cost=leak.bytes_per_step,
+        evidence=tuple(filter(None, evidence)),
+        remedies=(Remedy(fixes.get(leak.pattern) or _REMEDIES[leak.pattern]),),
+        fields={
+            "bytes_per_step": leak.bytes_per_step,
+            "steps": clock.steps,
+            "growing_steps": len(when),
+            "steps_left": None if leak.pattern == Pattern.CYCLE else steps_left,
+            "inferred_period": is_inferred,
+            "pattern": leak.pattern.value,
+            "holder": leak.holder,
+        },
+    )
+
+
+def _fullest(memory: MemoryTimeline, leak: Leak, last: int) -> int:
+    """The point at which to look at a leak: the end of the last step, or a cycle's highest pile."""
+    assert memory.blocks is not None
+    if leak.pattern != Pattern.CYCLE:
+        return last
+    return int(memory.blocks.level(len(memory), leak.blocks).argmax())
+
+
+def _amount(memory: MemoryTimeline, clock: Clock, leak: Leak) -> str:
+    blocks = memory.blocks
+    assert blocks is not None
+    point = _fullest(memory, leak, int(clock.edges[-1]))
+    live = leak.blocks[(blocks.born[leak.blocks] <= point) & (blocks.freed[leak.blocks] > point)]
+    when = "at once" if leak.pattern == Pattern.CYCLE else f"after the last {_unit(clock)}"
+    verb = "was" if len(live) == 1 else "were"
+    return (
+        f"{plural(len(live), 'block')} allocated there, {size(int(blocks.size[live].sum()))} in all,"
+        f" {verb} still live {when} on {memory.device}."
+    )
+
+
+def _timing(clock: Clock, leak: Leak, when: Ints) -> str | None:
+    unit = _unit(clock)
+    if leak.spacing >= _PERIODIC_FROM:
+        each = size(leak.bytes_per_step * leak.spacing)
+        return f"It keeps {each} every {leak.spacing:.3g} {unit}s: the rate is the mean."
+    if len(when) and when[0] > max(MIN_REPEATS, clock.steps / 4):
+        return f"It begins after {plural(when[0] - 1, unit)}: the rate is from then on."
+    return None
+
+
+def _keeper(leak: Leak) -> str | None:
+    if leak.pattern in (Pattern.CONCATENATION, Pattern.CYCLE):
+        return None
+    limit = "A profile shows who allocated a block, not who keeps it"
+    if leak.holder is None:
+        return f"{limit}: look for what holds the result."
+    return f"{limit}; the likely keeper is {leak.holder}."
+
+
+def _lasting_rate(found: Growth) -> int:
+    return sum(leak.bytes_per_step for leak in found.leaks if leak.pattern != Pattern.CYCLE)
+
+
+def _steps_left(memory: MemoryTimeline, found: Growth) -> int | None:
+    """Counted from the peak of the last step."""
+    if not memory.capacity_bytes or not _lasting_rate(found):
+        return None
+    highest = int(memory.allocated[found.clock.edges[-2] : found.clock.edges[-1] + 1].max())
+    return max(0, (memory.capacity_bytes - highest) // _lasting_rate(found))
+
+
+def _outlook(memory: MemoryTimeline, found: Growth, steps_left: int | None) -> str:
+    unit, sentences = _unit(found.clock), []
+    if len(found.leaks) > 1:
+        total = sum(leak.bytes_per_step for leak in found.leaks)
+        sentences.append(f"All leaking sites together add {size(total)} per {unit}.")
+    if steps_left is not None:
+        sentences.append(
             f"At this rate {memory.device} is full in about {plural(steps_left, unit)}."
         )
-    fields = {
-        "bytes_per_step": growth.mean,
-        "steps": count,
-        "growing_steps": grew,
-        "steps_left": steps_left,
-        "inferred_period": inferred,
-    }
-    focus = Focus.on_blocks(profile, memory, growth.blocks, f"leaked {where}")
-    target = Target(Selection(memory.device, last, focus=focus))
-    return Finding(
-        "leak",
-        Severity.WARNING,
-        site,
-        headline,
-        target,
-        growth.mean,
-        tuple(evidence),
-        fields=fields,
-    )
+    return " ".join(sentences)

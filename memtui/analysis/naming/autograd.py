@@ -37,6 +37,8 @@ def of_calls(profile: Profile) -> GraphUse | None:
         return None
     is_backward = stack_phases(profile)[calls.stack] == BACKWARD
     is_numbered = calls.sequence >= 0
+    if is_backward.any() and not is_numbered.any():
+        return None
     outer = forest.outermost(calls.parent, is_numbered & ~is_backward)
     forward = np.flatnonzero(outer == np.arange(len(calls)))  # by thread, and then in order
     first, lane = calls.sequence[forward], spans.lane[calls.span[forward]]

@@ -142,4 +142,5 @@ def _whole(profile: Profile, memory: MemoryTimeline, edges: Indexes) -> Indexes:
         return edges
     refusal = fatal_refusal(profile, memory)
     has_failed = refusal is not None and edges[-2] < refusal.point <= edges[-1]
-    return edges[:-1] if has_failed or events[-1] < _WHOLE_STEP_SHARE * events[:-1].min() else edges
+    usual = np.sort(events[:-1])[len(events) // 2 - 1]
+    return edges[:-1] if has_failed or events[-1] < _WHOLE_STEP_SHARE * usual else edges

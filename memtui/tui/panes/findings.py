@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.findings.finding import Finding
+from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table, Unit
 from memtui.model.errors import Error
@@ -20,10 +21,18 @@ _COLUMNS = [(key, key.title(), Unit.TEXT) for key in ("kind", "device", "site", 
 class _Answer(NamedTuple):
     found: tuple[Finding, ...]
     remarks: tuple[str, ...]
+    all_clear: Line
 
 
 def _answer(profile: Profile, device: str | None) -> _Answer:
-    return _Answer(findings(profile), unanswered(profile, device))
+    found, (words, is_sound) = findings(profile), in_brief(profile, device)
+    if is_sound:
+        all_clear = [
+            (f" {words}." if found else f" {words}, and nothing else was found wrong.", "fine")
+        ]
+    else:
+        all_clear = [] if found else [(" Nothing was found wrong in what could be checked.", "")]
+    return _Answer(found, unanswered(profile, device), all_clear)
 
 
 def _focus(finding: Finding) -> Focus | None:
@@ -52,6 +61,7 @@ class FindingsPane(ProfilePane):
         super().__init__(host)
         self.found: tuple[Finding, ...] = ()
         self._remarks: tuple[str, ...] = ()
+        self._all_clear: Line = []
         self._row_of_line: list[int] = []
         """For each line on screen, down to the notes, the finding that it is part of."""
 
@@ -59,7 +69,7 @@ class FindingsPane(ProfilePane):
         return Query(_answer, (self.view.profile, self.view.selection.device))
 
     def accept(self, answer: _Answer) -> None:
-        self.found, self._remarks = answer
+        self.found, self._remarks, self._all_clear = answer
         self.table = Table.of_rows(
             _COLUMNS, [(f.kind, f.device, f.site, f.text) for f in self.found]
         )
@@ -85,8 +95,8 @@ class FindingsPane(ProfilePane):
             lines += own
             rows += [row] * len(own)
         self._row_of_line = rows[scrolled:]
-        if not self.found:
-            lines += [[], [(" Nothing was found wrong.", "fine")]]
+        if self._all_clear:
+            lines += [[], self._all_clear]
         for note in (*self._remarks, *self.view.profile.notes):
             lines += [[], *wrapped(note, width - 1, "dim", " ")]
         return lines[scrolled:]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from memtui.analysis.findings.detectors import findings
 from memtui.analysis.findings.finding import Finding
+from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import highlight, peak_sentence
 from memtui.analysis.table import Unit
@@ -17,7 +18,7 @@ from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename, plural
 from memtui.report.layout.cells import cell
-from memtui.report.layout.lines import Line, cells, joined, shorten, spread, width_of
+from memtui.report.layout.lines import Line, Span, cells, joined, shorten, spread, width_of
 from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
@@ -28,6 +29,7 @@ class Facts(NamedTuple):
     findings: tuple[Finding, ...]
     highlight: str
     matched: str
+    growth: Span = ("", "")
 
 
 def _facts(profile: Profile, selection: Selection) -> Facts:
@@ -37,7 +39,9 @@ def _facts(profile: Profile, selection: Selection) -> Facts:
         unit = kept.unit if kept.whole else Unit.COUNT
         matched = f"{cell(int(kept.value[ROOT]), unit)} of {cell(kept.whole, unit)}"
     peak = "" if memory is None else peak_sentence(profile, memory)
-    return Facts(peak, findings(profile), highlight(profile, selection.device), matched)
+    words, is_sound = in_brief(profile, selection.device)
+    growth = (words, "fine" if is_sound else "dim")
+    return Facts(peak, findings(profile), highlight(profile, selection.device), matched, growth)
 
 
 class Header(Canvas):
@@ -89,7 +93,9 @@ class Header(Canvas):
     def _verdict(self, width: int) -> Line:
         found = self.facts.findings
         if not found:
-            return spread([(f" {self.facts.highlight}", "dim")], [], width)
+            return spread(
+                [(" ", ""), *joined([self.facts.growth, (self.facts.highlight, "dim")])], [], width
+            )
         style = found[0].severity.label
         others = f"+{len(found) - 1} in pane {self._findings_digit} "
         more: Line = [(others, "dim")] if len(found) > 1 else []

@@ -19,6 +19,7 @@ from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels, trace_memory
+from memtui.readers.formats.pytorch.fixes import FIXES
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described
 from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
@@ -102,6 +103,7 @@ def read(source: Source) -> Profile:
         devices=devices,
         marks=marks,
         hints=_HINTS,
+        fixes=FIXES,
         origin_ns=origin_ns,
         rank=_rank(events.header),
     )
