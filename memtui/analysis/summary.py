@@ -10,6 +10,7 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.naming.passes import moment
+from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.sites import largest_sites
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.operators.table import groupings, main_measure, operators
@@ -29,8 +30,10 @@ def cursor_words(profile: Profile, memory: MemoryTimeline, point: int) -> str:
     """Where the cursor is, to follow the word "live"."""
     if memory.axis == Axis.INSTANT:
         return "at the recorded moment"
-    if any(oom.point == point for oom in memory.ooms):
+    if any(oom.point == point for oom in final_refusals(profile, memory)):
         return "at the failure"
+    if point != memory.peak and any(oom.point == point for oom in memory.ooms):
+        return "at the refused request"
     if point == memory.peak:
         return "at the peak"
     where = moment(profile, memory, point)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.selection import default_device
 from memtui.analysis.table import Table, Unit
@@ -61,7 +62,7 @@ def measure(profile: Profile) -> Rank:
         peak_bytes=memory.highest_bytes if memory else None,
         peak_reserved_bytes=memory.peak_reserved_bytes if memory else None,
         step_ns=sum(step.end - step.start for step in known) // len(known) if is_timed else None,
-        oom=bool(memory.ooms) if memory else None,
+        oom=bool(final_refusals(profile, memory)) if memory else None,
         format=profile.format,
         notes=profile.notes,
         collectives=_collective_runs(profile.kernels),

@@ -15,6 +15,8 @@ from memtui.tui.panes.base import ProfilePane
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.queries import Query
 
+_OTHERS_IN_SIGHT = 2
+"""So many other findings keep a line, however long the highlighted one is."""
 _COLUMNS = [(key, key.title(), Unit.TEXT) for key in ("kind", "device", "site", "text")]
 
 
@@ -47,10 +49,20 @@ def _marked(mark: Span, text: str, style: str, width: int) -> list[Line]:
 
 
 def _explanation(finding: Finding, width: int) -> Iterator[Line]:
-    for sentence in finding.evidence:
-        yield from wrapped(sentence, width, indent="   ")
+    """What to change comes first: a short screen may not have room for all the evidence."""
     for remedy in finding.remedies:
         yield from _marked(("   → ", "key"), remedy.text, "remedy", width)
+    for sentence in finding.evidence:
+        yield from wrapped(sentence, width, indent="   ")
+
+
+def _cut(lines: list[Line], room: int) -> list[Line]:
+    if len(lines) <= max(room, 2):
+        return lines
+    return [
+        *lines[: max(room, 2) - 1],
+        [("   … ", "dim"), ("t", "key"), (" shows the rest", "dim")],
+    ]
 
 
 class FindingsPane(ProfilePane):
@@ -89,7 +101,8 @@ class FindingsPane(ProfilePane):
             own = wrapped(f"! {whose}{finding.headline}", width - 1, finding.severity.label, " ")
             if row == self.row:
                 own = [self.highlighted(pad(line, width)) for line in own]
-                own += _explanation(finding, width - 1)
+                room = height - len(own) - min(len(self.found) - 1, _OTHERS_IN_SIGHT)
+                own += _cut(list(_explanation(finding, width - 1)), room)
                 # Far enough to show its end, but never past its headline.
                 scrolled = max(0, len(lines) - max(0, height - len(own)))
             lines += own

@@ -1,8 +1,17 @@
 """The changes that findings call for, in PyTorch's words."""
 
+from memtui.model.caching_allocator import Settings
 from memtui.model.profile import Fixes
 
 FIXES = Fixes(
+    hold_less="Make the largest holders smaller: lower the batch size, or use torch.autocast"
+    " or torch.utils.checkpoint.",
+    share_cache="CUDA graphs can share a pool through torch.cuda.graph(pool=...), and"
+    " torch.cuda.empty_cache() gives back a stream's empty segments.",
+    free_sooner="Look for Tensor.record_stream, which collectives also call: use"
+    " Stream.wait_stream instead,"
+    " or limit_all_gathers=True in FSDP.",
+    lift_limit="Look for torch.cuda.set_per_process_memory_fraction.",
     keep_less="Keep a number (.item()), a copy on the host (.detach().cpu()) or only the latest few."
     " A slice holds its whole tensor until you .clone() it.",
     drop_graph="Use .item() or .detach() on what is kept or added up, including a state that is"
@@ -10,3 +19,13 @@ FIXES = Fixes(
     no_grad="Run it under torch.no_grad() or torch.inference_mode(): model.eval() does not turn"
     " gradients off.",
 )
+_DEFRAGMENT = "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+_ROUND_LESS = "Raise roundup_power2_divisions in PYTORCH_CUDA_ALLOC_CONF, or leave it out."
+
+
+def fixes_for(settings: Settings) -> Fixes:
+    """A setting is advised only where the file shows that it would be a change."""
+    return FIXES._replace(
+        defragment="" if settings.expandable else _DEFRAGMENT,
+        round_less=_ROUND_LESS if any(settings.divisions) else "",
+    )

@@ -11,10 +11,11 @@ from memtui.model.caching_allocator import MIB, Settings
 from memtui.model.columns import LARGEST_BYTES
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Axis, MemoryTimeline
-from memtui.model.profile import Fixes, Mark, Profile, RecordingHints
+from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels
+from memtui.readers.formats.pytorch.fixes import fixes_for
 from memtui.readers.formats.pytorch.snapshot_columns import Collector, Edge
 from memtui.readers.formats.pytorch.snapshot_device import Device
 from memtui.readers.formats.pytorch.snapshot_form import SNAPSHOT
@@ -25,20 +26,6 @@ from memtui.readers.source import Source, is_padding
 # Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n(?:[(pq])")
 _RECORD = "Call torch.cuda.memory._record_memory_history() before the run."
-_EXPANDABLE = "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-_HOLD_LESS = (
-    "Make the largest holders smaller: lower the batch size, or use torch.autocast"
-    " or torch.utils.checkpoint."
-)
-_ROUND_LESS = "Raise roundup_power2_divisions in PYTORCH_CUDA_ALLOC_CONF, or leave it out."
-_SHARE_CACHE = (
-    "CUDA graphs can share a pool through torch.cuda.graph(pool=...), and"
-    " torch.cuda.empty_cache() gives back a stream's empty segments."
-)
-_FREE_SOONER = (
-    "Look for Tensor.record_stream, which collectives also call: use Stream.wait_stream instead,"
-    " or limit_all_gathers=True in FSDP."
-)
 
 
 class _DataOnly(pickle.Unpickler):
@@ -137,14 +124,7 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
             operators="Operator times need a trace from torch.profiler.",
             allocator="Dump a real snapshot with torch.cuda.memory._dump_snapshot().",
         ),
-        fixes=Fixes(
-            defragment="" if settings.expandable else _EXPANDABLE,
-            hold_less=_HOLD_LESS,
-            round_less=_ROUND_LESS if any(settings.divisions) else "",
-            share_cache=_SHARE_CACHE,
-            free_sooner=_FREE_SOONER,
-            lift_limit="Look for torch.cuda.set_per_process_memory_fraction.",
-        ),
+        fixes=fixes_for(settings),
         origin_ns=None if origin_us is None else origin_us * 1000,
     )
 
