@@ -104,7 +104,7 @@ def test_the_explorer_never_passes_one_line_off_as_a_whole_row(tmp_path, monkeyp
 def test_a_category_has_a_row_of_its_own(width, invert):
     rows, names = names_of(TRANSFORMER, width, by="category", invert=invert)
     below_root = [name.split()[1:] for name, indent in zip(names, rows.indents) if indent == 1]
-    assert below_root == [["activation"], ["temporary"], ["gradient"]]
+    assert below_root == [["activation"], ["temporary"], ["input"], ["gradient"]]
 
 
 def both(*names):

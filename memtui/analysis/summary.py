@@ -8,7 +8,7 @@ from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.findings.leaks import leak_verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
-from memtui.analysis.memory.live import categories_at, holdings
+from memtui.analysis.memory.live import categories_at, holdings, inference_notes, inferred_at
 from memtui.analysis.naming.passes import moment
 from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.sites import largest_sites
@@ -23,7 +23,7 @@ from memtui.model.stacks import is_attributed
 
 
 def summary_notes(profile: Profile, device: str | None) -> list[str]:
-    return [*profile.notes, *unanswered(profile, device)]
+    return [*profile.notes, *inference_notes(profile, device), *unanswered(profile, device)]
 
 
 def cursor_words(profile: Profile, memory: MemoryTimeline, point: int) -> str:
@@ -153,7 +153,7 @@ def device_facts(profile: Profile, memory: MemoryTimeline, selection: Selection)
             reserved_bytes = int(memory.reserved[min(first, last) : last + 1].max())
     # A file of one moment can state a peak whose blocks it does not have.
     has_blocks = selection.cursor_is_chosen or memory.highest_bytes == memory.peak_bytes
-    point = _described_point(memory, selection)
+    described = replace(selection, cursor=_described_point(memory, selection))
     return {
         "name": memory.device,
         "start_bytes": None if memory.relative or memory.stand_in else int(memory.allocated[first]),
@@ -164,9 +164,8 @@ def device_facts(profile: Profile, memory: MemoryTimeline, selection: Selection)
         "static_bytes": memory.static_bytes,
         "capacity_bytes": memory.capacity_bytes,
         "relative": memory.relative,
-        "categories": categories_at(profile, replace(selection, cursor=point))
-        if has_blocks
-        else {},
+        "categories": categories_at(profile, described) if has_blocks else {},
+        "inferred_categories": inferred_at(profile, described) if has_blocks else {},
     }
 
 

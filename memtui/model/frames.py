@@ -78,6 +78,18 @@ class Role(IntEnum):
     """Runs the garbage collector."""
     DROP = 9
     """Lets go of a tensor because the program said so."""
+    COMMUNICATION = 10
+    """Makes buffers for exchanging tensors between ranks."""
+    CACHE = 11
+    """Makes or extends a cache of attention keys and values."""
+    WEIGHT = 12
+    """Makes a weight of the tensor that was just allocated."""
+    BUFFER = 13
+    """Adds the tensor that was just allocated to a model, but not as a weight."""
+    MOVE = 14
+    """Moves a model's tensors to another device or type."""
+    DESCENT = 15
+    """An update by plain gradient descent, which keeps a momentum at most."""
 
 
 class Frame(NamedTuple):

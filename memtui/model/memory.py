@@ -30,11 +30,14 @@ class Category(IntEnum):
     STATIC = 2
     PARAMETER = 3
     OPTIMIZER_STATE = 4
-    INPUT = 5
-    GRADIENT = 6
-    ACTIVATION = 7
-    AUTOGRAD_DETAIL = 8
-    TEMPORARY = 9
+    COMMUNICATION = 5
+    RETAINED = 6
+    KV_CACHE = 7
+    INPUT = 8
+    GRADIENT = 9
+    ACTIVATION = 10
+    AUTOGRAD_DETAIL = 11
+    TEMPORARY = 12
 
     @property
     def label(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from memtui.analysis.findings.detectors import findings
 from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.memory import curve
-from memtui.analysis.memory.live import categories_at
+from memtui.analysis.memory.live import categories_at, inferred_at
 from memtui.analysis.operators.table import groupings, operators
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import cursor_words, device_facts, marked_time, peak_sentence
@@ -50,7 +50,11 @@ def _sections(
                 ("share", "%", Unit.SHARE),
                 ("name", "Category", Unit.TEXT),
             ]
-            rows = [(size, size / level, name) for name, size in categories.items()]
+            inferred = inferred_at(profile, selection)
+            rows = [
+                (size, size / level, name + _inference_mark(size, inferred.get(name, 0)))
+                for name, size in categories.items()
+            ]
             yield f"Categories {where}", Table.of_rows(spec, rows)
     metric = default_metric(profile, selection.device)
     stacks = tree(profile, selection, Grouping(), metric)
@@ -63,6 +67,12 @@ def _sections(
         yield "Top operators", table.top(top)
     if len(marked := marked_time(profile, selection.device, selection.window)):
         yield "Steps and phases", marked.top(top)
+
+
+def _inference_mark(size: int, inferred: int) -> str:
+    if not inferred:
+        return ""
+    return " (inferred)" if inferred == size else f" ({units.size(inferred)} inferred)"
 
 
 def _devices(profile: Profile, selection: Selection) -> Table:

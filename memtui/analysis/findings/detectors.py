@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from memtui.analysis.findings import allocator_waste, leaks, oom
+from memtui.analysis.findings import allocator_waste, gradients_on, leaks, oom
 from memtui.analysis.findings.finding import Finding, Verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import why_no_blocks
@@ -12,6 +12,7 @@ from memtui.model.profile import Profile
 DETECTORS: tuple[Callable[[Profile], Verdict], ...] = (
     oom.detect,
     leaks.detect,
+    gradients_on.detect,
     allocator_waste.detect,
 )
 

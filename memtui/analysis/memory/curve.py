@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import rest_at, why_no_blocks
-from memtui.analysis.naming.categories import block_categories
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.selecting.masks import keep_blocks, keep_work, keeps_rest, points_in
 from memtui.analysis.selecting.selection import Selection, Window, window_points
@@ -168,12 +168,12 @@ def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
     in_blocks = result.sum(axis=0).tolist()
     if len(index) and (kept := keep_blocks(profile, selection, memory, index)) is not None:
         result = levels(size * kept, category)
-    verdicts: dict[int, bool] = {}
+    verdicts: dict[tuple[int, Category], bool] = {}
     for column, point in enumerate(drawn.point.tolist()):
-        for part in rest_at(memory, point, in_blocks[column]):
-            if part.stack not in verdicts:
-                verdicts[part.stack] = keeps_rest(profile, selection, *part)
-            result[part.category, column] += part.size * verdicts[part.stack]
+        for part in rest_at(profile, memory, point, in_blocks[column]):
+            if (kind := (part.stack, part.category)) not in verdicts:
+                verdicts[kind] = keeps_rest(profile, selection, *part)
+            result[part.category, column] += part.size * verdicts[kind]
     return result
 
 

@@ -4,17 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.naming.categories import block_categories
+from memtui.analysis.categories.blocks import block_categories, older_level
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Table, Unit
-from memtui.model.columns import UNKNOWN, Ints, ints, sum_by, take
+from memtui.model.columns import UNKNOWN, Ints, Mask, ints, sum_by, take
 from memtui.model.memory import Axis, Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, STATIC, UNATTRIBUTED
 
 _NO_BLOCKS = Blocks(ints(), ints(), ints(), ints())
+INFERENCE_NOTE = (
+    "Categories of memory from before the recording are inferred from the sizes of the gradients."
+)
 
 
 class Rest(NamedTuple):
@@ -32,17 +35,36 @@ class Holdings(NamedTuple):
     """-1 on the rows with no block."""
     stack: Ints
     size: Ints
+    rest: tuple[Rest, ...] = ()
 
     def categories(self, profile: Profile, memory: MemoryTimeline) -> Ints:
-        of_stack = {layer.stack: layer.category for layer in memory.layers}
-        of_stack |= {BEFORE_RECORDING: Category.BEFORE_RECORDING, STATIC: Category.STATIC}
-        rest = ints(of_stack.get(s, Category.UNKNOWN) for s in self.stack[self.block < 0].tolist())
+        rest = ints(part.category for part in self.rest)
         if memory.blocks is None:
             return rest
         return np.append(block_categories(profile, memory)[self.block[self.block >= 0]], rest)
 
+    def inferred(self, profile: Profile, memory: MemoryTimeline) -> Mask:
+        """The rows that are older than the recording, and have a category that the file lacks."""
+        category = self.categories(profile, memory)
+        inferred: Mask = (self.stack == BEFORE_RECORDING) & (category != Category.BEFORE_RECORDING)
+        if memory.blocks is not None and memory.blocks.category is not None:
+            inferred &= take(memory.blocks.category, self.block, 0) == Category.UNKNOWN
+        return inferred
 
-def rest_at(memory: MemoryTimeline, point: int, in_blocks: int) -> list[Rest]:
+
+def split_older(profile: Profile, memory: MemoryTimeline, older: Ints) -> dict[Category, Ints]:
+    """Levels of older memory with no blocks, by category. What was not inferred is freed first."""
+    inferred = older_level(profile, memory)
+    parameter = np.minimum(older, inferred.parameter)
+    state = np.minimum(older - parameter, inferred.optimizer_state)
+    return {
+        Category.PARAMETER: parameter,
+        Category.OPTIMIZER_STATE: state,
+        Category.BEFORE_RECORDING: older - parameter - state,
+    }
+
+
+def rest_at(profile: Profile, memory: MemoryTimeline, point: int, in_blocks: int) -> list[Rest]:
     """What the curve holds at a point beyond the bytes in live blocks."""
 
     def unexplained(at: int, in_blocks: int) -> int:
@@ -54,11 +76,11 @@ def rest_at(memory: MemoryTimeline, point: int, in_blocks: int) -> list[Rest]:
     if memory.has_start:
         older = max(0, min(left, unexplained(0, memory.starting_block_bytes)))
     rest = [Rest(layer.stack, layer.category, int(layer.level[point])) for layer in memory.layers]
-    rest += [
-        Rest(STATIC, Category.STATIC, memory.static_bytes or 0),
-        Rest(BEFORE_RECORDING, Category.BEFORE_RECORDING, older),
-        Rest(UNATTRIBUTED, Category.UNKNOWN, left - older),
-    ]
+    rest.append(Rest(STATIC, Category.STATIC, memory.static_bytes or 0))
+    if older:
+        parts = split_older(profile, memory, ints([older])).items()
+        rest += [Rest(BEFORE_RECORDING, category, int(size[0])) for category, size in parts]
+    rest.append(Rest(UNATTRIBUTED, Category.UNKNOWN, left - older))
     return [part for part in rest if part.size]
 
 
@@ -68,7 +90,7 @@ def holdings(profile: Profile, selection: Selection) -> Holdings:
         return Holdings(ints(), ints(), ints())
     blocks = memory.blocks or _NO_BLOCKS
     live = blocks.live_at(selection.cursor)
-    rest = rest_at(memory, selection.cursor, int(blocks.size[live].sum()))
+    rest = rest_at(profile, memory, selection.cursor, int(blocks.size[live].sum()))
     rest = [part for part in rest if keeps_rest(profile, selection, *part)]
     if len(live) and (kept := keep_blocks(profile, selection, memory, live)) is not None:
         live = live[kept]
@@ -76,6 +98,7 @@ def holdings(profile: Profile, selection: Selection) -> Holdings:
         np.append(live, np.full(len(rest), -1)),
         np.append(blocks.stack[live], ints(part.stack for part in rest)),
         np.append(blocks.size[live], ints(part.size for part in rest)),
+        tuple(rest),
     )
 
 
@@ -118,6 +141,8 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         freed[freed == len(memory)] = UNKNOWN
     over_time = memory is not None and memory.axis != Axis.INSTANT
     category = ints() if memory is None else held.categories(profile, memory)
+    inferred = np.zeros(0, bool) if memory is None else held.inferred(profile, memory)
+    has_inferred = bool(inferred.any())
     columns = (
         Column("bytes", "Size", Unit.BYTES, held.size),
         Column("born", "Born", Unit.INDEX, born, over_time),
@@ -130,9 +155,11 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         Column("dtype", "Dtype", Unit.TEXT, Labels(which, of_tensor("dtype"))),
         Column("format", "Format", Unit.TEXT, Labels(which, of_tensor("format"))),
         Column("site", "Site", Unit.TEXT, Labels(site, labels)),
+        Column("inferred", "Inferred", Unit.FLAG, inferred.astype(np.int64), has_inferred),
     )
     links = {"block": held.block, "stack": held.stack}
-    table = Table(columns, np.arange(len(held.size)), why_no_blocks(profile, memory), links=links)
+    notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)
+    table = Table(columns, np.arange(len(held.size)), notes, links=links)
     return table.sorted("bytes")
 
 
@@ -142,6 +169,25 @@ def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:
     if memory is None:
         return {}
     held = holdings(profile, selection)
-    totals = sum_by(held.categories(profile, memory), held.size, len(Category))
+    return _largest_first(held.categories(profile, memory), held.size)
+
+
+def inferred_at(profile: Profile, selection: Selection) -> dict[str, int]:
+    """The part of `categories_at` that is older than the recording, and inferred."""
+    memory = profile.timeline(selection.device)
+    if memory is None or not memory.allocated[0]:
+        return {}
+    held = holdings(profile, selection)
+    size = held.size * held.inferred(profile, memory)
+    return _largest_first(held.categories(profile, memory), size)
+
+
+def inference_notes(profile: Profile, device: str | None) -> tuple[str, ...]:
+    """All older memory is live at the start, so that is where to look."""
+    return (INFERENCE_NOTE,) if inferred_at(profile, Selection(device, 0)) else ()
+
+
+def _largest_first(category: Ints, size: Ints) -> dict[str, int]:
+    totals = sum_by(category, size, len(Category))
     order = np.argsort(-totals, kind="stable")
     return {Category(at).label: int(totals[at]) for at in order.tolist() if totals[at]}

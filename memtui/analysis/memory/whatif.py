@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.memory.live import why_no_blocks
+from memtui.analysis.memory.live import split_older, why_no_blocks
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
 from memtui.analysis.selecting.selection import Selection, peak_in, window_points
@@ -53,16 +53,15 @@ class Outcome(NamedTuple):
         return Table.of_rows(spec, [row], notes=(note,))
 
 
-def _without_blocks(memory: MemoryTimeline) -> list[Layer]:
+def _without_blocks(profile: Profile, memory: MemoryTimeline) -> list[Layer]:
     """`live.rest_at`, for every point at once."""
     static = np.full(len(memory), memory.static_bytes or 0)
     layers = [*memory.layers, Layer(STATIC, Category.STATIC, static)]
     if memory.has_start:
         left = memory.allocated - sum(layer.level for layer in layers)
         left -= 0 if memory.blocks is None else memory.blocks.level(len(memory))
-        layers.append(
-            Layer(BEFORE_RECORDING, Category.BEFORE_RECORDING, left.clip(0, max(0, left[0])))
-        )
+        parts = split_older(profile, memory, left.clip(0, max(0, left[0]))).items()
+        layers += [Layer(BEFORE_RECORDING, category, part) for category, part in parts if part[0]]
     return layers
 
 
@@ -85,7 +84,7 @@ def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outco
         size = blocks.size[chosen]
         level += blocks.level(len(memory), chosen, scaled(size) - size)
         matched = int(size[(blocks.born[chosen] <= peak) & (blocks.freed[chosen] > peak)].sum())
-    for stack, category, part in _without_blocks(memory):
+    for stack, category, part in _without_blocks(profile, memory):
         if keeps_rest(profile, selection, stack, category, int(part[peak])):
             level += scaled(part) - part
             matched += int(part[peak])

@@ -1,1 +1,1 @@
-"""Names for what a file holds: sites, modules, steps, phases and categories."""
+"""Names for what a file holds: sites, modules, steps and phases."""

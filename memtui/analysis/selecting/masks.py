@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.memo import remembered
-from memtui.analysis.naming.categories import block_categories
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Selection, both
 from memtui.model import forest

@@ -244,7 +244,7 @@ def heaviest_stack(
     assert focus.stacks is not None
     inside = replace(selection, focus=focus.within(selection.focus))
     if metric == "live":
-        _, stack, value = holdings(profile, inside)
+        _, stack, value, _ = holdings(profile, inside)
     else:
         stack, value = stack_totals(profile, inside, metric)
     if not len(stack):

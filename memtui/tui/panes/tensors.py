@@ -10,8 +10,9 @@ from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
-from memtui.model.memory import Axis
+from memtui.model.memory import Axis, Category
 from memtui.model.profile import Profile
+from memtui.model.stacks import BEFORE_RECORDING
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
 from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
@@ -23,11 +24,15 @@ def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
     return in_order(tensors(profile, selection), sort)
 
 
-def block_focus(profile: Profile, device: str, block: int, stack: int, label: str) -> Focus:
+def block_focus(
+    profile: Profile, device: str, block: int, stack: int, label: str, category: str = ""
+) -> Focus:
     """One block, or for -1 the memory with no block that stands at a stack."""
     memory = profile.timeline(device)
     if memory is None or memory.blocks is None or not 0 <= block < len(memory.blocks):
-        return Focus(label, np.arange(len(profile.stacks)) == stack)
+        # Older memory is a row for each category, all with one stack.
+        part = Category[category.upper()] if category and stack == BEFORE_RECORDING else None
+        return Focus(label, np.arange(len(profile.stacks)) == stack, category=part)
     return Focus.on_blocks(profile, memory, np.array([block]), label)
 
 
@@ -58,7 +63,8 @@ class TensorsPane(ProfilePane):
             return None
         block, stack = self.table.link("block", self.row), self.table.link("stack", self.row)
         label = f"{units.size(self.value('bytes'))} from {self.value('site')}"
-        return Query(block_focus, (self.view.profile, self._device, block, stack, label))
+        row = (block, stack, label, self.value("category"))
+        return Query(block_focus, (self.view.profile, self._device, *row))
 
     def detail(self) -> Line:
         profile = self.view.profile

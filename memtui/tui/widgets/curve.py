@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from textual import events
 
 from memtui.analysis.memory import curve
-from memtui.analysis.memory.live import categories_at
+from memtui.analysis.memory.live import categories_at, inferred_at
 from memtui.analysis.memory.whatif import what_if
 from memtui.analysis.naming.passes import moment
 from memtui.analysis.selecting.selection import Focus, Selection, Window
@@ -62,7 +62,7 @@ def _drawing(
     parts = curve.by_category(profile, selection, drawn)
     if selection.focus is None and selection.filter is None:
         bands = category_bands(parts)
-        legend = _legend(categories_at(profile, selection)) if bands[0][0] != "curve" else []
+        legend = _legend(profile, selection) if bands[0][0] != "curve" else []
         return Drawing(memory.device, drawn, bands, legend, where)
     share = parts.sum(axis=0)
     name = selection.focus.label if selection.focus else "matches"
@@ -88,11 +88,13 @@ def _supposed(profile: Profile, selection: Selection, drawn: curve.Sampled, wher
     )
 
 
-def _legend(categories: dict[str, int]) -> Line:
+def _legend(profile: Profile, selection: Selection) -> Line:
+    categories, inferred = categories_at(profile, selection), inferred_at(profile, selection)
     total, line = max(1, sum(categories.values())), []
     for name, size in categories.items():
         if size >= total / 200:
-            line += [("■ ", name), (f"{name.replace('_', ' ')} {size / total:.0%}  ", "dim")]
+            mark = " (inferred)" if name in inferred else ""
+            line += [("■ ", name), (f"{name.replace('_', ' ')} {size / total:.0%}{mark}  ", "dim")]
     return line
 
 

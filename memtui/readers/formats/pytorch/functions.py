@@ -12,7 +12,21 @@ _BUILT_IN_ROLES = {
     **dict.fromkeys(["heappush", "detach"], Role.KEEP),
     **dict.fromkeys(["item", "tolist"], Role.READ),
     "collect": Role.COLLECT,
+    "_rebuild_buckets": Role.COMMUNICATION,
 }
+_TORCH_ROLES = {
+    ("nn/parallel/distributed.py", "_ddp_init_helper"): Role.COMMUNICATION,
+    ("nn/parallel/distributed.py", "_pre_forward"): Role.COMMUNICATION,  # rebuilds the buckets
+    ("nn/parallel/distributed.py", "_distributed_broadcast_coalesced"): Role.COMMUNICATION,
+    ("distributed/utils.py", "_sync_params_and_buffers"): Role.COMMUNICATION,
+    ("nn/modules/module.py", "register_parameter"): Role.WEIGHT,
+    ("nn/modules/module.py", "compute_should_use_set_data"): Role.WEIGHT,
+    ("nn/modules/module.py", "register_buffer"): Role.BUFFER,
+    ("nn/modules/module.py", "_apply"): Role.MOVE,
+}
+_CACHE_CODE = re.compile(
+    r"transformers/cache_utils\.py:(?:update|lazy_initialization)$|vllm/.*:_allocate_kv_cache"
+)
 _DROPPING_FUNCTIONS = frozenset(["__setattr__", "__delattr__", "decorate_context", "zero_grad"])
 
 
@@ -26,14 +40,18 @@ def _phase_of(inside: str, function: str) -> Phase:
         return Phase.BACKWARD
     if inside.startswith("nn/modules/") and function in _SETUP_FUNCTIONS:
         return Phase.SETUP
-    if inside == "serialization.py" and function == "load":
+    if (inside, function) in (("serialization.py", "load"), ("nn/parameter.py", "__deepcopy__")):
         return Phase.SETUP
     if inside.startswith("nn/modules/") and function in ("_call_impl", "forward"):
         return Phase.FORWARD
     return Phase.NONE
 
 
-def _role_of(inside: str, function: str) -> Role:
+def _role_of(path: str, inside: str, function: str) -> Role:
+    if (inside, function) in _TORCH_ROLES:
+        return _TORCH_ROLES[inside, function]
+    if _CACHE_CODE.search(f"{path}:{function}"):
+        return Role.CACHE
     if function in ("forward", "generate"):
         return Role.MODEL if function == "forward" else Role.GENERATION
     if inside == "nn/modules/module.py" and function in ("inner", "_call_impl"):
@@ -44,10 +62,11 @@ def _role_of(inside: str, function: str) -> Role:
 
 
 def python_frame(file: str, line: int | str, function: str) -> Frame:
-    found = _TORCH_FILE.fullmatch(file.replace("\\", "/"))
+    path = file.replace("\\", "/")
+    found = _TORCH_FILE.fullmatch(path)
     inside = found[1] if found else ""
     frame = python_frames.python_frame(file, line, function)
-    return frame._replace(phase=_phase_of(inside, function), role=_role_of(inside, function))
+    return frame._replace(phase=_phase_of(inside, function), role=_role_of(path, inside, function))
 
 
 def built_in_frame(function: str) -> Frame:

@@ -56,15 +56,20 @@ def label_phase(label: str) -> Phase:
     return Phase.OPTIMIZER if label.startswith("Optimizer.step#") else Phase.NONE
 
 
+def _label_frame(name: str, kind: Kind) -> Frame:
+    role = Role.DESCENT if name == "Optimizer.step#SGD.step" else Role.NONE
+    return Frame(name, kind, phase=label_phase(name), role=role)
+
+
 def annotation_frame(name: str) -> Frame:
     kind = Kind.SCOPE if _COLLECTIVE.fullmatch(name) else Kind.ANNOTATION
-    return Frame(name, kind, phase=label_phase(name))
+    return _label_frame(name, kind)
 
 
 def operator_frame(name: str) -> Frame:
     """Until 2022, PyTorch's own labels were written as operators."""
     if _LABEL_AS_OPERATOR.fullmatch(name):
-        return Frame(name, Kind.SCOPE, phase=label_phase(name))
+        return _label_frame(name, Kind.SCOPE)
     return Frame(
         name,
         Kind.OPERATOR,

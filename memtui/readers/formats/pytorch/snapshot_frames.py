@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from memtui.model.columns import Indexes
-from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.model.frames import Frame, Kind, Origin, Phase, Role
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.formats.pytorch import names
 from memtui.readers.formats.pytorch.functions import python_frame
@@ -49,7 +49,8 @@ def _frame(file: str, line: int, name: str) -> Frame | None:
     if _NOISE_NAME.search(name) or _NOISE_FILE.search(file):
         return None
     path = f"{file}:{line}" if line and file not in ("", "??") else ""
-    return Frame(name or "??", Kind.NATIVE, path, origin=Origin.FRAMEWORK)
+    role = Role.COMMUNICATION if name.startswith("c10d::Reducer::initialize_buckets") else Role.NONE
+    return Frame(name or "??", Kind.NATIVE, path, origin=Origin.FRAMEWORK, role=role)
 
 
 def stacks_of(tracebacks: list[Any], builder: StackBuilder) -> Indexes:

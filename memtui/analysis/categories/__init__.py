@@ -1,0 +1,1 @@
+"""What memory is for. `blocks` applies the rules, and each other module holds a few."""

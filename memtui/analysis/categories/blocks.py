@@ -1,0 +1,69 @@
+"""What each block is for. Here the rules are applied in order, and a later one overrides."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.categories.forward import find_held, find_inputs
+from memtui.analysis.categories.lives import Lives
+from memtui.analysis.categories.older import OlderLevel, infer_older
+from memtui.analysis.categories.training import by_phases, follow_precedent
+from memtui.analysis.categories.weights import find_buffers, find_constructed, find_rebound_weights
+from memtui.analysis.growth.verdict import growth
+from memtui.analysis.memo import remembered
+from memtui.analysis.naming.code import having
+from memtui.model import forest
+from memtui.model.columns import (
+    Ints,
+    take,
+)
+from memtui.model.frames import Kind, Role
+from memtui.model.memory import Blocks, Category, MemoryTimeline
+from memtui.model.profile import Profile
+from memtui.model.stacks import BEFORE_RECORDING, Stacks
+
+
+class _Sorted(NamedTuple):
+    category: Ints
+    older: OlderLevel
+
+
+def block_categories(profile: Profile, memory: MemoryTimeline) -> Ints:
+    """The file's own labels win. What fits no rule stays unknown."""
+    return _sorted(profile, memory).category
+
+
+def older_level(profile: Profile, memory: MemoryTimeline) -> OlderLevel:
+    return OlderLevel() if memory.blocks is None else _sorted(profile, memory).older
+
+
+@remembered
+def _sorted(profile: Profile, memory: MemoryTimeline) -> _Sorted:
+    blocks = memory.blocks
+    assert blocks is not None
+    lives = Lives.of(profile, memory, blocks)
+    category = by_phases(lives)
+    find_constructed(profile, blocks, lives, category)
+    find_rebound_weights(blocks, lives, category)
+    find_buffers(profile, memory, lives, category)
+    follow_precedent(blocks, category, lives.is_unfinished, len(profile.stacks))
+    find_held(profile, memory, lives, category)
+    find_inputs(profile, memory, lives, category)
+    _find_by_maker(profile.stacks, blocks, lives, category)
+    for leak in growth(profile, memory).leaks:
+        category[leak.blocks] = Category.RETAINED
+    category[blocks.stack == BEFORE_RECORDING] = Category.BEFORE_RECORDING
+    if blocks.category is not None:
+        category = np.where(blocks.category == Category.UNKNOWN, category, blocks.category)
+    return _Sorted(category, infer_older(profile, memory, category))
+
+
+def _find_by_maker(stacks: Stacks, blocks: Blocks, lives: Lives, category: Ints) -> None:
+    """Some library code makes only one kind of thing."""
+    if (is_maker := having(stacks, Role.CACHE)).any():
+        is_made = forest.under(stacks.parent, is_maker)[blocks.stack]
+        category[is_made & ~lives.meets_backward] = Category.KV_CACHE
+    if (is_maker := having(stacks, Role.COMMUNICATION)).any():
+        # Python code that it calls, as to move a batch, may make anything.
+        decider = forest.nearest(stacks.parent, is_maker | (stacks.kind == Kind.PYTHON))
+        category[take(is_maker, decider, False)[blocks.stack]] = Category.COMMUNICATION

@@ -1,0 +1,109 @@
+"""Evaluation with gradients on: model calls that build a graph which no backward pass uses."""
+
+import numpy as np
+
+from memtui.analysis.categories.blocks import block_categories
+from memtui.analysis.categories.model_passes import Passes, forward_calls, graph_use, model_passes
+from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
+from memtui.analysis.naming.code import plain_stacks, user_functions
+from memtui.analysis.naming.refusals import fatal_refusal
+from memtui.analysis.selecting.selection import Focus, Selection
+from memtui.model import units
+from memtui.model.columns import Indexes, Ints, Mask, distinct, take
+from memtui.model.memory import Category, MemoryTimeline
+from memtui.model.profile import Profile
+
+_FEWEST_CALLS = 2
+_SMALLEST_BYTES = 512 * 1024
+_SMALLEST_SHARE = 0.02
+_WARNING_SHARE = 0.25
+"""Both are shares of the peak."""
+
+
+def detect(profile: Profile) -> Verdict:
+    return Verdict(tuple(each for memory in profile.timelines for each in _on(profile, memory)))
+
+
+def _on(profile: Profile, memory: MemoryTimeline) -> list[Finding]:
+    """A finding for each function of the user's that makes such calls."""
+    passes, blocks = model_passes(profile, memory), memory.blocks
+    if passes is None or blocks is None or np.count_nonzero(~passes.has_backward) < _FEWEST_CALLS:
+        return []
+    if (use := graph_use(profile, memory)) is None:
+        return []
+    in_graph = passes.is_held & use.is_recorded & passes.blocks_of(~passes.has_backward)
+    if not in_graph.any():
+        return []
+    plain, node_of = plain_stacks(profile.stacks)
+    call = forward_calls(plain)[node_of[memory.stack[passes.start]]]
+    is_unused = _unused(profile, memory, passes, in_graph, call)
+    user = take(user_functions(plain), take(plain.parent, call))
+    caller = np.where(user >= 0, user, call)
+    site = take(plain.frame, caller)
+    is_retained = block_categories(profile, memory) == Category.RETAINED
+
+    found = []
+    for frame in distinct(site[is_unused]).tolist():
+        own = is_unused & (site == frame)
+        chosen = in_graph & passes.blocks_of(own)
+        if 2 * blocks.size[chosen & is_retained].sum() > blocks.size[chosen].sum():
+            continue  # the leak's finding tells of these
+        chosen &= ~is_retained
+        level = blocks.level(len(memory), chosen)
+        if level.max() >= max(_SMALLEST_BYTES, _SMALLEST_SHARE * memory.peak_bytes):
+            label = plain.frames[frame].label
+            found.append(_finding(profile, memory, label, int(own.sum()), chosen, level))
+    return found
+
+
+def _unused(
+    profile: Profile, memory: MemoryTimeline, passes: Passes, in_graph: Mask, call: Indexes
+) -> Mask:
+    """The passes whose graph will never be used, at places that make several.
+
+    A graph that is still there when the run ends may be waiting for its backward pass. It counts
+    only if its place never leads to one, although the run has trained or has dropped such a graph.
+    """
+    blocks = memory.blocks
+    assert blocks is not None
+    refusal = fatal_refusal(profile, memory)
+    last = len(memory) - 1 if refusal is None else refusal.point
+    size = passes.total(in_graph, blocks.size)
+    is_dropped = 2 * passes.total(in_graph & (blocks.freed <= last), blocks.size) > size
+
+    def at_same_place(chosen: Mask) -> Ints:
+        return np.bincount(call[chosen] + 1, minlength=call.max() + 2)[call + 1]
+
+    never_trains = at_same_place(passes.has_backward) == 0
+    is_settled = passes.has_backward.any() | (at_same_place(is_dropped) > 0)
+    is_unused = (call >= 0) & (size > 0) & (is_dropped | (never_trains & is_settled))
+    repeated: Mask = is_unused & (at_same_place(is_unused) >= _FEWEST_CALLS)
+    return repeated
+
+
+def _finding(
+    profile: Profile, memory: MemoryTimeline, site: str, calls: int, chosen: Mask, level: Ints
+) -> Finding:
+    highest, at_peak = int(level.max()), int(level[memory.peak])
+    focus = Focus.on_blocks(profile, memory, np.flatnonzero(chosen), f"unused graphs of {site}")
+    is_costly = at_peak >= _WARNING_SHARE * memory.peak_bytes
+    return Finding(
+        kind="waste",
+        severity=Severity.WARNING if is_costly else Severity.NOTICE,
+        site=site,
+        headline=f"Gradients on with no backward: {units.size(highest)} held by {site}",
+        target=Target(Selection(memory.device, int(level.argmax()), focus=focus)),
+        cost=highest,
+        evidence=(
+            f"{calls:,} model calls there built an autograd graph that no backward pass used.",
+            f"Their activations held {units.size(highest)} at their highest,"
+            f" and {units.size(at_peak)} at the peak of {memory.device}.",
+        ),
+        remedies=(Remedy(profile.fixes.no_grad or "Turn gradients off for these calls."),),
+        fields={
+            "waste": "gradients_on",
+            "index": int(level.argmax()),
+            "wasted_bytes": highest,
+            "calls": calls,
+        },
+    )
