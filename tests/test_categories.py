@@ -424,7 +424,7 @@ def test_what_the_recording_shows_is_not_inferred_again(tmp_path):
     run.alloc(600, LOADING)
     for size in (600, 400):
         run.alloc(size, BACKWARD)
-    assert run.load().summary()["devices"][0]["inferred_categories"] == {"parameter": 400}
+    assert run.load().summary()["devices"][0]["inferred_categories"] == {}
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def infer_older(profile: Profile, memory: MemoryTimeline, category: Ints) -> Old
     gradients, whole = blocks.size[live_of(Category.GRADIENT)], bytes_of(Category.GRADIENT)
     if whole <= 0:
         return OlderLevel()
+    shows_weights = bytes_of(Category.PARAMETER) > 0
     weightless = gradients[~_matched(gradients, blocks.size[live_of(Category.PARAMETER)])]
     older = live_of(Category.BEFORE_RECORDING)
     category[older[_matched(blocks.size[older], weightless)]] = Category.PARAMETER
@@ -67,7 +68,7 @@ def infer_older(profile: Profile, memory: MemoryTimeline, category: Ints) -> Old
             moments -= 1
 
     missing = max(0, whole - bytes_of(Category.PARAMETER))
-    if level < _NEARLY_ALL * missing:
+    if shows_weights or level < _NEARLY_ALL * missing:
         return OlderLevel()
     left = max(0, level - missing)
     moments = min(moments, int(left / whole + 1 - _NEARLY_ALL))
