@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from corpus import CORPUS
+from corpus import CORPUS, DATA
 from tabulate import tabulate
 
 import memtui
@@ -52,6 +52,7 @@ SETS = {
     "diagnosis": lambda: with_truth(CORPUS / "diagnosis"),
     "faults": lambda: with_memory(CORPUS / "faults"),
     "devices": lambda: with_memory(CORPUS / "devices"),
+    "held out": lambda: with_truth(DATA / "held_out"),
 }
 
 

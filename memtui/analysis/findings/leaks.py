@@ -41,7 +41,7 @@ _REMEDIES = {
 _FOUND_BY = {
     Source.OPTIMIZER: "Each optimizer update ends a step.",
     Source.CALLS: "The file marks no steps, so each call of the model is one.",
-    Source.LATER_CALLS: "The steps here are the model calls that follow the last training step.",
+    Source.LATER_CALLS: "The steps here are the model calls that follow the main loop.",
     Source.PERIOD: "The file marks no steps; the period is inferred from how its events repeat.",
 }
 _DOUBTS = {

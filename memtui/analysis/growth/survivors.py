@@ -12,7 +12,7 @@ from memtui.analysis.naming.phases import OPTIMIZER, stack_phases
 from memtui.analysis.naming.sites import site_frames
 from memtui.analysis.naming.steps import Source
 from memtui.model import forest
-from memtui.model.columns import Indexes, Ints, distinct, ints, take
+from memtui.model.columns import Indexes, Ints, distinct, ints, pack_pair, take, unpack_pair
 from memtui.model.frames import Origin, Role
 from memtui.model.stacks import is_attributed
 
@@ -77,8 +77,10 @@ class _Group:
         """The piles from three steps or more that were freed at once."""
         if self.longest_life < MIN_REPEATS - 1:
             return []
-        piles = grouped(self.let_go, self.ledger.freed[self.let_go], MIN_REPEATS)
-        return [pile for pile in piles if len(self.steps_of(pile)) >= MIN_REPEATS]
+        born, freed = self.ledger.born[self.let_go], self.ledger.freed[self.let_go]
+        steps_in_pile = np.bincount(unpack_pair(distinct(pack_pair(freed, born)))[0])
+        is_in_tooth = steps_in_pile[freed] >= MIN_REPEATS
+        return grouped(self.let_go[is_in_tooth], freed[is_in_tooth])
 
     def steps_of(self, rows: Indexes) -> Ints:
         return distinct(self.ledger.born[rows])

@@ -63,7 +63,7 @@ def _later_loop(profile: Profile, memory: MemoryTimeline, steps: Clock) -> Clock
     if steps.source is None:
         after = int(np.flatnonzero(phases(profile, memory) >= BACKWARD).max(initial=0))
     else:
-        after = int(steps.edges[-1]) if steps.source in (Source.MARKS, Source.OPTIMIZER) else 0
+        after = int(steps.edges[-1])
     if not after:
         return None
     loop = outermost_loop(profile, memory, after)
