@@ -16,7 +16,7 @@ LOADING = "torch/serialization.py(9): load"
 
 
 def _category(name):
-    if "): " in name or name.startswith("nn.Module: "):
+    if "): " in name or name.startswith(("nn.Module: ", "<built-in")):
         return "python_function"
     if name.startswith("cuda"):
         return "cuda_runtime"

@@ -47,3 +47,8 @@ def test_patterns(pattern):
     for name in PATTERNS[pattern].split():
         summary = memtui.load(CORPUS / "diagnosis" / f"{name}.json.gz").summary()
         assert [finding.get("pattern") for finding in summary["findings"]] == [pattern], name
+
+
+@pytest.mark.parametrize("case", list(score.SETS["held out"]()), ids=lambda case: case.path.name)
+def test_the_held_out_programs(cli, case):
+    assert_is_judged_rightly(cli, case, may_doubt=False)
