@@ -3,6 +3,7 @@
 import pytest
 from screens import Session
 from scripted import BACKWARD, FORWARD, UPDATE, Run, pick
+from traces import memory
 
 K = 1024
 MAIN, KEEP, OTHER = "a.py(1): main", "a.py(5): keep", "a.py(9): other"
@@ -398,6 +399,15 @@ def test_a_file_with_a_loss_is_not_called_sound(run):
     keeping(run, 4, ())
     del next(event for event in run.events if event["name"] == "[memory]")["args"]["Bytes"]
     assert run.verdict() == "cannot_tell" and "left out" in run.reason
+
+
+def test_in_the_summary_a_doubt_gives_way_to_a_finding(run, cli):
+    keeping(run, 2, ())
+    assert "Leaks: cannot tell." in cli("summary", run.save())
+    refused = {"Bytes": 1 << 30, "Device Type": 1, "Device Id": 0}
+    run.events.append(memory(run.now, 0, 0, 0) | {"name": "[OutOfMemory]", "args": refused})
+    text = cli("summary", run.save())
+    assert "Out of memory" in text and "Leaks: cannot tell." not in text
 
 
 def test_the_screen_and_the_summary_give_the_verdict(tmp_path, cli):

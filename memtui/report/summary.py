@@ -107,7 +107,7 @@ def text_lines(
     profile: Profile, selection: Selection, top: int, width: int | None
 ) -> Iterator[Line]:
     yield [(title(profile, selection), "")]
-    if verdict := in_brief(profile, selection.device)[0]:
+    if verdict := _leak_verdict(profile, selection):
         yield [(f"{verdict}.", "")]
     for finding in findings(profile):
         yield []
@@ -124,9 +124,15 @@ def text_lines(
             yield from text.table_lines(result, width or _WIDTH + 20, hint=False)
 
 
+def _leak_verdict(profile: Profile, selection: Selection) -> str:
+    """A doubt must not come before a finding. The notes give it in any case."""
+    verdict, is_good_news = in_brief(profile, selection.device)
+    return verdict if is_good_news or not findings(profile) else ""
+
+
 def markdown(profile: Profile, selection: Selection, top: int, notes: list[str]) -> Iterator[str]:
     yield f"# {writers.escape(title(profile, selection))}\n"
-    if verdict := in_brief(profile, selection.device)[0]:
+    if verdict := _leak_verdict(profile, selection):
         yield f"\n{verdict}.\n"
     if found := findings(profile):
         yield "\n## Findings\n\n"
