@@ -59,13 +59,13 @@ _COLOURS = {
     "parameter": "green",
     "optimizer_state": "yellow",
     "communication": "bright_green",
-    "retained": "bright_red",
+    "retained": "red",
     "kv_cache": "bright_blue",
-    "input": "cyan",
+    "input": "bright_cyan",
     "gradient": "magenta",
     "activation": "blue",
     "autograd_detail": "bright_magenta",
-    "temporary": "red",
+    "temporary": "cyan",
 }
 _WITHOUT_COLOUR = {"rest": "dim", "share": "bold", "before_recording": "dim", "static": "dim"}
 _ATTRIBUTES = frozenset(["bold", "dim", "italic", "reverse"])
