@@ -87,13 +87,15 @@ def test_a_doubt_needs_a_kib_a_step(run, size, verdict):
     assert keeping(run, 10, {2, 6}, size).verdict() == verdict
 
 
-@pytest.mark.parametrize(("size", "verdict"), [(513, "leak"), (512, "no_growth")])
-def test_scalars_do_not_count(run, size, verdict):
-    for _ in run.steps(5):
-        for _ in range(4):
+@pytest.mark.parametrize(
+    ("count", "size", "verdict"), [(4, 513, "leak"), (63, 512, "no_growth"), (64, 512, "leak")]
+)
+def test_a_few_scalars_do_not_count(run, count, size, verdict):
+    for _ in run.steps(5, scratch=9000 * K):
+        for _ in range(count):
             run.alloc(size, KEEP)
     assert run.verdict() == verdict
-    assert any("1 site growing by under" in note for note in run.notes) == (size == 512)
+    assert any("1 site growing by under" in note for note in run.notes) == (verdict != "leak")
 
 
 def test_three_one_offs_are_no_leak_but_one_size_from_three_stacks_is(tmp_path):
@@ -146,6 +148,13 @@ def test_a_variable_that_holds_the_last_result_adds_nothing_to_the_rate(run):
     assert run.leak("bytes_per_step") == 5 * K // 2
 
 
+def test_a_first_step_that_lacks_part_of_a_steady_leak_does_not_lower_the_rate(run):
+    for step in run.steps(5):
+        for _ in range(1 if step == 1 else 2):
+            run.alloc(2 * K, KEEP)
+    assert run.leak("bytes_per_step") == 4 * K
+
+
 def emptying(run, steps, when, *by, size=16 * K):
     pile = []
     for step in run.steps(steps):
@@ -195,15 +204,77 @@ def test_a_pile_that_outgrows_those_that_were_emptied(run, when, verdict):
 
 @pytest.mark.parametrize(
     ("joins", "freed_by", "verdict"),
-    [(1, MAIN, "no_growth"), (0, BACKWARD, "no_growth"), (0, MAIN, "leak"), (3, MAIN, "leak")],
+    [
+        ([192 * K], MAIN, "no_growth"),
+        ([192 * K - 1], MAIN, "leak"),
+        ([], BACKWARD, "no_growth"),
+        ([], MAIN, "leak"),
+        ([192 * K] * 3, MAIN, "leak"),
+    ],
 )
 def test_a_pile_that_is_used_up_after_the_loop(run, joins, freed_by, verdict):
     pile = [run.alloc(64 * K, KEEP) for _ in run.steps(6)]
-    for _ in range(joins):
-        run.free(run.alloc(K, MAIN, "aten::cat"))
+    for size in joins:
+        run.free(run.alloc(size, MAIN, "aten::cat"))
     for block in pile:
         run.free(block, freed_by)
     assert run.verdict() == verdict
+    assert verdict != "leak" or "freed after the loop" in run.leak("text")
+
+
+def test_a_tear_down_in_a_step_mark_of_its_own_hides_no_leak(run):
+    pile = [run.alloc(2 * K, KEEP) for _ in run.steps(30)]
+    with run.step(31):
+        for block in pile:
+            run.free(block)
+    assert run.leak("steps", "bytes_per_step") == (30, 2 * K)
+
+
+@pytest.mark.parametrize(
+    ("when", "by", "verdict"),
+    [({8}, MAIN, "cannot_tell"), ({8}, BACKWARD, "no_growth"), ({4, 8}, MAIN, "no_growth")],
+)
+def test_a_pile_that_is_emptied_only_in_the_last_step(run, when, by, verdict):
+    assert emptying(run, 8, when, KEEP, by, size=2 * K).verdict() == verdict
+    assert verdict == "no_growth" or "freed only in the last step" in run.reason
+
+
+@pytest.mark.parametrize(
+    ("longest", "size", "verdict"),
+    [(99, K, "leak"), (11, K, "no_growth"), (99, K - 1, "no_growth")],
+)
+def test_a_queue_that_gains_two_and_loses_one(run, longest, size, verdict):
+    queue = []
+    for _ in run.steps(12, scratch=2000 * K):
+        queue += [run.alloc(size, KEEP), run.alloc(size, KEEP)]
+        for _ in range(max(1, len(queue) - longest)):
+            run.free(queue.pop(0))
+    assert run.verdict() == verdict
+    if verdict == "leak":
+        assert run.leak("site", "bytes_per_step") == ("a.py:5 keep", K)
+        assert "12 blocks" in run.leak("text") and "freed after" not in run.leak("text")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_input", "verdict"),
+    [
+        ([2, 4, 6, 8, 10], False, "cannot_tell"),
+        ([2, 4, 6, 8, 10], True, "no_growth"),
+        ([2, 4, 6, 8], False, "no_growth"),
+        ([2, 4, 6, 8, 10, 10], False, "no_growth"),
+        ([2, 4, 4, 6, 8, 10], False, "cannot_tell"),
+        ([2, 4, 4, 4, 6, 8, 10], False, "no_growth"),
+    ],
+)
+def test_one_block_that_is_replaced_by_ever_larger_ones(run, sizes, is_input, verdict):
+    latest = None
+    for step in run.steps(len(sizes), scratch=2000 * K):
+        older, latest = latest, run.alloc(sizes[step - 1] * K, KEEP)
+        run.free(run.alloc(sizes[step - 1] * K if is_input else K, FORWARD))
+        if older:
+            run.free(older)
+    assert run.verdict() == verdict
+    assert verdict == "no_growth" or "what a.py:5 keep holds gets larger" in run.reason
 
 
 @pytest.mark.parametrize(
@@ -231,7 +302,7 @@ def test_an_optimizer_may_still_be_building_its_state(run, file, verdict):
 def test_a_floor_that_keeps_rising_is_in_doubt(run, sizes, verdict):
     latest = None
     for step in run.steps(len(sizes)):
-        older, latest = latest, run.alloc(sizes[step - 1] * K, KEEP)
+        older, latest = latest, run.alloc(sizes[step - 1] * K, f"a.py({step}): f{step}")
         if older:
             run.free(older)
     assert run.verdict() == verdict
@@ -255,12 +326,24 @@ def test_a_concatenation_goes_by_its_shapes(tmp_path):
     found = growing(Loop(tmp_path), 5, KEEP, delay=9).leak("pattern", "bytes_per_step", "holder")
     assert found == ("concatenation", 2 * K, "a.py:5 keep")
     unrelated = growing(Loop(tmp_path), 5, KEEP, shapes=lambda step: [(step, 1)] * 99)
-    assert unrelated.verdict() == "no_growth"
+    assert unrelated.verdict() == "cannot_tell" and "gets larger" in unrelated.reason
 
 
-@pytest.mark.parametrize(("delay", "verdict"), [(1, "leak"), (2, "no_growth")])
+@pytest.mark.parametrize(("delay", "verdict"), [(1, "leak"), (2, "cannot_tell")])
 def test_with_no_shapes_the_old_result_must_be_freed_at_once(run, delay, verdict):
     assert growing(run, 5, KEEP, shapes=None, delay=delay).verdict() == verdict
+
+
+@pytest.mark.parametrize(("trains", "verdict"), [(False, "cannot_tell"), (True, "leak")])
+def test_a_chain_that_the_model_works_on_is_one_generation(run, trains, verdict):
+    latest = None
+    for step in run.steps(5):
+        run.free(run.alloc(step * K, MAIN, FORWARD, "aten::mm"), *[BACKWARD] * trains)
+        older, latest = latest, run.alloc(step * 2 * K, KEEP, "aten::cat")
+        if older:
+            run.free(older)
+    assert run.verdict() == verdict
+    assert trains or "so does the model's work" in run.reason
 
 
 def test_twin_chains_in_the_model_are_a_kv_cache(tmp_path):

@@ -19,6 +19,7 @@ def train(run, weight, label=UPDATE):
     run.free(run.alloc(8, FORWARD, "aten::mm"), BACKWARD)
     with run.inside(label):
         run.free(run.alloc(8, "aten::sqrt", **inputs(weight)))
+    run.call(1)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_optimizers_are_also_told_apart_by_name_and_end_with_the_last(tmp_path):
     run = Run(tmp_path)
     for name in ("Adam", "SGD") * 3:
         train(run, (2, 2), f"Optimizer.step#{name}.step")
-    assert pick(run.load().summary()["steps"], "end_ns") == [8000, 16_000, 24_000]
+    assert pick(run.load().summary()["steps"], "end_ns") == [9000, 19_000, 29_000]
 
 
 @pytest.mark.parametrize(("turns", "steps"), [("azbczdeffz", 10), ("abzcdzefz", 3)])

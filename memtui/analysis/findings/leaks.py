@@ -57,6 +57,12 @@ _DOUBTS = {
     " by the program or by the garbage collector. Record a profiler trace with stacks.",
     Reason.EMPTIED_ONCE: "memory from {site} was emptied once, and has since piled up for longer, to"
     " {size}. Record until it is emptied again.",
+    Reason.EMPTIED_AT_THE_END: "{site} piled up {size}, which was freed only in the last step,"
+    " perhaps by the loop ending. Record more steps, and stop before the loop does.",
+    Reason.LARGER_BLOCKS: "what {site} holds gets larger by {size} a step. Unless its size has a"
+    " limit, that is a leak. Record until it should have stopped.",
+    Reason.GROWING_INPUT: "{site} grows by {size} a step, and so does the model's work, as within"
+    " one generation. Record three whole generations.",
     Reason.RISING_FLOOR: "the lowest level of a step rose by {size}, and is still rising, but no one"
     " site keeps its blocks. Record more steps, with inputs of one size.",
     Reason.MAYBE_LAYERS: "memory from {site} piles up in a loop that may be the layers of one pass."
@@ -78,7 +84,10 @@ def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
     if found.slight:
         slight = plural(found.slight, "site")
         remarks.append(
-            Note(device, f"{slight} growing by under 1 KiB a step, or only by scalars, not listed.")
+            Note(
+                device,
+                f"{slight} growing by under 1 KiB a step, or by a few tiny blocks, not listed.",
+            )
         )
     doubts = () if found.leaks else found.doubts
     reasons = dict.fromkeys(_why_not(memory, found.clock, doubt) for doubt in doubts)
@@ -152,6 +161,7 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
         _amount(memory, clock, leak),
         _EXPLANATIONS.get(leak.pattern),
         _timing(clock, leak, when),
+        _freed_later(memory, leak, last),
         _keeper(leak),
         _FOUND_BY.get(clock.source) if clock.source else None,
         _outlook(memory, found, steps_left),
@@ -208,6 +218,14 @@ def _timing(clock: Clock, leak: Leak, when: Ints) -> str | None:
     if len(when) and when[0] > max(MIN_REPEATS, clock.steps / 4):
         return f"It begins after {plural(when[0] - 1, unit)}: the rate is from then on."
     return None
+
+
+def _freed_later(memory: MemoryTimeline, leak: Leak, last: int) -> str | None:
+    assert memory.blocks is not None
+    freed = memory.blocks.freed[leak.blocks]
+    if leak.pattern == Pattern.CYCLE or freed.max() <= last or freed.max() >= len(memory):
+        return None
+    return "They are freed after the loop. If they are needed until then, the growth is by design."
 
 
 def _keeper(leak: Leak) -> str | None:

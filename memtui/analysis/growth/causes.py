@@ -122,8 +122,11 @@ def _rate(ledger: Ledger, rows: Indexes, pattern: Pattern) -> tuple[float, float
         when = when[1:]  # warm-up
     gaps = np.diff(when) if len(when) > 1 else np.ones(1)
     spacing = float(np.median(gaps) if pattern == Pattern.CYCLE else gaps.mean())
+    # The last step also holds what is merely current, and the first can lack its input.
     if len(when) > 2 and len(distinct(size[when[:-1]])) == 1:
-        when = when[:-1]  # the last step also holds what is merely current
+        when = when[:-1]
+    elif len(when) > 3 and len(distinct(size[when[1:-1]])) == 1 and size[when[0]] < size[when[1]]:
+        when = when[1:-1]
     return float(size[when].mean()) / spacing if len(when) else 0, spacing
 
 

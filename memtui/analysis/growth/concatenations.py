@@ -108,12 +108,17 @@ def kv_cache(ledger: Ledger, chains: list[Chain]) -> list[Chain]:
     twins = [
         chain for chain in chains if chain.is_in_model and rates.count(chain.bytes_per_step) > 1
     ]
-    if not twins or _generations(ledger) >= MIN_REPEATS:
-        return []
-    has_backward = (
-        phases(ledger.profile, ledger.memory)[ledger.clock.edges[0] :] == BACKWARD
-    ).any()
-    return [] if has_backward else twins
+    return twins if twins and _may_be_one_generation(ledger) else []
+
+
+def is_generating(ledger: Ledger) -> bool:
+    """As when the model's output is joined to its input."""
+    return ledger.model_work_grows and _may_be_one_generation(ledger)
+
+
+def _may_be_one_generation(ledger: Ledger) -> bool:
+    in_loop = phases(ledger.profile, ledger.memory)[ledger.clock.edges[0] :]
+    return _generations(ledger) < MIN_REPEATS and not (in_loop == BACKWARD).any()
 
 
 def _generations(ledger: Ledger) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.naming.code import user_functions
+from memtui.analysis.naming.code import joins, model_calls, user_functions
 from memtui.analysis.naming.phases import BACKWARD, phases
 from memtui.analysis.naming.sites import frame_labels
 from memtui.analysis.naming.steps import Clock
@@ -19,6 +19,8 @@ from memtui.model.profile import Profile
 
 SMALLEST_LEAK_BYTES = 1024
 """Per step. Keeping each step's loss as a scalar is not worth an alarm."""
+MANY_SCALARS_BYTES = 32 * 1024
+"""Per step. This much counts, however small its blocks."""
 SCALAR_BYTES = SMALLEST_BLOCK_BYTES
 MATERIAL_SHARE = 0.05
 """Of the peak."""
@@ -53,6 +55,9 @@ class Reason(Enum):
     OPTIMIZER_STATE = auto()
     EMPTIED = auto()
     EMPTIED_ONCE = auto()
+    EMPTIED_AT_THE_END = auto()
+    LARGER_BLOCKS = auto()
+    GROWING_INPUT = auto()
     RISING_FLOOR = auto()
     MAYBE_LAYERS = auto()
 
@@ -106,6 +111,14 @@ class Ledger:
         is_backward = phases(self.profile, self.memory) == BACKWARD
         return np.append(is_backward, False)[self.blocks.freed]
 
+    @cached_property
+    def model_work_grows(self) -> bool:
+        """In most steps the model allocates more than in the one before: its input is growing."""
+        stacks = self.profile.stacks
+        is_work = ((model_calls(stacks) >= 0) & ~joins(stacks))[self.blocks.stack]
+        made = sum_by(self.born[is_work], self.blocks.size[is_work], self.steps + 2)[1:-1]
+        return bool((np.diff(made) > 0).mean() > 0.5)
+
     def held(self, rows: Indexes, amount: Ints | int = 1) -> Ints:
         """How many of these blocks, or how many bytes, are live at the end of each step."""
         slots = self.steps + 3
@@ -132,6 +145,11 @@ class Ledger:
 
     def doubt(self, reason: Reason, rows: Indexes) -> Doubt:
         return Doubt(reason, self.site(rows), self.tensor_bytes(rows))
+
+
+def record_steps(held: Ints) -> Ints:
+    """Where an amount is higher than ever before."""
+    return np.flatnonzero(held[1:] > np.maximum.accumulate(held)[:-1]) + 1
 
 
 def grouped(rows: Indexes, key: Ints, least: int = 1) -> list[Indexes]:

@@ -5,7 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from memtui.analysis.growth.ledger import MATERIAL_SHARE, Doubt, Ledger, Reason, grouped
+from memtui.analysis.growth.ledger import (
+    MATERIAL_SHARE,
+    Doubt,
+    Ledger,
+    Reason,
+    grouped,
+    record_steps,
+)
 from memtui.analysis.naming.code import having, joins, model_calls, python_functions
 from memtui.analysis.naming.periods import MIN_REPEATS
 from memtui.analysis.naming.phases import OPTIMIZER, stack_phases
@@ -38,8 +45,7 @@ class _Group:
     @cached_property
     def records(self) -> Ints:
         """The steps at whose end more of them were live than ever before."""
-        count = self.ledger.held(self.rows)
-        return np.flatnonzero(count[1:] > np.maximum.accumulate(count)[:-1]) + 1
+        return record_steps(self.ledger.held(self.rows))
 
     @cached_property
     def alive(self) -> Indexes:
@@ -124,6 +130,8 @@ def _judge(group: _Group, found: Survivors) -> None:
         return
     if group.teeth and _is_emptied_by_someone_unknown(group):
         found.doubts.append(ledger.doubt(Reason.EMPTIED, group.rows))
+    elif _is_emptied_only_at_the_end(group):
+        found.doubts.append(ledger.doubt(Reason.EMPTIED_AT_THE_END, group.teeth[0]))
     if len(group.steps_of(group.kept)) < 2 or _is_an_old_queue(group):
         return
     if times := _times_emptied_before(group):
@@ -177,6 +185,16 @@ def _is_emptied_by_someone_unknown(group: _Group) -> bool:
     return bool(highest > MATERIAL_SHARE * ledger.memory.peak_bytes)
 
 
+def _is_emptied_only_at_the_end(group: _Group) -> bool:
+    """The last step can take in the return of the loop's function, which frees any leak."""
+    if len(group.teeth) != 1:
+        return False
+    ledger, pile = group.ledger, group.teeth[0]
+    if ledger.freed[pile[0]] < ledger.steps or ledger.quiet_for(group.records) > 1:
+        return False
+    return len(pile) == len(group.let_go) and not _is_used_up(ledger, pile)
+
+
 def _times_emptied_before(group: _Group) -> int:
     """The recording can begin near the end of an epoch, so the first pile need not be a whole one."""
     ledger, oldest = group.ledger, group.steps_of(group.kept)[0]
@@ -207,15 +225,20 @@ def _is_given_back(group: _Group) -> bool:
     if ledger.clock.source == Source.LATER_CALLS:
         earlier = (ledger.born == 0) & np.isin(blocks.stack, blocks.stack[group.kept])
         return is_mostly_gone or bool(earlier.any() and ledger.never_freed[earlier].mean() < 0.5)
-    if not is_mostly_gone:
-        return False
+    return is_mostly_gone and _is_used_up(ledger, gone)
+
+
+def _is_used_up(ledger: Ledger, gone: Indexes) -> bool:
+    """Backward frees the pile, or it is joined into something of at least half its size."""
+    blocks = ledger.blocks
     if ledger.dies_in_backward[gone].mean() > 0.5:
         return True
     stacks = ledger.profile.stacks
     is_join = (joins(stacks) & (model_calls(stacks) < 0))[blocks.stack]
     is_join &= (blocks.born > blocks.born[gone].max()) & (blocks.born < blocks.freed[gone].max())
     times_made = np.bincount(blocks.stack)[blocks.stack[is_join]]
-    return bool((2 * times_made < ledger.steps).any())  # else it is part of the loop
+    joined = blocks.size[is_join][2 * times_made < ledger.steps]  # the rest are part of the loop
+    return bool(2 * joined.sum() >= blocks.size[gone].sum())
 
 
 def _repeating(group: _Group) -> Indexes:

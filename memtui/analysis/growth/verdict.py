@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.analysis.growth.causes import leaks_of
-from memtui.analysis.growth.concatenations import Chain, growing_chains, kv_cache
+from memtui.analysis.growth.climbs import climbs
+from memtui.analysis.growth.concatenations import Chain, growing_chains, is_generating, kv_cache
 from memtui.analysis.growth.ledger import (
+    MANY_SCALARS_BYTES,
     MATERIAL_SHARE,
     SMALLEST_LEAK_BYTES,
     Doubt,
@@ -88,19 +90,28 @@ def _judged(ledger: Ledger) -> Growth:
             chain for chain in chains if not chain.is_in_model and chain.bytes_per_step > rate
         ]
         leaks = [leak for leak in leaks if leak.bytes_per_step > rate]
+    elif chains and is_generating(ledger):
+        longest = max(chains, key=lambda chain: chain.bytes_per_step)
+        doubts.append(
+            Doubt(Reason.GROWING_INPUT, ledger.site(longest.blocks), longest.bytes_per_step)
+        )
+        chains = []
     leaks += _concatenations(ledger, chains)
-    grave = sorted(
-        (leak for leak in leaks if _matters(ledger, leak)), key=lambda each: -each.bytes_per_step
-    )
+    grave = [leak for leak in leaks if _matters(ledger, leak)]
+    slight = len(leaks) - len(grave)
 
+    used_up = distinct(np.concatenate([ints(), *found.used_up]))
+    if not grave and not doubts:
+        grave, doubts = climbs(ledger, used_up)
+    grave.sort(key=lambda each: -each.bytes_per_step)
     level = ledger.memory.allocated
-    if found.used_up:
-        level = level - ledger.blocks.level(len(level), distinct(np.concatenate(found.used_up)))
+    if len(used_up):
+        level = level - ledger.blocks.level(len(level), used_up)
     if grave and ledger.clock.source == Source.PERIOD and _may_be_layers(ledger, level, grave):
         return Growth(ledger.clock, doubts=(Doubt(Reason.MAYBE_LAYERS, grave[0].site),))
     if not grave and not doubts and (rise := _floor_rise(ledger, level)):
         doubts.append(Doubt(Reason.RISING_FLOOR, size_bytes=rise))
-    return Growth(ledger.clock, tuple(grave), tuple(doubts), len(leaks) - len(grave))
+    return Growth(ledger.clock, tuple(grave), tuple(doubts), slight)
 
 
 def _concatenations(ledger: Ledger, chains: list[Chain]) -> list[Leak]:
@@ -120,7 +131,9 @@ def _concatenations(ledger: Ledger, chains: list[Chain]) -> list[Leak]:
 
 
 def _matters(ledger: Ledger, leak: Leak) -> bool:
-    """It adds 1 KiB a step, not counting scalars."""
+    """It adds 1 KiB a step, not counting a few scalars."""
+    if leak.bytes_per_step >= MANY_SCALARS_BYTES:
+        return True
     share = ledger.tensor_bytes(leak.blocks) / max(1, int(ledger.blocks.size[leak.blocks].sum()))
     return (
         leak.bytes_per_step * (1 if leak.pattern == Pattern.CONCATENATION else share)

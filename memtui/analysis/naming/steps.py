@@ -11,7 +11,7 @@ from memtui.analysis.naming.loops import Loop, outermost_loop
 from memtui.analysis.naming.periods import MIN_REPEATS, period_points
 from memtui.analysis.naming.refusals import fatal_refusal
 from memtui.analysis.naming.updates import Update, step_ends
-from memtui.model.columns import Indexes, distinct, ints
+from memtui.model.columns import Indexes, Ints, distinct, ints
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 
@@ -137,10 +137,17 @@ def _marked_edges(profile: Profile, memory: MemoryTimeline) -> Indexes:
 
 def _whole(profile: Profile, memory: MemoryTimeline, edges: Indexes) -> Indexes:
     """A last step that the recording or a failure cut short has not yet freed what it will."""
-    events = np.diff(edges := distinct(edges))
-    if len(events) < 2:
+    edges = distinct(edges)
+    if len(edges) < 3:
         return edges
     refusal = fatal_refusal(profile, memory)
     has_failed = refusal is not None and edges[-2] < refusal.point <= edges[-1]
-    usual = np.sort(events[:-1])[len(events) // 2 - 1]
-    return edges[:-1] if has_failed or events[-1] < _WHOLE_STEP_SHARE * usual else edges
+    events = np.diff(edges)
+    allocations = np.diff(np.searchsorted(np.flatnonzero(memory.change > 0), edges, "right"))
+    is_tear_down = _ends_short(allocations) and 2 * allocations[-1] < events[-1]
+    return edges[:-1] if has_failed or _ends_short(events) or is_tear_down else edges
+
+
+def _ends_short(counts: Ints) -> bool:
+    usual = np.sort(counts[:-1])[len(counts) // 2 - 1]
+    return bool(counts[-1] < _WHOLE_STEP_SHARE * usual)

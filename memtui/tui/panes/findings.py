@@ -33,7 +33,7 @@ def _answer(profile: Profile, device: str | None) -> _Answer:
             (f" {words}." if found else f" {words}, and nothing else was found wrong.", "fine")
         ]
     else:
-        all_clear = [] if found else [(" Nothing was found wrong in what could be checked.", "")]
+        all_clear = [] if found else [(" No finding, but not everything could be checked.", "")]
     return _Answer(found, unanswered(profile, device), all_clear)
 
 

@@ -12,7 +12,7 @@ FIXES = Fixes(
     " Stream.wait_stream instead,"
     " or limit_all_gathers=True in FSDP.",
     lift_limit="Look for torch.cuda.set_per_process_memory_fraction.",
-    keep_less="Keep a number (.item()), a copy on the host (.detach().cpu()) or only the latest few."
+    keep_less="Keep a number (.item()) or only the latest few; from a GPU, keep .detach().cpu()."
     " A slice holds its whole tensor until you .clone() it.",
     drop_graph="Use .item() or .detach() on what is kept or added up, including a state that is"
     " carried over. Where no gradient is needed, run it under torch.no_grad().",
