@@ -188,8 +188,9 @@ def test_bad_usage_says_what_to_do(cli, small, flags, advice):
     assert advice in cli.error("tensors", small, *flags.split())
 
 
-def test_commands_do_not_import_textual():
+def test_commands_import_neither_textual_nor_masked_arrays():
     code = (
-        "import sys, memtui.cli.main as c; c.main(['--demo']); sys.exit('textual' in sys.modules)"
+        "import sys, memtui.cli.main as c; c.main(['--demo']);"
+        " sys.exit('textual' in sys.modules or 'numpy.ma' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

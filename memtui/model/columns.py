@@ -55,6 +55,12 @@ def distinct(values: Ints) -> Ints:
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
+def is_among(values: Ints, others: Ints) -> Mask:
+    """As `np.isin`, which calls `np.unique`."""
+    others = distinct(others)
+    return np.searchsorted(others, values, "right") > np.searchsorted(others, values)
+
+
 def pack_pair(first: Indexes, second: Indexes | int) -> Ints:
     """Two columns of indexes, none negative, as one that sorts by the first and then the second."""
     return first.astype(np.int64) << 32 | second

@@ -14,7 +14,7 @@ from memtui.analysis.naming.phases import (
     stack_phases,
 )
 from memtui.model import forest
-from memtui.model.columns import Interner, Ints, Mask, distinct, take
+from memtui.model.columns import Interner, Ints, Mask, distinct, is_among, take
 from memtui.model.frames import Role
 from memtui.model.memory import Axis, Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
@@ -40,7 +40,7 @@ def _constructed(profile: Profile) -> Ints:
     """
     stacks, phase = profile.stacks, stack_phases(profile)
     file = Interner[str]().column(frame.file for frame in stacks.frames)[stacks.frame]
-    runs_in = {each: np.isin(file, file[phase == each]) for each in (FORWARD, OPTIMIZER)}
+    runs_in = {each: is_among(file, file[phase == each]) for each in (FORWARD, OPTIMIZER)}
     builds = np.zeros(len(stacks), np.int8)
     builds[runs_in[FORWARD] & ~runs_in[OPTIMIZER]] = Category.PARAMETER
     builds[runs_in[OPTIMIZER] & ~runs_in[FORWARD]] = Category.OPTIMIZER_STATE

@@ -9,7 +9,7 @@ from memtui.analysis.findings.oom_words import active_bytes, listed
 from memtui.analysis.memory.allocator import idle_by_place, pinned_bytes
 from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames
 from memtui.model.caching_allocator import LARGEST_SMALL_BYTES
-from memtui.model.columns import Ints, Mask
+from memtui.model.columns import Ints, Mask, is_among
 from memtui.model.memory import MemoryTimeline, Oom
 from memtui.model.profile import Profile
 from memtui.model.text import plural
@@ -80,7 +80,7 @@ def _freed_too_late(profile: Profile, memory: MemoryTimeline, room: Room) -> Cau
     previous_request = np.flatnonzero(memory.change[:point] > 0).max(initial=0)
     late = np.flatnonzero((blocks.freed > previous_request) & (blocks.freed <= point))
     piece = np.searchsorted(state.address, blocks.address[late], "right") - 1
-    late, hole = late[np.isin(piece, holes)], int(state.size[holes].max())
+    late, hole = late[is_among(piece, holes)], int(state.size[holes].max())
     # A past block may have kept a remainder that is not recorded, and then the hole never fitted.
     if not len(late) and hole - room.block_bytes < LARGEST_SMALL_BYTES:
         return None

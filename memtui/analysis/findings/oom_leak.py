@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.analysis.findings import leaks
 from memtui.analysis.findings.oom_room import Room
-from memtui.model.columns import Indexes, Mask
+from memtui.model.columns import Indexes, Mask, is_among
 from memtui.model.memory import Blocks, MemoryTimeline, Oom
 from memtui.model.profile import Profile
 from memtui.model.stacks import is_attributed
@@ -24,7 +24,7 @@ class Filling(NamedTuple):
 def _with_latest(blocks: Blocks, kept: Mask, live: Indexes) -> Mask:
     """Which live blocks are a leak's. It may leave out those of the step that was cut short."""
     stack, is_later = blocks.stack[live], blocks.born[live] > blocks.born[kept].max(initial=0)
-    own: Mask = kept[live] | (is_later & is_attributed(stack) & np.isin(stack, blocks.stack[kept]))
+    own: Mask = kept[live] | (is_later & is_attributed(stack) & is_among(stack, blocks.stack[kept]))
     return own
 
 

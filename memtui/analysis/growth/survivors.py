@@ -19,7 +19,16 @@ from memtui.analysis.naming.phases import OPTIMIZER, stack_phases
 from memtui.analysis.naming.sites import site_frames
 from memtui.analysis.naming.steps import Source
 from memtui.model import forest
-from memtui.model.columns import Indexes, Ints, distinct, ints, pack_pair, take, unpack_pair
+from memtui.model.columns import (
+    Indexes,
+    Ints,
+    distinct,
+    ints,
+    is_among,
+    pack_pair,
+    take,
+    unpack_pair,
+)
 from memtui.model.frames import Origin, Role
 from memtui.model.stacks import is_attributed
 
@@ -72,10 +81,9 @@ class _Group:
         is_kept = self.ledger.steps + 1 - born > self.longest_life
         if self.longest_life <= 1:
             size = self.ledger.blocks.size
-            is_current = np.isin(
-                size[self.alive], np.setdiff1d(size[self.let_go], size[self.alive[is_kept]])
-            )
-            is_kept |= np.isin(born, self.records) & ~is_current
+            own = size[self.alive]
+            is_current = is_among(own, size[self.let_go]) & ~is_among(own, own[is_kept])
+            is_kept |= is_among(born, self.records) & ~is_current
         return self.alive[is_kept]
 
     @cached_property
@@ -100,7 +108,7 @@ def survivors(ledger: Ledger) -> Survivors:
     for rows in grouped(left, _sites(ledger, left), 2):
         _judge(_Group(ledger, rows), found)
     if piles := [*found.kept, *found.collected]:
-        left = left[~np.isin(blocks.stack[left], blocks.stack[np.concatenate(piles)])]
+        left = left[~is_among(blocks.stack[left], blocks.stack[np.concatenate(piles)])]
     stack = blocks.stack[left]
     for rows in grouped(left, np.where(is_attributed(stack), stack, -blocks.size[left]), 2):
         _judge(_Group(ledger, rows), found)
@@ -208,7 +216,7 @@ def _is_an_old_queue(group: _Group) -> bool:
     """It was filled before the first step: as many blocks of its sizes leave as arrive."""
     ledger, size = group.ledger, group.ledger.blocks.size
     old = ledger.old_leavers
-    leaving = old[(ledger.freed[old] > group.longest_life) & np.isin(size[old], size[group.kept])]
+    leaving = old[(ledger.freed[old] > group.longest_life) & is_among(size[old], size[group.kept])]
     steps_with_leavers = len(distinct(ledger.freed[leaving]))
     is_steady = steps_with_leavers >= max(2, len(group.steps_of(group.kept)) - 2)
     return 2 * len(leaving) > len(group.kept) and is_steady
@@ -223,7 +231,7 @@ def _is_given_back(group: _Group) -> bool:
     gone = group.kept[~ledger.never_freed[group.kept]]
     is_mostly_gone = 2 * len(gone) > len(group.kept)
     if ledger.clock.source == Source.LATER_CALLS:
-        earlier = (ledger.born == 0) & np.isin(blocks.stack, blocks.stack[group.kept])
+        earlier = (ledger.born == 0) & is_among(blocks.stack, blocks.stack[group.kept])
         return is_mostly_gone or bool(earlier.any() and ledger.never_freed[earlier].mean() < 0.5)
     return is_mostly_gone and _is_used_up(ledger, gone)
 

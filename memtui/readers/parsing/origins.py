@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.model import forest
-from memtui.model.columns import Mask
+from memtui.model.columns import Mask, distinct
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.stacks import Stacks
 from memtui.readers.parsing.python_frames import origin_of_listed
@@ -205,7 +205,7 @@ def _unlisted_packages(stacks: Stacks) -> list[_Package]:
         if caller.package != callee.package and callee.package in packages:
             packages[callee.package].clients.append(caller)
     operator_callers = forest.nearest(stacks.parent, python)[stacks.kind == Kind.OPERATOR]
-    for frame in np.unique(stacks.frame[operator_callers[operator_callers >= 0]]):
+    for frame in distinct(stacks.frame[operator_callers[operator_callers >= 0]]):
         if (name := _code(stacks.frames[frame]).package) in packages:
             packages[name].runs_operators = True
     return list(packages.values())
@@ -218,7 +218,7 @@ def _calls(stacks: Stacks, among: Mask) -> Iterator[_Call]:
     nobody = len(stacks.frames)
     callers = np.where(above >= 0, stacks.frame[above], nobody).astype(np.int64)
     codes = [*map(_code, stacks.frames), _NOBODY]
-    for pair in np.unique(callers * len(codes) + stacks.frame[nodes]).tolist():
+    for pair in distinct(callers * len(codes) + stacks.frame[nodes]).tolist():
         caller, callee = divmod(pair, len(codes))
         yield _Call(codes[caller], codes[callee])
 
