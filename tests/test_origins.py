@@ -48,10 +48,10 @@ def is_users(file, *stacks):
         ("signal.py", "signal/filters.py"),
         ("datasets/arrow_dataset.py", "datasets/loader.py"),
         ("datasets/formatting/formatting.py", "datasets.py"),
-        ("/work/sglang/python/sglang/srt/a.py", "/work/sglang/examples/a.py"),
-        ("/work/Megatron-LM/megatron/a.py", "/work/project/megatron/a.py"),
+        ("/src/sglang/python/sglang/srt/a.py", "/src/sglang/examples/a.py"),
+        ("/src/Megatron-LM/megatron/a.py", "/src/project/megatron/a.py"),
         ("/opt/pytorch/torch/a.py", "/home/ray/project/a.py"),
-        ("/work/vllm/vllm/a.py", "/data/datasets/datasets/a.py"),
+        ("/src/vllm/vllm/a.py", "/data/datasets/datasets/a.py"),
     ],
 )
 def test_paths_that_look_alike(theirs, own):

@@ -107,7 +107,7 @@ def _beside_site_packages(files: dict[str, Origin]) -> Iterator[str]:
 
 
 def _checkouts(files: dict[str, Origin], scripts: set[str]) -> Iterator[tuple[str, Origin]]:
-    """A listed package in a repository of its name, as in `/work/sglang/python/sglang/`."""
+    """A listed package in a repository of its name, as in `/src/sglang/python/sglang/`."""
     for file, origin in files.items():
         if origin != Origin.USER or not _ABSOLUTE.match(file):
             continue
