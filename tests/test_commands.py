@@ -156,7 +156,7 @@ def test_sorting_puts_unknown_last_either_way(cli, small):
     [
         (None, "no such file"),
         (b"", "empty"),
-        (gzip.compress(b""), "empty"),
+        (gzip.compress(b"", mtime=0), "empty"),
         (b"hello\n", "not a profile"),
         (b'{"a": 1}', "not a profile"),
         (b'{"traceEvents": []}', "no readable event"),
