@@ -90,6 +90,16 @@ class Role(IntEnum):
     """Moves a model's tensors to another device or type."""
     DESCENT = 15
     """An update by plain gradient descent, which keeps a momentum at most."""
+    LOAD = 16
+    """Fetches the next batch."""
+    COMPILE = 17
+    """Compiles code for the device, or loads it there."""
+    ALLOCATE = 18
+    """Gets memory from the driver, or gives it back."""
+    WAIT = 19
+    """Returns only when the device has caught up. On a kernel: its launch does."""
+    PROFILER = 20
+    """The profiler's own work."""
 
 
 class Frame(NamedTuple):

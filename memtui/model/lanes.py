@@ -104,3 +104,12 @@ class Syncs:
     awaited_launch: Indexes
     """In a wait for an event, the span that recorded that event."""
     awaited_lane: Indexes
+
+
+@dataclass(frozen=True, eq=False)
+class Overheads:
+    """Time that the driver spent on itself or on the profiler. It belongs to no thread."""
+
+    start: Ints
+    end: Ints
+    role: Ints

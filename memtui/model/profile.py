@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN
 from memtui.model.frames import Phase
-from memtui.model.lanes import Device, Kernels, Lane, Spans, Syncs
+from memtui.model.lanes import Device, Kernels, Lane, Overheads, Spans, Syncs
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.stacks import Stacks
 
@@ -57,6 +57,13 @@ class Fixes(NamedTuple):
     keep_less: str = ""
     drop_graph: str = ""
     no_grad: str = ""
+    load_faster: str = ""
+    launch_less: str = ""
+    wait_less: str = ""
+    allocate_less: str = ""
+    compile_less: str = ""
+    overlap_collectives: str = ""
+    overlap_copies: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +78,7 @@ class Profile:
     spans: Spans | None = None
     kernels: Kernels | None = None
     syncs: Syncs | None = None
+    overheads: Overheads | None = None
     lanes: tuple[Lane, ...] = ()
     """The host's first. Spans, kernels and syncs refer to these."""
     devices: tuple[Device, ...] = ()

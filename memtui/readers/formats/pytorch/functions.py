@@ -23,6 +23,9 @@ _TORCH_ROLES = {
     ("nn/modules/module.py", "compute_should_use_set_data"): Role.WEIGHT,
     ("nn/modules/module.py", "register_buffer"): Role.BUFFER,
     ("nn/modules/module.py", "_apply"): Role.MOVE,
+    ("utils/data/dataloader.py", "__next__"): Role.LOAD,
+    ("utils/data/dataloader.py", "__iter__"): Role.LOAD,  # starts the workers
+    ("profiler/profiler.py", "step"): Role.PROFILER,
 }
 _CACHE_CODE = re.compile(
     r"transformers/cache_utils\.py:(?:update|lazy_initialization)$|vllm/.*:_allocate_kv_cache"

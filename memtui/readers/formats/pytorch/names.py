@@ -56,9 +56,19 @@ def label_phase(label: str) -> Phase:
     return Phase.OPTIMIZER if label.startswith("Optimizer.step#") else Phase.NONE
 
 
+def _role(name: str) -> Role:
+    """Of a label or an operator. Which of the two a name is depends on the version."""
+    if name.startswith(_BACKWARD_WRAPPER):
+        return Role.WRAPPER
+    if name.startswith(("enumerate(DataLoader)#", "enumerate(DataPipe)#")):
+        return Role.LOAD
+    if name.endswith("(dynamo_timed)"):
+        return Role.COMPILE
+    return Role.DESCENT if name == "Optimizer.step#SGD.step" else Role.NONE
+
+
 def _label_frame(name: str, kind: Kind) -> Frame:
-    role = Role.DESCENT if name == "Optimizer.step#SGD.step" else Role.NONE
-    return Frame(name, kind, phase=label_phase(name), role=role)
+    return Frame(name, kind, phase=label_phase(name), role=_role(name))
 
 
 def annotation_frame(name: str) -> Frame:
@@ -76,7 +86,7 @@ def operator_frame(name: str) -> Frame:
         type=_family(name),
         origin=Origin.FRAMEWORK if _PLUMBING.match(name) else Origin.LIBRARY,
         phase=Phase.BACKWARD if _BACKWARD.search(name) else Phase.NONE,
-        role=Role.WRAPPER if name.startswith(_BACKWARD_WRAPPER) else Role.NONE,
+        role=_role(name),
     )
 
 

@@ -21,9 +21,9 @@ from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels, trace_memory
 from memtui.readers.formats.pytorch.fixes import FIXES
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
-from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described
+from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described, overheads
 from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
-from memtui.readers.parsing import repair
+from memtui.readers.parsing import driver_calls, repair
 from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Key
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
@@ -65,6 +65,7 @@ def read(source: Source) -> Profile:
     )
     device = events.ranges(lambda key: family(key) == "kernel")
     waits = events.ranges(lambda key: family(key) == "sync")
+    drivers_own = overheads(events)
     events.dur = ints()  # no longer needed, and large
     tree = SpanTree(
         builder,
@@ -99,6 +100,7 @@ def read(source: Source) -> Profile:
         kernels=kernels
         and with_collectives(kernels, events, tree, host.row, device.row, work.launch),
         syncs=syncs,
+        overheads=drivers_own,
         lanes=tuple(tree.lanes),
         devices=devices,
         marks=marks,
@@ -119,9 +121,10 @@ def _frame(key: Key) -> Frame | None:
     if table == "annotation":
         return names.annotation_frame(key.name)
     if table == "runtime":
-        return Frame(key.name, Kind.RUNTIME)
+        return driver_calls.runtime_frame(key.name)
     if table == "kernel":
-        return Frame(key.name, Kind.KERNEL, type=key.cat.lower().removeprefix("gpu_"))
+        kind = key.cat.lower().removeprefix("gpu_")
+        return Frame(key.name, Kind.KERNEL, type=kind, role=driver_calls.kernel_role(key.name))
     return names.stack_frame(key.name) if key.cat == "python_function" else None
 
 

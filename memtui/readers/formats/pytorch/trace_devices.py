@@ -6,10 +6,13 @@ import numpy as np
 
 from memtui.model.builders.span_tree import DeviceWork, RuntimeOwners, SpanTree
 from memtui.model.columns import UNKNOWN, Indexes, Ints, distinct_pairs, ints, lookup, take
-from memtui.model.lanes import Device, Lane, Syncs
+from memtui.model.frames import Role
+from memtui.model.lanes import Device, Lane, Overheads, Syncs
 from memtui.model.text import clean
 from memtui.readers.formats.pytorch.trace_tables import argument, family
+from memtui.readers.parsing.driver_calls import overhead_role
 from memtui.readers.parsing.kernel_names import activity
+from memtui.readers.parsing.trace_events.columns import Key
 from memtui.readers.parsing.trace_events.events import Events, Ranges
 from memtui.readers.parsing.trace_events.lanes import number_in, stream_lane
 
@@ -34,6 +37,16 @@ def described(header: dict[str, Any]) -> tuple[Device, ...]:
     listed = header.get("deviceProperties")
     entries = listed if isinstance(listed, list) else []
     return tuple(device(entry) for entry in entries if isinstance(entry, dict))
+
+
+def overheads(events: Events) -> Overheads | None:
+    def role(key: Key) -> Role:
+        return overhead_role(key.name) if key.cat == "overhead" else Role.NONE
+
+    if not any(map(role, events.keys)):
+        return None
+    found = events.ranges(lambda key: role(key) != Role.NONE)
+    return Overheads(found.start, found.end, events.per_key(role)[events.key[found.row]])
 
 
 class DeviceEvents:
