@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.compare.diff import Comparison, DiffBy, Side, changes_by
 from memtui.analysis.operators.call_totals import Aggregate
 from memtui.analysis.operators.table import OpsBy
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.summary import summary_fields, summary_notes
 from memtui.analysis.table import Table
+from memtui.analysis.timing.table import TimeBy
 from memtui.analysis.tree.skeleton import TreeBy
 from memtui.analysis.tree.values import Metric
 from memtui.model import profile as model
@@ -17,7 +18,7 @@ from memtui.model.errors import Error
 from memtui.readers.folders import discover
 from memtui.report.writers import envelope
 from memtui.runs import open_profile
-from memtui.views import VIEWS
+from memtui.views import VIEWS, View
 
 __all__ = ["Error", "Profile", "load"]
 
@@ -86,13 +87,33 @@ class Profile:
         """`drop` is a filter."""
         return self._view("whatif", where, drop=drop, scale=scale)
 
-    def diff(self, after: "Profile", *, steps: tuple[int, int] | None = None, **where: Any) -> Rows:
+    def time(
+        self,
+        *,
+        by: TimeBy = "device",
+        device: str | None = None,
+        sort: str | None = None,
+        top: int = 0,
+        **where: Any,
+    ) -> Rows:
+        """`device` is any that ran kernels, whether or not the file has its memory."""
+        return self._view("time", where, sort, top, by=by, accelerator=device)
+
+    def diff(
+        self,
+        after: "Profile",
+        *,
+        steps: tuple[int, int] | None = None,
+        by: DiffBy = "site",
+        **where: Any,
+    ) -> Rows:
         """The changes from this profile to `after`, which may be itself if `steps` is given."""
+        _check_choices(VIEWS["diff"], {"by": by})
         sides = (
             Side.at_peak(each._profile, select(each._profile, **{"step": step, **where}))
             for each, step in zip((self, after), steps or (None, None))
         )
-        return _rows(changes(Comparison.of(*sides)))
+        return _rows(changes_by(Comparison.of(*sides), by))
 
     def _view(
         self, name: str, where: dict[str, Any], sort: str | None = None, top: int = 0, **own: Any
@@ -100,17 +121,20 @@ class Profile:
         return _rows(self._ask(name, where, own).arranged(sort, top))
 
     def _ask(self, name: str, where: dict[str, Any], own: dict[str, Any]) -> Any:
-        view = VIEWS[name]
-        for option in view.own:
-            choices, value = option.settings.get("choices"), own[option.name]
-            if choices and value not in (*choices, option.settings.get("default")):
-                raise Error(f"{option.name} must be one of {', '.join(choices)}, not {value!r}")
-        return view.ask(self._profile, select(self._profile, **where), own)
+        _check_choices(VIEWS[name], own)
+        return VIEWS[name].ask(self._profile, select(self._profile, **where), own)
 
 
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
     """Read a file or a folder in any supported format. Raises `Error` if it cannot be read."""
     return Profile(open_profile(discover([Path(path).expanduser()]), rank, None, cache))
+
+
+def _check_choices(view: View, given: dict[str, Any]) -> None:
+    for option in view.own:
+        choices, value = option.settings.get("choices"), given.get(option.name)
+        if choices and value not in (*choices, option.settings.get("default")):
+            raise Error(f"{option.name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def _rows(table: Table) -> Rows:

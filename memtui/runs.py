@@ -1,12 +1,13 @@
 """Folders of profiles: picking one, or measuring them all, here or on a Dask cluster."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
-from memtui.analysis.compare.ranks import Rank, measure, rank_in_name, rank_table
+from memtui.analysis.compare.job import Job
+from memtui.analysis.compare.ranks import Rank, job, measure, rank_in_name, rank_table
 from memtui.analysis.table import Table
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
@@ -21,9 +22,14 @@ _LARGE_BYTES = 32 << 20
 _CONNECT_SECONDS = 10
 
 
-class Survey(NamedTuple):
+@dataclass(frozen=True)
+class Survey:
     ranks: list[Rank]
     """In the order of the inputs."""
+
+    @cached_property
+    def job(self) -> Job:
+        return job(self.ranks)
 
     @property
     def format(self) -> str | None:
@@ -44,7 +50,7 @@ class Survey(NamedTuple):
             ]
             whose = files[0] if len(files) == 1 else plural(len(files), "file")
             notes.append(note if len(files) == len(self.ranks) else f"{whose}: {note}")
-        return rank_table(self.ranks, self.folder).noted(*notes)
+        return rank_table(self.ranks, self.job, self.folder).noted(*notes)
 
 
 def measure_file(

@@ -41,6 +41,8 @@ class View(NamedTuple):
     options by name, and returns a table or a tree. That is all that most views need."""
     command: str = ""
     """`module:function` under `cli`, for a view that opens or prints in a way of its own."""
+    yields_to_a_file: bool = False
+    """`memtui NAME` opened a file of that name before this view existed, and still does."""
 
     def ask(self, profile: Any, selection: Any, options: Mapping[str, Any]) -> Any:
         own = {each.name: options[each.name] for each in self.own}
@@ -197,11 +199,26 @@ _DECLARED = (
         query="memory.whatif:dropping",
     ),
     View(
+        "time",
+        "where each device's time goes, and why it idles",
+        (FILTER, *WINDOW, *ROWS),
+        own=(
+            option(
+                "--by", choices=("device", "step", "cause", "gap", "collective"), default="device"
+            ),
+            option("--device", dest="accelerator", metavar="NAME", help="only this device"),
+        ),
+        query="timing.table:device_time",
+        command="timing:time",
+        yields_to_a_file=True,
+    ),
+    View(
         "diff",
         "the changes from profile A to profile B",
         (DEVICE, FILTER, *ROWS),
         own=(
             option("--steps", nargs=2, type=int, metavar="N", help="compare two steps"),
+            option("--by", choices=("site", "time"), default="site"),
             switch("--explore", help="open the changes in the explorer"),
         ),
         command="diff:diff",

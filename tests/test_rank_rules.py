@@ -3,12 +3,12 @@
 import pytest
 from scripted import US, Run, pick
 
-from memtui.analysis.compare.ranks import Rank, median_of, rank_in_name, rank_table
+from memtui.analysis.compare.ranks import Rank, job, median_of, rank_in_name, rank_table
 
 
 def outliers(*peaks):
     ranks = [Rank(f"{at}.json", at, peak_bytes=peak) for at, peak in enumerate(peaks)]
-    return [row["peak_bytes"] for row in rank_table(ranks).rows() if row["outlier"]]
+    return [row["peak_bytes"] for row in rank_table(ranks, job(ranks)).rows() if row["outlier"]]
 
 
 @pytest.mark.parametrize(

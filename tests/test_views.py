@@ -46,12 +46,14 @@ def test_help_lists_every_view_without_importing_numpy():
 
 @pytest.mark.parametrize("view", QUERIES, ids=lambda view: view.name)
 def test_python_gives_the_rows_of_the_command(cli, view):
-    required, method = REQUIRED.get(view.name, {}), getattr(memtui.load(SNAPSHOT), view.name)
+    path = DATA / "h200" / "loader.json.gz" if view.name == "time" else SNAPSHOT
+    required, method = REQUIRED.get(view.name, {}), getattr(memtui.load(path), view.name)
     flags = [word for name, value in required.items() for word in (f"--{name}", value)]
-    assert method(**required) == cli.rows(view.name, SNAPSHOT, *flags) != []
-    assert {option.name for option in view.own} <= inspect.signature(method).parameters.keys()
+    assert method(**required) == cli.rows(view.name, path, *flags) != []
+    keywords = {option.flags[0].removeprefix("--").replace("-", "_") for option in view.own}
+    assert keywords <= inspect.signature(method).parameters.keys()
     for style in ("text", "csv", "markdown"):
-        assert cli(view.name, SNAPSHOT, *flags, "--format", style)
+        assert cli(view.name, path, *flags, "--format", style)
 
 
 def test_a_new_view_is_a_function_and_a_declaration(cli, capsys, monkeypatch):

@@ -1,6 +1,7 @@
 """Parses the command line by the declarations in `views`."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -75,10 +76,22 @@ def _parser(view: View) -> Parser:
     return parser
 
 
+def _names_only_a_file(view: View, words: list[str]) -> bool:
+    if not (view.yields_to_a_file and os.path.exists(view.name)) or {"-h", "--help"} & {*words}:
+        return False
+    try:
+        options = _parser(EXPLORER).parse_intermixed_args(words)
+    except Error:
+        return False
+    return options.paths == [view.name] and not options.demo
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """A command's name wins over a path of the same name."""
+    """A command's name wins over a path of the same name, but for `View.yields_to_a_file`."""
     words = list(argv)
     view = VIEWS.get(next((word for word in words if word not in _BARE_FLAGS), ""), EXPLORER)
+    if _names_only_a_file(view, words):
+        view = EXPLORER
     if view is not EXPLORER:
         words.remove(view.name)
     parser = _parser(view)

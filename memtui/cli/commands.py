@@ -9,13 +9,12 @@ from pathlib import Path
 from memtui.analysis.memory.allocator import device_figures
 from memtui.analysis.summary import cursor_words, summary_fields, summary_notes
 from memtui.cli import console
-from memtui.cli.inputs import found, open_one
+from memtui.cli.inputs import found, open_one, read_all
 from memtui.model.errors import Error
 from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
-from memtui.runs import survey
 from memtui.views import View, function_at
 
 
@@ -92,12 +91,12 @@ def allocator(options: Namespace) -> None:
 
 def ranks(options: Namespace) -> None:
     among = found(options)
-    with console.progress("reading") as progress:
-        measured = survey(
-            among.inputs, progress, not options.no_cache, getattr(options, "scheduler", None)
-        )
-    if all(rank.error for rank in measured.ranks):
-        raise Error(f"none of the files can be read; the first: {measured.ranks[0].error}")
+    measured = read_all(options, among)
+    if options.format == "text":
+        terminal = console.terminal(options)
+        for finding in measured.job.findings:
+            lines = summary_report.finding_lines(finding, terminal.width)
+            console.emit(options, text.render([*lines, []], terminal))
     console.show(options, measured.table(), measured.format, among.notes)
 
 

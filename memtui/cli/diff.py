@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.compare.diff import Comparison, Side, changes_by
 from memtui.analysis.selecting.selection import select
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
@@ -37,7 +37,8 @@ def comparison(options: Namespace, among: list[Found], progress: Progress | None
 def diff(options: Namespace) -> None:
     with console.progress("reading") as progress:
         compared = comparison(options, sides(options), progress)
-    table = changes(compared)
+    table = changes_by(compared, options.by)
     if options.format == "text":
-        console.emit(options, text.render([[(compared.headline(), "")]], console.terminal(options)))
+        lines = [[(headline, "")] for headline in compared.headlines()]
+        console.emit(options, text.render(lines, console.terminal(options)))
     console.show(options, table, compared.after.profile.format, compared.notes())

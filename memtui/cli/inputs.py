@@ -6,10 +6,11 @@ from pathlib import Path
 from memtui.analysis.selecting.selection import Selection, select
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
+from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.readers.folders import Found, discover
 from memtui.readers.loading import Input, load
-from memtui.runs import open_profile
+from memtui.runs import Survey, open_profile, survey
 
 
 def found(options: argparse.Namespace) -> Found:
@@ -24,6 +25,15 @@ def read(options: argparse.Namespace, chosen: Input) -> Profile:
 def read_one(options: argparse.Namespace, among: Found) -> Profile:
     with console.progress("reading") as progress:
         return open_profile(among, options.rank, progress, use_cache=not options.no_cache)
+
+
+def read_all(options: argparse.Namespace, among: Found) -> Survey:
+    scheduler = getattr(options, "scheduler", None)
+    with console.progress("reading") as progress:
+        measured = survey(among.inputs, progress, not options.no_cache, scheduler)
+    if all(rank.error for rank in measured.ranks):
+        raise Error(f"none of the files can be read; the first: {measured.ranks[0].error}")
+    return measured
 
 
 def selection_of(options: argparse.Namespace, profile: Profile) -> Selection:

@@ -23,6 +23,8 @@ class Mark(NamedTuple):
     phase: Phase = Phase.NONE
     device: str | None = None
     """None if it holds for every device."""
+    thread: str | None = None
+    """Who set it, as in `Lane.thread`."""
 
 
 class Loss(NamedTuple):

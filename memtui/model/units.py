@@ -1,5 +1,6 @@
 """Sizes, durations and rates, to text and back."""
 
+import math
 import re
 from decimal import Decimal
 
@@ -37,6 +38,23 @@ def signed_size(size_bytes: float) -> str:
 
 def duration(time_ns: float) -> str:
     return _scaled(time_ns, 1000, ("ns", "us", "ms", "s"))
+
+
+def instant(time_ns: int, apart_ns: float) -> str:
+    """A moment, with enough digits to tell it from another that is `apart_ns` away."""
+    text = duration(time_ns)
+    number, unit = text.split()
+    needed = math.ceil(math.log10(_TIME_UNITS[unit] / max(1, apart_ns)))
+    if needed <= len(number.partition(".")[2]):
+        return text
+    return f"{time_ns / _TIME_UNITS[unit]:.{needed}f} {unit}"
+
+
+def percent(share: float) -> str:
+    """Only all is 100%, and only nothing is 0%."""
+    if 0 < share < 0.005:
+        return "<1%"
+    return "99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def metric(value: float, unit: str = "") -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from memtui.analysis.findings.detectors import findings
+from memtui.analysis.findings.finding import Finding
 from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at, inferred_at
@@ -10,6 +11,7 @@ from memtui.analysis.operators.table import groupings, operators
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import cursor_words, device_facts, marked_time, peak_sentence
 from memtui.analysis.table import Table, Unit
+from memtui.analysis.timing.table import device_time
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import Tree, default_metric, tree
 from memtui.model import units
@@ -56,6 +58,8 @@ def _sections(
                 for name, size in categories.items()
             ]
             yield f"Categories {where}", Table.of_rows(spec, rows)
+    if len(spent := device_time(profile, selection)):
+        yield "Device time", spent
     metric = default_metric(profile, selection.device)
     stacks = tree(profile, selection, Grouping(), metric)
     if len(stacks.present):
@@ -103,6 +107,12 @@ def chart_lines(profile: Profile, selection: Selection, width: int | None) -> li
     )
 
 
+def finding_lines(finding: Finding, width: int | None) -> Iterator[Line]:
+    yield [(f"! {finding.headline}", "")]
+    for sentence in finding.sentences:
+        yield from wrapped(sentence, width or _WIDTH, indent="  ")
+
+
 def text_lines(
     profile: Profile, selection: Selection, top: int, width: int | None
 ) -> Iterator[Line]:
@@ -110,10 +120,7 @@ def text_lines(
     if verdict := _leak_verdict(profile, selection):
         yield [(f"{verdict}.", "")]
     for finding in findings(profile):
-        yield []
-        yield [(f"! {finding.headline}", "")]
-        for sentence in finding.sentences:
-            yield from wrapped(sentence, width or _WIDTH, indent="  ")
+        yield from ([], *finding_lines(finding, width))
     if drawn := chart_lines(profile, selection, width):
         yield from ([], *drawn)
     for heading, result in _sections(profile, selection, top):

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from memtui.analysis.compare.frame_matching import aligned_frames
+from memtui.analysis.compare.step_time import TimeChange
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import holdings
 from memtui.analysis.naming.passes import moment
@@ -24,6 +26,8 @@ from memtui.model import forest, units
 from memtui.model.columns import UNKNOWN, Ints, ints, sum_by
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
+
+DiffBy = Literal["site", "time"]
 
 _SAMPLED_STEPS = 8
 Key = tuple[str, str]
@@ -116,11 +120,29 @@ class Comparison:
             selection=replace(side.selection, window=(known[0].start, known[-1].end))
         )
 
-    def headline(self) -> str:
+    @cached_property
+    def time_change(self) -> TimeChange:
+        return TimeChange.of(self.sides)
+
+    def headlines(self) -> list[str]:
+        """The peak and the step. The step leads where it changed by the larger share."""
         old, new = self.before.peak_bytes, self.after.peak_bytes
+        step, split = self.time_change.step_sentence(), self.time_change.split_sentence()
+        time = [": ".join(filter(None, (step, split)))] if step or split else []
         if old is None or new is None:
-            return "no memory to compare"
-        return f"peak {units.size(old)} → {units.size(new)} ({units.signed_size(new - old)})"
+            return [*time, "no memory to compare"]
+        peak = f"peak {units.size(old)} → {units.size(new)} ({units.signed_size(new - old)})"
+        leads = split and _moved(*self.time_change.step_ns) > _moved(old, new)
+        return [*time, peak] if leads else [peak, *time]
+
+    def beside(self) -> dict[str, int | None]:
+        """The JSON fields beside the rows."""
+        return {
+            "before_peak_bytes": self.before.peak_bytes,
+            "after_peak_bytes": self.after.peak_bytes,
+            "before_step_ns": self.time_change.step_ns[0],
+            "after_step_ns": self.time_change.step_ns[1],
+        }
 
     def notes(self) -> list[str]:
         notes = list(dict.fromkeys(note for side in self.sides for note in side.profile.notes))
@@ -138,6 +160,10 @@ class Comparison:
             extent = "per step" if self.over_steps(self.before).selection.window else "in all"
             notes.append(f"Times are self {self.time_metric} time, {extent}.")
         return notes
+
+
+def _moved(old: int | None, new: int | None) -> float:
+    return abs(new - old) / max(old, new) if old and new else 0.0
 
 
 def _named(frames: list[Frame], kind: str, frame: Ints, amount: Ints) -> Amounts:
@@ -259,14 +285,16 @@ def changes(compared: Comparison) -> Table:
                 {**figures, "kind": key[0], "name": key[1], "status": _status(key, held, spent)}
             )
     rows.sort(key=_prominence, reverse=True)
-    beside = {
-        "before_peak_bytes": compared.before.peak_bytes,
-        "after_peak_bytes": compared.after.peak_bytes,
-    }
     links = {"quiet": ints(row["status"] == "noise" for row in rows)}
     values = [[row[key] for key, _, _ in _COLUMNS] for row in rows]
     notes = () if rows else ("Nothing changed.",)
-    return Table.of_rows(_COLUMNS, values, notes=notes, beside=beside, links=links)
+    return Table.of_rows(_COLUMNS, values, notes=notes, beside=compared.beside(), links=links)
+
+
+def changes_by(compared: Comparison, by: DiffBy) -> Table:
+    if by == "site":
+        return changes(compared)
+    return replace(compared.time_change.table(), beside=compared.beside())
 
 
 @remembered

@@ -6,28 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.compare.collective_runs import CollectiveRuns, collective_runs
+from memtui.analysis.compare.job import NO_WAIT, Job, Member, job_of
 from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.selection import default_device
 from memtui.analysis.table import Table, Unit
-from memtui.model.columns import Indexes, Ints
-from memtui.model.lanes import Activity, Collective, Kernels
+from memtui.analysis.timing.split import busy_devices, main_device
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
 _APART_SHARE = 0.2
 _APART_DEVIATIONS = 5
-
-
-class CollectiveRuns(NamedTuple):
-    """A rank's communication kernels, in the order in which they started."""
-
-    collective: Indexes
-    """An index into `collectives`, or -1 where the file does not say."""
-    start: Ints
-    end: Ints
-    collectives: tuple[Collective, ...]
 
 
 class Rank(NamedTuple):
@@ -44,6 +35,8 @@ class Rank(NamedTuple):
     format: str | None = None
     notes: tuple[str, ...] = ()
     collectives: CollectiveRuns | None = None
+    idle_ns: int | None = None
+    steps: int = 0
 
 
 def rank_in_name(file: str) -> int | None:
@@ -55,6 +48,8 @@ def measure(profile: Profile) -> Rank:
     device = default_device(profile)
     memory, known = profile.timeline(device), steps(profile, device)
     is_timed = bool(known) and (memory is None or memory.axis == Axis.TIME)
+    accelerator = main_device(profile, device)
+    busy = busy_devices(profile)[accelerator] if accelerator else None
     return Rank(
         profile.name,
         rank_in_name(profile.name) if profile.rank is None else profile.rank,
@@ -65,17 +60,9 @@ def measure(profile: Profile) -> Rank:
         oom=bool(final_refusals(profile, memory)) if memory else None,
         format=profile.format,
         notes=profile.notes,
-        collectives=_collective_runs(profile.kernels),
-    )
-
-
-def _collective_runs(kernels: Kernels | None) -> CollectiveRuns | None:
-    if kernels is None or kernels.collective is None:
-        return None
-    rows = np.flatnonzero(kernels.kind == Activity.COMMUNICATION)
-    rows = rows[np.argsort(kernels.start[rows], kind="stable")]
-    return CollectiveRuns(
-        kernels.collective[rows], kernels.start[rows], kernels.end[rows], kernels.collectives
+        collectives=collective_runs(profile, accelerator) if accelerator else None,
+        idle_ns=busy.totals(busy.span)["idle_ns"] if busy else None,
+        steps=len(known),
     )
 
 
@@ -113,16 +100,32 @@ _COLUMNS = (
     ("device", "", Unit.TEXT),
     ("file", "File", Unit.TEXT),
     ("error", "Error", Unit.TEXT),
+    ("wait_ns", "Wait", Unit.NS),
+    ("straggler", "Straggler", Unit.FLAG),
+    ("idle_ns", "Idle", Unit.NS),
+    ("wait_after_first_ns", "Later wait", Unit.NS),
+    ("times_last", "Last", Unit.COUNT),
 )
 
 
-def rank_table(ranks: list[Rank], shared_folder: str = "") -> Table:
+def job(ranks: list[Rank]) -> Job:
+    """The collectives of these ranks, matched."""
+    members = (
+        Member(at, rank.rank, rank.file, rank.collectives, rank.steps)
+        for at, rank in enumerate(ranks)
+        if rank.rank is not None and rank.collectives is not None
+    )
+    return job_of(list(members))
+
+
+def rank_table(ranks: list[Rank], together: Job, shared_folder: str = "") -> Table:
     """In order of rank. `shared_folder` is left off the files' names."""
     apart = zip(
         _apart([rank.peak_bytes for rank in ranks]), _apart([rank.step_ns for rank in ranks])
     )
     rows = []
-    for rank, verdicts in zip(ranks, apart):
+    for at, (rank, verdicts) in enumerate(zip(ranks, apart)):
+        wait = together.waits.get(at, NO_WAIT)
         which = ", ".join(name for name, is_apart in zip(("memory", "time"), verdicts) if is_apart)
         rows.append(
             (
@@ -136,8 +139,17 @@ def rank_table(ranks: list[Rank], shared_folder: str = "") -> Table:
                 rank.device,
                 rank.file.removeprefix(shared_folder),
                 rank.error and rank.error.removeprefix(f"{rank.file}: "),
+                wait.total_ns,
+                wait.is_straggler,
+                rank.idle_ns,
+                wait.after_first_ns,
+                wait.times_last,
             )
         )
-    return Table.of_rows(_COLUMNS, rows, links={"input": np.arange(len(ranks))}).sorted(
-        "rank", False
-    )
+    return Table.of_rows(
+        _COLUMNS,
+        rows,
+        notes=tuple(together.notes),
+        beside={"findings": [finding.as_dict() for finding in together.findings]},
+        links={"input": np.arange(len(ranks))},
+    ).sorted("rank", False)

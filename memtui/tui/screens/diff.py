@@ -5,7 +5,7 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from memtui.analysis.compare.diff import Comparison, changed_tree, changes
+from memtui.analysis.compare.diff import Comparison, changed_tree, changes, changes_by
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
 from memtui.analysis.tree.skeleton import Grouping, TreeBy
@@ -93,14 +93,33 @@ class _ChangesPane(Pane):
         )
 
 
+def _times(compared: Comparison, sort: Sort) -> Table:
+    return in_order(changes_by(compared, "time"), sort)
+
+
+class _TimePane(Pane):
+    title = "Time"
+    hints = (("s", "sort"), ("w", "write"))
+
+    def __init__(self, host: Host, compared: Comparison) -> None:
+        super().__init__(host)
+        self.compared = compared
+
+    def question(self) -> Query[Table]:
+        return Query(_times, (self.compared, self.sort))
+
+    def caption(self) -> str:
+        return "per step" if self.compared.time_change.is_per_step else "in all"
+
+
 class DiffScreen(PanedScreen[Pane]):
     def __init__(
         self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
     ) -> None:
         self._tree, self._table = _StacksPane(self, compared), _ChangesPane(self, compared)
-        super().__init__([self._tree, self._table], paths)
+        super().__init__([self._tree, self._table, _TimePane(self, compared)], paths)
         self.format_name, self._leave = compared.after.profile.format, leave
-        self._notes = compared.notes()
+        self._notes, self._headlines = compared.notes(), compared.headlines()
 
     def top(self) -> Sequence[Widget]:
         return [Bar("header", self._header)]
@@ -108,11 +127,15 @@ class DiffScreen(PanedScreen[Pane]):
     def _header(self, width: int) -> list[Line]:
         compared, wanted = self._tree.compared, self.get_filter()
         names = " → ".join(side.label(basename(side.profile.name)) for side in compared.sides)
-        headline = compared.headline()
+        headline, _, why = self._headlines[0].partition(": ")
         first = joined(
             [(shorten(names, max(20, width - cells(headline) - 5)), "title"), (headline, "warning")]
         )
-        second = (f"/{wanted.text}", "warning") if wanted else (" ".join(self._notes[-2:]), "dim")
+        second = (" ".join(self._notes[-2:]), "dim")
+        if wanted:
+            second = (f"/{wanted.text}", "warning")
+        elif compared.time_change.split_sentence():
+            second = (" · ".join(filter(None, (why, *self._headlines[1:]))), "")
         return [[(" ", ""), *first], [(" ", ""), second]]
 
     def notes(self) -> Sequence[str]:

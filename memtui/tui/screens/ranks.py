@@ -18,7 +18,7 @@ from memtui.model.text import plural
 from memtui.readers.folders import Found
 from memtui.readers.loading import load
 from memtui.readers.source import Progress
-from memtui.report.layout.lines import Line, joined, shorten
+from memtui.report.layout.lines import Line, joined, shorten, wrapped
 from memtui.runs import Survey
 from memtui.tui.panes.base import Pane, Sort, in_order
 from memtui.tui.panes.host import Host
@@ -77,10 +77,21 @@ class RanksScreen(PanedScreen[Pane]):
             choose,
             use_cache,
         )
+        self._why = Bar("evidence", self._evidence)
         self._notes, self.format_name = (*among.notes, *table.notes), measured.format
 
     def top(self) -> Sequence[Widget]:
-        return [Bar("header", self._header)]
+        return [Bar("header", self._header), self._why]
+
+    def _evidence(self, width: int) -> list[Line]:
+        """Why a rank is called the straggler, or why collectives could not be matched."""
+        job = self._measured.job
+        sentences = job.findings[0].sentences if job.findings else job.notes[:1]
+        return wrapped(" ".join(sentences), width - 1, "", " ") if sentences else []
+
+    def fit(self, width: int, height: int) -> None:
+        super().fit(width, height)
+        self._why.styles.height = min(len(self._evidence(width)), height // 4)
 
     def _header(self, width: int) -> list[Line]:
         rows = list(self._list.everything.rows())
@@ -97,6 +108,7 @@ class RanksScreen(PanedScreen[Pane]):
 
         verdicts = [
             which("oom", "Out of memory", "alarm"),
+            *((finding.headline, "warning") for finding in self._measured.job.findings[:1]),
             which("outlier", "Stands apart", "warning"),
             which("error", "Unreadable", "alarm"),
         ]

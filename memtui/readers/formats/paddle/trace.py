@@ -11,12 +11,13 @@ from memtui.model.builders.timelines import event_timeline, filled_levels, with_
 from memtui.model.calls import Signature
 from memtui.model.columns import UNKNOWN, Ints, lookup, take
 from memtui.model.errors import Unreadable
-from memtui.model.frames import Frame, Kind, Origin, Phase
+from memtui.model.frames import Frame, Kind, Origin, Phase, Role
 from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.readers.claims import File, Run, holding
 from memtui.readers.parsing import repair
+from memtui.readers.parsing.driver_calls import runtime_frame
 from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
@@ -104,8 +105,11 @@ def _frame(key: Key) -> Frame:
     kind, phase = _KINDS.get(key.cat, Kind.NATIVE), _PHASES.get(key.cat, Phase.NONE)
     if kind == Kind.NATIVE:  # the steps inside an operator, and the bindings around one
         return Frame(key.name, kind, origin=Origin.FRAMEWORK)
+    if kind == Kind.RUNTIME:
+        return runtime_frame(key.name)
     if kind != Kind.OPERATOR:
-        return Frame(key.name, kind, type=key.name if kind == Kind.MODULE else "", phase=phase)
+        role = Role.LOAD if key.cat == "Dataloader" else Role.NONE
+        return Frame(key.name, kind, type=key.name * (kind == Kind.MODULE), phase=phase, role=role)
     bare = re.sub(r"^(?:Global_|Local_|pd_op\.)| dygraph$|(?:GradNode\w*|_grad)$", "", key.name)
     return Frame(key.name, kind, type=bare.lower().strip("_") or key.name)
 

@@ -146,10 +146,10 @@ def label_marks(events: Events, wanted: Callable[[Key], bool]) -> tuple[Mark, ..
 
     marks = []
     for row, _, start, end in zip(*events.ranges(lambda key: wanted(key) and is_mark(key))):
-        name = events.keys[events.key[row]].name
-        marks.append(
-            Mark(name, int(start), int(end), names.step_number(name), names.label_phase(name))
-        )
+        key = events.keys[events.key[row]]
+        step, phase = names.step_number(key.name), names.label_phase(key.name)
+        thread = lanes.thread_id(key.pid, key.tid)
+        marks.append(Mark(key.name, int(start), int(end), step, phase, thread=thread))
     return step_labels.settled(marks)
 
 

@@ -16,9 +16,12 @@ def _places(events: Events) -> list[tuple[str, str]]:
 def threads(events: Events) -> list[Lane]:
     """A lane for each number that `Events.thread` gives."""
     return [
-        Lane(clean(f"thread {tid}"), thread=ascii(f"{pid}/{tid}")[1:-1])
-        for pid, tid in _places(events)
+        Lane(clean(f"thread {tid}"), thread=thread_id(pid, tid)) for pid, tid in _places(events)
     ]
+
+
+def thread_id(pid: str, tid: str) -> str:
+    return ascii(f"{pid}/{tid}")[1:-1]
 
 
 def stream_lane(device: str, stream: int | None) -> Lane:

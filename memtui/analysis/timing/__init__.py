@@ -1,0 +1,1 @@
+"""Where a device's time goes, and why it idles."""

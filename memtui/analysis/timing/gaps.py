@@ -1,0 +1,179 @@
+"""Why a device idled. Each gap is cut into pieces, and each piece has one cause and one stack."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.timing import host
+from memtui.analysis.timing.causes import Cause
+from memtui.analysis.timing.cover import Cover
+from memtui.analysis.timing.host import LONG_NS, cover_of, spans_by_role, spans_of
+from memtui.analysis.timing.split import Busy, busy_devices
+from memtui.model.columns import Indexes, Ints, Mask, distinct, take
+from memtui.model.frames import Role
+from memtui.model.lanes import Activity
+from memtui.model.profile import Profile
+from memtui.model.stacks import NO_STACK
+
+# The first that was running takes its part of a gap.
+_CAUSE_OF_ROLE = {
+    Role.COLLECT: Cause.GC,
+    Role.COMPILE: Cause.COMPILE,
+    Role.PROFILER: Cause.PROFILER,
+    Role.ALLOCATE: Cause.ALLOC,
+    Role.LOAD: Cause.LOADER,
+}
+
+
+class _Blamed(NamedTuple):
+    cause: Cause
+    pieces: Cover
+    stack: Indexes | int = NO_STACK
+
+
+@dataclass(frozen=True, eq=False)
+class Idle:
+    """All of a device's idle time."""
+
+    gaps: Cover
+    next_kernel: Indexes
+    """For each gap, the kernel that ends it."""
+    pieces: Cover
+    cause: Ints
+    stack: Indexes
+    """For each piece, its `Cause` and the host's stack."""
+
+    @cached_property
+    def gap(self) -> Indexes:
+        """The gap that each piece is in."""
+        return np.searchsorted(self.gaps.start, self.pieces.start, "right") - 1
+
+
+@remembered
+def idle_time(profile: Profile) -> dict[str, Idle]:
+    return {name: _Diagnosis(profile, busy).idle() for name, busy in busy_devices(profile).items()}
+
+
+class _Diagnosis:
+    def __init__(self, profile: Profile, busy: Busy) -> None:
+        assert profile.kernels is not None
+        self.profile, self.busy, self.spans = profile, busy, spans_of(profile)
+        self.kernels, self.gaps = profile.kernels, busy.gaps
+        starts = self.kernels.start[busy.kernels]
+        self.next_kernel = busy.kernels[np.searchsorted(starts, self.gaps.end)]
+        self.launch = self.kernels.launch[self.next_kernel]
+        self.lane = take(self.spans.lane, self.launch)
+        self.is_driving = self._driving_lanes()
+
+    def idle(self) -> Idle:
+        blamed = list(self._blame())
+        start = np.concatenate([each.pieces.start for each in blamed])
+        end = np.concatenate([each.pieces.end for each in blamed])
+        cause = np.concatenate([np.full(len(b.pieces), b.cause, np.int8) for b in blamed])
+        stack = np.concatenate([np.full(len(b.pieces), b.stack, np.int32) for b in blamed])
+        order = np.argsort(start, kind="stable")
+        pieces = Cover(start[order], end[order])
+        return Idle(self.gaps, self.next_kernel, pieces, cause[order], stack[order])
+
+    def _driving_lanes(self) -> Mask:
+        """The threads that launch kernels or own the steps.
+
+        One that only copies is a prefetcher: it is always inside a loader, whoever is late.
+        """
+        owners = {mark.thread for mark in self.profile.marks if mark.step is not None} - {None}
+        is_driving = np.array([lane.thread in owners for lane in self.profile.lanes])
+        own = self.busy.kernels
+        launch = self.kernels.launch[own[self.kernels.kind[own] != Activity.COPY]]
+        is_driving[self.spans.lane[launch[launch >= 0]]] = True
+        return is_driving
+
+    def _blame(self) -> Iterator[_Blamed]:
+        gaps, has_launch = self.gaps, self.launch >= 0
+        is_late = has_launch & (take(self.spans.end, self.launch) > gaps.start)
+        was_queued, is_long = has_launch & ~is_late, gaps.lengths >= LONG_NS
+        yield _Blamed(Cause.UNKNOWN, gaps.where(~has_launch))
+        yield _Blamed(Cause.QUEUED, gaps.where(was_queued & ~is_long))
+        yield _Blamed(Cause.HIDDEN, gaps.where(was_queued & is_long))
+
+        by_driver = take(self.is_driving, self.lane, False)
+        groups = [(is_late & by_driver, self.is_driving)]
+        for other in distinct(self.lane[is_late & ~by_driver]).tolist():
+            with_other = self.is_driving | (np.arange(len(self.is_driving)) == other)
+            groups.append((is_late & (self.lane == other), with_other))
+        rests = []
+        for is_in_group, lanes in groups:
+            blamed, rest = self._held_up(gaps.where(is_in_group), lanes)
+            yield from blamed
+            rests.append(rest)
+        start, end = (
+            np.concatenate([r.start for r in rests]),
+            np.concatenate([r.end for r in rests]),
+        )
+        yield from self._behind(Cover(np.sort(start), np.sort(end)))
+
+    def _on(self, lanes: Mask, rows: Indexes) -> Indexes:
+        return rows[lanes[self.spans.lane[rows]]]
+
+    def _running(self, pieces: Cover) -> Indexes:
+        """The stack of the thread that was to end each piece's gap."""
+        gap = np.searchsorted(self.gaps.start, pieces.start, "right") - 1
+        return host.stacks_during(self.profile, self.lane[gap], pieces)
+
+    def _held_up(self, late: Cover, lanes: Mask) -> tuple[list[_Blamed], Cover]:
+        """The parts of late gaps that a known call explains, and the rest."""
+        profile, by_role, blamed = self.profile, spans_by_role(self.profile), []
+
+        def take_part(cause: Cause, pieces: Cover, stack: Indexes) -> None:
+            nonlocal late
+            blamed.append(_Blamed(cause, pieces, stack))
+            late = late.outside(pieces)
+
+        def take_spans(cause: Cause, rows: Indexes, least_ns: int = 0) -> None:
+            rows = self._on(lanes, rows)
+            pieces = late.inside(cover_of(profile, rows))
+            pieces = pieces.where(pieces.lengths >= least_ns)
+            take_part(cause, pieces, host.stacks_around(profile, rows, pieces))
+
+        for role, cause in _CAUSE_OF_ROLE.items():
+            take_spans(cause, by_role[role])
+            if (own := profile.overheads) is not None:
+                pieces = late.inside(
+                    Cover.of(own.start[own.role == role], own.end[own.role == role])
+                )
+                take_part(cause, pieces, self._running(pieces))
+        take_spans(Cause.SLOW_LAUNCH, host.slow_launches(profile))
+        take_spans(Cause.HIDDEN, by_role[Role.WAIT], least_ns=LONG_NS)
+        return blamed, late
+
+    def _behind(self, rest: Cover) -> Iterator[_Blamed]:
+        """The host was simply behind: by a sync's fault while a head start lasts, then by its own.
+
+        The head start is how long the host has waited on a busy device, less what it has been
+        excused so far. Without those waits it would have been that far ahead.
+        """
+        waits = self._on(self.is_driving, spans_by_role(self.profile)[Role.WAIT])
+        earned = cover_of(self.profile, waits).inside(self.busy.anything).before(rest.start)
+        # spent[i] = min(spent[i - 1] + length[i], earned[i]), without the loop.
+        wanted = np.cumsum(rest.lengths)
+        spent = wanted + np.minimum.accumulate(np.minimum(earned - wanted, 0))
+        turn = rest.start + np.diff(spent, prepend=0)
+        excused = Cover(rest.start, turn).where(turn > rest.start)
+        own_fault = Cover(turn, rest.end).where(turn < rest.end)
+        yield _Blamed(Cause.SYNC, excused, self._last_long_wait(waits, excused))
+        yield _Blamed(Cause.HOST, own_fault, self._running(own_fault))
+
+    def _last_long_wait(self, waits: Indexes, pieces: Cover) -> Indexes:
+        """A sync that finds the queue already empty costs nothing, so it is not named."""
+        start = self.spans.start[waits]
+        waited = self.busy.anything.between(start, self.spans.end[waits])
+        named = np.full(len(pieces), NO_STACK)
+        for least in (1, int(waited.sum()) // max(1, len(waits)) + 1):  # any, then above the mean
+            rows = waits[waited >= least]
+            rows = rows[np.argsort(self.spans.start[rows], kind="stable")]
+            last = take(rows, np.searchsorted(self.spans.start[rows], pieces.start) - 1)
+            named = np.where(last >= 0, take(self.spans.stack, last), named)
+        return named

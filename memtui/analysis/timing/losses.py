@@ -1,0 +1,178 @@
+"""The time in which a device computed nothing, totalled by cause."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.naming.sites import site_frames, site_of
+from memtui.analysis.timing import host
+from memtui.analysis.timing.causes import Cause
+from memtui.analysis.timing.cover import Cover
+from memtui.analysis.timing.gaps import idle_time
+from memtui.analysis.timing.split import Stretch, busy_devices, lead_in
+from memtui.model.columns import Indexes, Ints, Mask, distinct, sum_by
+from memtui.model.frames import Kind, Role
+from memtui.model.lanes import Activity, Kernels
+from memtui.model.profile import Profile
+from memtui.model.stacks import NO_STACK, is_attributed
+
+NOTABLE_SHARE = 0.05
+"""A device that idles for less of its span is called busy."""
+
+
+class Loss(NamedTuple):
+    cause: Cause
+    pieces: Cover
+    gaps: int
+    """How many gaps the pieces are in."""
+    stack: int
+    """The heaviest stack of the site that has most of the loss, or `NO_STACK`."""
+    site: str | None
+    site_ns: int
+
+    @property
+    def lost_ns(self) -> int:
+        return self.pieces.total
+
+    @property
+    def title(self) -> str:
+        return f"{self.cause.title}: {self.site}" if self.site else self.cause.title
+
+
+def _loss(
+    profile: Profile, cause: Cause, pieces: Cover, gaps: int, stack: Indexes, lost: Ints
+) -> Loss:
+    """`lost` has the time that each of `stack` is charged with."""
+    by_stack = sum_by(stack, lost * is_attributed(stack), len(profile.stacks))
+    if not by_stack.any():
+        return Loss(cause, pieces, gaps, NO_STACK, None, 0)
+    sites = site_frames(profile)
+    by_site = sum_by(sites, by_stack, len(profile.stacks.frames))
+    heaviest = int(np.argmax(by_stack * (sites == np.argmax(by_site))))
+    return Loss(cause, pieces, gaps, heaviest, site_of(profile, heaviest), int(by_site.max()))
+
+
+def clipped(pieces: Cover, stretch: Stretch) -> Cover:
+    return Cover(np.clip(pieces.start, *stretch), np.clip(pieces.end, *stretch))
+
+
+def idle_by_cause(
+    profile: Profile, device: str, stretch: Stretch, stacks: Mask | None = None
+) -> list[Loss]:
+    """The largest first. Unless limited to some `stacks`, they add up to the idle time."""
+    idle = idle_time(profile)[device]
+    rows = idle.pieces.touching(*stretch)
+    pieces = clipped(Cover(idle.pieces.start[rows], idle.pieces.end[rows]), stretch)
+    cause, stack, gap = idle.cause[rows], idle.stack[rows], idle.gap[rows]
+    is_kept = (pieces.lengths > 0) & (True if stacks is None else stacks[stack])
+    found = []
+    for each in np.flatnonzero(np.bincount(cause[is_kept])).tolist():
+        own = np.flatnonzero(is_kept & (cause == each))
+        part, gaps = pieces.where(own), len(distinct(gap[own]))
+        found.append(_loss(profile, Cause(each), part, gaps, stack[own], part.lengths))
+    return sorted(found, key=lambda loss: -loss.lost_ns)
+
+
+def _exposed(profile: Profile, device: str, stretch: Stretch, kind: Activity) -> Loss:
+    busy, kernels = busy_devices(profile)[device], profile.kernels
+    assert kernels is not None
+    if kind == Activity.COMMUNICATION:
+        cause, whole = Cause.COMMUNICATION, busy.exposed_communication
+    else:
+        cause, whole = Cause.COPY, busy.exposed_copies
+    pieces = whole.inside(Cover.one(*stretch))
+    rows = busy.kernels[kernels.kind[busy.kernels] == kind]
+    lost = pieces.between(kernels.start[rows], kernels.end[rows])
+    # A kernel with no launch has no stack but its own name.
+    stack = np.where(kernels.launch[rows] >= 0, kernels.stack[rows], NO_STACK)
+    loss = _loss(profile, cause, pieces, len(pieces), stack, lost)
+    is_in_code = profile.stacks.kind[profile.stacks.site[loss.stack]] == Kind.PYTHON
+    return loss if is_in_code else _by_collective(kernels, loss, rows, lost)
+
+
+def _by_collective(kernels: Kernels, loss: Loss, rows: Indexes, lost: Ints) -> Loss:
+    """Where no line of code launched it, a collective's name says more than its hook's."""
+    if kernels.collective is None:
+        return loss
+    totals = sum_by(kernels.collective[rows] + 1, lost, 1 + len(kernels.collectives))
+    by_name = Counter[str]()
+    for collective, time_ns in zip(kernels.collectives, totals[1:].tolist()):
+        by_name[collective.name] += time_ns
+    name, site_ns = max(by_name.items(), key=lambda pair: pair[1], default=("", 0))
+    return loss._replace(site=name, site_ns=site_ns) if site_ns else loss
+
+
+@remembered
+def idle_lead_in(profile: Profile, device: str) -> Loss | None:
+    """The lead-in, if the device sat through it.
+
+    If its first work had been launched long before it ran, the device was busy with work that
+    the file lacks.
+    """
+    stretch, spans, kernels = lead_in(profile, device), profile.spans, profile.kernels
+    if stretch is None or stretch[0] == stretch[1] or spans is None or kernels is None:
+        return None
+    launch = int(kernels.launch[busy_devices(profile)[device].kernels[0]])
+    if launch < 0 or stretch[1] - spans.end[launch] >= host.LONG_NS:
+        return None
+    whole = Cover.one(*stretch)
+    stack = host.stacks_during(profile, spans.lane[[launch]], whole)
+    return _loss(profile, Cause.LEAD_IN, whole, 1, stack, whole.lengths)
+
+
+@remembered
+def losses(profile: Profile, device: str, stretch: Stretch) -> list[Loss]:
+    """Idle time by cause, exposed communication and copies, and the lead-in. The largest first."""
+    found = idle_by_cause(profile, device, stretch)
+    found += [
+        _exposed(profile, device, stretch, k) for k in (Activity.COMMUNICATION, Activity.COPY)
+    ]
+    is_at_start = stretch[0] == busy_devices(profile)[device].span[0] < stretch[1]
+    if is_at_start and (before := idle_lead_in(profile, device)):
+        found.append(before)
+    return sorted((loss for loss in found if loss.gaps), key=lambda loss: -loss.lost_ns)
+
+
+def main_cause(profile: Profile, device: str, stretch: Stretch) -> Cause | None:
+    """The largest cause of idle time, if there is enough of that to speak of."""
+    idle = idle_time(profile)[device]
+    rows = idle.pieces.touching(*stretch)
+    pieces = clipped(Cover(idle.pieces.start[rows], idle.pieces.end[rows]), stretch)
+    lost = sum_by(idle.cause[rows], pieces.lengths, len(Cause))
+    is_notable = lost.sum() >= NOTABLE_SHARE * (stretch[1] - stretch[0]) > 0
+    return Cause(int(np.argmax(lost))) if is_notable else None
+
+
+@remembered
+def syncs_wait_on_peers(profile: Profile, device: str) -> bool:
+    """Whether the host's waits are mostly for collectives. The syncs then only pass on a delay."""
+    waits = host.cover_of(profile, host.spans_by_role(profile)[Role.WAIT])
+    during = busy_devices(profile)[device].split(waits.start, waits.end)
+    return bool(2 * during.exposed_comm_ns.sum() > (during.span_ns - during.idle_ns).sum())
+
+
+def caveats(profile: Profile, device: str, causes: set[Cause]) -> list[str]:
+    """What a reader must know before trusting the figures of these causes."""
+    stacks, said = profile.stacks, []
+    if Cause.SYNC in causes:
+        said.append(
+            "The time after syncs is an upper bound: it is how far ahead the host could have been."
+        )
+        if syncs_wait_on_peers(profile, device):
+            said.append("The syncs mostly wait for collectives, so other ranks may be the cause.")
+    if causes & {Cause.HOST, Cause.SYNC} and (stacks.kind == Kind.PYTHON).any():
+        said.append("Recording Python stacks slows the host, so its share is inflated.")
+    if Cause.HOST in causes and not (stacks.kind == Kind.OPERATOR).any():
+        said.append("The file has no operators, so it cannot show which host code was running.")
+    if Cause.HIDDEN in causes:
+        said.append(
+            "In the hidden time, work was due and none shows. The device may have been busy with"
+            " work that the file lacks."
+        )
+    if Cause.UNKNOWN in causes:
+        said.append(
+            "Some kernels have no launch in the file, so the gaps before them have no cause."
+        )
+    return said
