@@ -48,6 +48,11 @@ _COLOURS = {
     "cursor-line": "yellow",
     "window": "bold cyan",
     "tick": "dim",
+    # the timeline
+    "compute": "green",
+    "collective": "magenta",
+    "copy": "cyan",
+    "idle": "red",
     # the allocator's map
     "block": "blue",
     "other-block": "cyan",

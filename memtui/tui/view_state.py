@@ -20,6 +20,8 @@ from memtui.model.errors import Error
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 
+_LEAST_EXTENT = 8
+
 
 class Crumb(NamedTuple):
     """One level of zoom: what to show for it, and how to come back from it."""
@@ -65,6 +67,10 @@ class ViewState:
             self.profile.time_range is not None if memory is None else memory.axis != Axis.INSTANT
         )
 
+    @property
+    def counts_time(self) -> bool:
+        return self.has_axis and (self.memory is None or self.memory.axis == Axis.TIME)
+
     def _require_axis(self) -> None:
         if not self.has_axis:
             raise Error("This file is one instant: there is no time to move through.")
@@ -73,6 +79,26 @@ class ViewState:
         if (memory := self.memory) is not None:
             self.selection = replace(self.selection, cursor=point)
             self._go_to_position(int(memory.position[point]))
+
+    def go_to_time(self, position: int) -> None:
+        """To any moment, whether or not a memory event is there."""
+        position = max(self.whole[0], min(self.whole[1], position))
+        if (memory := self.memory) is not None:
+            self.selection = replace(self.selection, cursor=memory.point_at(position))
+        self._go_to_position(position)
+
+    def go_to_time_at(self, column: int) -> None:
+        low, high = self.extent
+        self.go_to_time(low + (high - low + 1) * (2 * column + 1) // (2 * self.columns))
+
+    def move_in_time(self, direction: int) -> None:
+        stride = max(1, (self.extent[1] - self.extent[0]) // self.columns)
+        self.go_to_time(self.position + direction * stride)
+
+    def show_range(self, start: int, end: int) -> None:
+        """Zoom so that a range of time takes the middle half, with the cursor in it."""
+        self.go_to_time((start + end) // 2)
+        self._show(self.position, max(_LEAST_EXTENT, 2 * (end - start)))
 
     def _go_to_position(self, position: int) -> None:
         self.position = position
@@ -99,10 +125,8 @@ class ViewState:
     def move(self, direction: int) -> None:
         """To the highest point of the next column that has one of its own."""
         self._require_axis()
-        first, last = self.whole
         if (memory := self.memory) is None:
-            stride = max(1, (self.extent[1] - self.extent[0]) // self.columns)
-            self._go_to_position(max(first, min(last, self.position + direction * stride)))
+            self.move_in_time(direction)
             return
         stops = curve.sampled(self.profile, memory.device, self.extent, self.columns).stops
         cursor = self.selection.cursor
@@ -151,7 +175,7 @@ class ViewState:
     def zoom(self, direction: int) -> None:
         self._require_axis()
         span = self.extent[1] - self.extent[0]
-        self._show(self.position, max(8, span // 2) if direction > 0 else 2 * span + 1)
+        self._show(self.position, max(_LEAST_EXTENT, span // 2) if direction > 0 else 2 * span + 1)
 
     def toggle_window(self) -> None:
         self._require_axis()

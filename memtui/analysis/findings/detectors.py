@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from memtui.analysis.findings import allocator_waste, gradients_on, leaks, oom
+from memtui.analysis.findings import allocator_waste, gradients_on, idle, leaks, oom
 from memtui.analysis.findings.finding import Finding, Verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import why_no_blocks
@@ -14,6 +14,7 @@ DETECTORS: tuple[Callable[[Profile], Verdict], ...] = (
     leaks.detect,
     gradients_on.detect,
     allocator_waste.detect,
+    idle.detect,
 )
 
 

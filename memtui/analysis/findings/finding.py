@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.timing.causes import Cause
 from memtui.analysis.tree.values import Metric
 
 
@@ -28,6 +29,8 @@ class Target(NamedTuple):
     selection: Selection
     pane: str = "Stacks"
     metric: Metric = "live"
+    cause: Cause | None = None
+    """The loss of device time to show."""
 
 
 class Remedy(NamedTuple):

@@ -101,10 +101,7 @@ class Sampled:
 
     def column_of(self, position: int) -> int:
         """-1 or `len(self)` for a position outside the view."""
-        low, high = self.view
-        return max(
-            -1, min(len(self), ((2 * (position - low) + 1) * len(self)) // (2 * (high - low + 1)))
-        )
+        return column_of(self.view, len(self), position)
 
     @cached_property
     def stops(self) -> Ints:
@@ -112,7 +109,12 @@ class Sampled:
         return distinct(self.point)
 
 
-def _edges(view: Window, columns: int) -> Ints:
+def column_of(view: Window, columns: int, position: int) -> int:
+    low, high = view
+    return max(-1, min(columns, ((2 * (position - low) + 1) * columns) // (2 * (high - low + 1))))
+
+
+def column_edges(view: Window, columns: int) -> Ints:
     low, high = view
     return ints(low + (high - low + 1) * column // columns for column in range(columns + 1))
 
@@ -120,7 +122,7 @@ def _edges(view: Window, columns: int) -> Ints:
 @remembered
 def sampled(profile: Profile, device: str | None, view: Window, columns: int) -> Sampled:
     memory = profile.timeline(device)
-    edges = _edges(view, columns)
+    edges = column_edges(view, columns)
     if memory is None:
         return Sampled(view, edges, np.zeros(columns, np.int64), None)
     first = np.searchsorted(memory.position, edges[:-1], "left")
@@ -183,7 +185,7 @@ def activity(profile: Profile, view: Window, columns: int) -> Ints:
     part = profile.kernels or profile.calls or profile.spans
     if part is None or part.start is None or part.end is None:
         return np.zeros(columns, np.int64)
-    edges = _edges(view, columns)
+    edges = column_edges(view, columns)
     start, end = (_count_below(edges, column) for column in (part.start, part.end))
     return start[1:] - end[:-1]  # begun before the column's end, less those over before its start
 

@@ -18,7 +18,7 @@ from memtui.report.layout.lines import Line, Span, cells
 
 MARGIN = 10
 """The cells left of the curve, for its scale."""
-_BLOCKS = " ▁▂▃▄▅▆▇█"
+BLOCKS = " ▁▂▃▄▅▆▇█"
 """By how many eighths of the cell are filled."""
 _RESERVED_HEADROOM = 1.6
 """The scale grows to take in the reserved level only this far. More would flatten the curve."""
@@ -50,11 +50,13 @@ class Chart:
     cursor: int | None = None
     """A position."""
     window: Window | None = None
+    whole: int | None = None
+    """If the bands are shares, the value that is all."""
 
     def lines(self, height: int) -> list[Line]:
         """`height` rows of curve, and then the axis."""
         tops = np.cumsum([np.maximum(values, 0) for _, values in self.bands], axis=0)
-        ceiling = self._ceiling(int(tops.max()))
+        ceiling = self.whole or self._ceiling(int(tops.max()))
         eighths = np.rint(tops * (8 * height / ceiling)).astype(np.int64)
         eighths = np.maximum(eighths, tops > 0)  # anything above zero shows
         columns = [
@@ -65,10 +67,10 @@ class Chart:
         self._draw_cursor(columns)
         self._draw_refusals(columns)
         rows = [
-            [self._scale(row, height, ceiling), *_merged([column[row] for column in columns])]
+            [self._scale(row, height, ceiling), *merged([column[row] for column in columns])]
             for row in reversed(range(height))
         ]
-        return [*rows, [("0┴".rjust(MARGIN), "dim"), *_merged(self._axis())]]
+        return [*rows, [("0┴".rjust(MARGIN), "dim"), *merged(self._axis())]]
 
     @property
     def _memory(self) -> MemoryTimeline | None:
@@ -86,6 +88,7 @@ class Chart:
             return "│".rjust(MARGIN), "dim"
         level = ceiling * (row + 1) / height
         figure = units.size(level) if self._memory else units.metric(round(level))
+        figure = figure if self.whole is None else units.percent(level / self.whole)
         return f"{figure}┤".rjust(MARGIN), "dim"
 
     def _cell(self, tops: list[int], floor: int) -> Span:
@@ -97,8 +100,8 @@ class Chart:
         fills = [above - below for below, above in pairwise(edges)]
         if filled == 8 and max(fills) < 8 and self.bands[-1][0] == "rest":
             # A row's share may be thin, so it gets its part of the cell, in front of the rest.
-            return _BLOCKS[fills[0]], f"{self.bands[0][0]} on:rest"
-        return _BLOCKS[filled], self.bands[fills.index(max(fills))][0]
+            return BLOCKS[fills[0]], f"{self.bands[0][0]} on:rest"
+        return BLOCKS[filled], self.bands[fills.index(max(fills))][0]
 
     def _draw_reserved(self, columns: list[_Column], ceiling: int) -> None:
         levels = [] if self.drawn.reserved is None else self.drawn.reserved.tolist()
@@ -135,7 +138,7 @@ class Chart:
                 axis[column] = ("━", "window")
         free_from = 0
         for column, name in self._labels():
-            letters = _by_cell(name)
+            letters = by_cell(name)
             # A long name goes left of its tick if the edge or the cursor is on its right.
             meets_edge = column + len(letters) >= len(drawn)
             meets_cursor = len(letters) > 3 and 0 < cursor - column <= len(letters)
@@ -160,14 +163,18 @@ class Chart:
         if len(placed) > 1:
             return placed
         in_time = memory is None or memory.axis == Axis.TIME
-        for column in range(len(drawn) // 5, len(drawn) - 8, max(12, len(drawn) // 5)):
+        stride = max(12, len(drawn) // 5)
+        apart = (drawn.view[1] - drawn.view[0]) * stride / len(drawn)
+        for column in range(len(drawn) // 5, len(drawn) - 8, stride):
             position = int(drawn.edges[column])
             if all(not -10 < column - taken < cells(text) + 3 for taken, text in placed[:1]):
-                placed.append((column, units.duration(position) if in_time else str(position)))
+                placed.append(
+                    (column, units.instant(position, apart) if in_time else str(position))
+                )
         return sorted(placed)
 
 
-def _by_cell(text: str) -> list[str]:
+def by_cell(text: str) -> list[str]:
     """What each cell holds: a letter with its accents, or nothing if a wide letter covers it."""
     letters: list[str] = []
     for letter in text:
@@ -187,7 +194,7 @@ def _overwrite(axis: list[Span], at: int, span: Span) -> None:
     axis[at] = span
 
 
-def _merged(spans: list[Span]) -> Line:
+def merged(spans: list[Span]) -> Line:
     return [
         ("".join(text for text, _ in run), style)
         for style, run in groupby(spans, key=lambda span: span[1])

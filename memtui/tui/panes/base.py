@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from memtui.analysis.findings.finding import Target
 from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Metric, Tree
@@ -49,6 +50,8 @@ class Pane(RowList):
     """Keys for the footer, most useful first."""
     own_keys: Sequence[Keys] = ()
     """Keys that only this pane has. The help lists them under its title."""
+    fills_width = False
+    """It never shares a wide screen with another pane."""
 
     def __init__(self, host: Host) -> None:
         super().__init__(classes="pane")
@@ -72,6 +75,14 @@ class Pane(RowList):
     def detail(self) -> Line:
         """The highlighted row, in one line."""
         return []
+
+    def key_hints(self) -> Sequence[tuple[str, str]]:
+        return self.hints
+
+    def described(self) -> tuple[Table, int]:
+        """A table and its row, with the values of what is highlighted."""
+        assert self.table is not None
+        return self.table, self.row
 
     def stack(self) -> RowStack:
         return RowStack()
@@ -189,3 +200,6 @@ class ProfilePane(Pane):
     def turn_to(self, metric: Metric) -> Callable[[], None]:
         """Show a metric, because a finding or another pane leads here. Returns how to undo that."""
         return lambda: None
+
+    def show_target(self, target: Target) -> None:
+        """A finding leads here. Its selection and its metric have been taken on already."""

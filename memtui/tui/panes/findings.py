@@ -67,7 +67,6 @@ def _cut(lines: list[Line], room: int) -> list[Line]:
 
 class FindingsPane(ProfilePane):
     title = "Findings"
-    hints = (("Enter", "show its blocks"), ("t", "details"), ("y", "copy"))
 
     def __init__(self, host: ProfileHost) -> None:
         super().__init__(host)
@@ -85,6 +84,9 @@ class FindingsPane(ProfilePane):
         self.table = Table.of_rows(
             _COLUMNS, [(f.kind, f.device, f.site, f.text) for f in self.found]
         )
+
+    def key_hints(self) -> tuple[tuple[str, str], ...]:
+        return (("Enter", "show it"), ("t", "details"), ("y", "copy")) if self.found else ()
 
     def heading(self, width: int) -> list[Line]:
         return []

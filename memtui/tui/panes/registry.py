@@ -6,6 +6,7 @@ from memtui.tui.panes.findings import FindingsPane
 from memtui.tui.panes.operators import OperatorsPane
 from memtui.tui.panes.stacks import StacksPane
 from memtui.tui.panes.tensors import TensorsPane
+from memtui.tui.panes.timeline import TimelinePane
 
 # A pane's digit is its place here. People have learnt those, so a new pane goes last.
 PANES: tuple[type[ProfilePane], ...] = (
@@ -14,4 +15,5 @@ PANES: tuple[type[ProfilePane], ...] = (
     TensorsPane,
     AllocatorPane,
     FindingsPane,
+    TimelinePane,
 )

@@ -14,6 +14,7 @@ from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.tree.values import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
+from memtui.report.layout.chart import MARGIN
 from memtui.report.layout.lines import Line
 from memtui.tui.panes import registry
 from memtui.tui.panes.base import ProfilePane
@@ -43,7 +44,7 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         self.view = ViewState(profile, selection)
         super().__init__([pane_type(self) for pane_type in registry.PANES], paths)
         self.format_name, self._leave = profile.format, leave
-        self.pane = next((pane for pane in self.panes if pane.opens_first()), self.pane)
+        self.pane = next((pane for pane in self.panes[::-1] if pane.opens_first()), self.pane)
         self.curve = CurveView(self.view, lambda: self.pane.highlight())
         findings_digit = self.panes.index(self._pane_titled(FindingsPane.title)) + 1
         self.header = Header(self.view, self._what_if_outcome, findings_digit)
@@ -68,7 +69,8 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
 
     def fit(self, width: int, height: int) -> None:
         super().fit(width, height)
-        self.curve.room = width - 2 * self.has_class("tall")  # its border
+        room = width - 2 * self.has_class("tall")  # less the curve's border
+        self.view.columns = max(1, room - MARGIN - 1)
 
     def update(self) -> None:
         self.set_class(not self.view.has_axis, "timeless")
@@ -86,7 +88,7 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         more += [("p", "peak")] * (view.has_axis and view.memory is not None)
         more += [("d", "device")] * (len(view.profile.timelines) > 1)
         more += [("t", "details"), ("x", "what if")] if view.memory else []
-        own = self.pane.hints
+        own = self.pane.key_hints()
         return list(
             dict([*own[:3], *more[:2], *own[3:], *more[2:], ("?", "help"), ("q", "quit")]).items()
         )
@@ -138,6 +140,7 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         self.show_pane(came_from)  # zooming out goes back to the pane that zoomed in
         label = target.selection.focus.label if target.selection.focus else finding.kind
         self.view.visit(label, target.selection, self._lead_to(target.pane, target.metric))
+        self.pane.show_target(target)
 
     def do_what_if(self) -> None:
         """It follows the highlighted row until it is switched off."""

@@ -108,7 +108,7 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
         return [self.pane, *(pane for pane in self.panes if pane.display and pane is not self.pane)]
 
     def hints(self) -> Sequence[tuple[str, str]]:
-        return (*self.pane.hints, ("?", "help"), ("q", "quit"))
+        return (*self.pane.key_hints(), ("?", "help"), ("q", "quit"))
 
     def on_resize(self, event: events.Resize) -> None:
         self.fit(*event.size)
@@ -122,10 +122,11 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
 
     def show_pane(self, chosen: PaneType) -> None:
         self.pane = chosen
-        if chosen is not self.panes[0]:
+        if chosen is not self.panes[0] and not chosen.fills_width:
             self._partner = chosen
+        is_paired = self._wide and not chosen.fills_width
         for pane in self.panes:
-            pane.display = pane is chosen or (self._wide and pane in (self.panes[0], self._partner))
+            pane.display = pane is chosen or (is_paired and pane in (self.panes[0], self._partner))
             pane.has_keys = pane is chosen
             pane.set_class(pane.has_keys, "current")
 
@@ -199,16 +200,15 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
 
     def do_details(self) -> None:
         self.require_row()
-        table, row, stack = self.pane.table, self.pane.row, self.pane.stack()
-        assert table is not None
+        (table, row), stack = self.pane.described(), self.pane.stack()
         content = partial(details.detail_lines, table, row, stack, self.inputs[0].parent)
         self.app.push_screen(TextPage("Details", content))
 
     def do_copy(self) -> None:
         self.require_row()
-        assert self.pane.table is not None
-        columns = shown_columns(self.pane.table)
-        numbers = [cell(self.pane.value(c.key), c.unit) for c in columns if c.unit.is_number]
+        table, row = self.pane.described()
+        columns = [column for column in shown_columns(table) if column.unit.is_number]
+        numbers = [cell(table.values(c.key, row, row + 1)[0], c.unit) for c in columns]
         text = "  ".join([*numbers[:2], "".join(part for part, _ in self.pane.detail())])
         self.app.copy_to_clipboard(text)
         self.say(f"Copied: {text}")  # whether the terminal took it cannot be known

@@ -4,22 +4,28 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from textual import events
 
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at, inferred_at
 from memtui.analysis.memory.whatif import what_if
 from memtui.analysis.naming.passes import moment
+from memtui.analysis.naming.steps import step_at
 from memtui.analysis.selecting.selection import Focus, Selection, Window
+from memtui.analysis.timing.split import busy_devices, main_device
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.layout.chart import MARGIN, Band, Chart, category_bands
 from memtui.report.layout.lines import Line, joined, spread, width_of
+from memtui.report.layout.timeline import PARTS
 from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 from memtui.tui.widgets.rows import Clicked
+
+_WHOLE = 1000
 
 
 class Drawing(NamedTuple):
@@ -30,6 +36,7 @@ class Drawing(NamedTuple):
     where: str
     outcome: str = ""
     """What dropping the highlighted row would save, if that was asked."""
+    whole: int | None = None
 
 
 def _drawing(
@@ -44,6 +51,8 @@ def _drawing(
         profile.timeline(selection.device),
         curve.sampled(profile, selection.device, extent, columns),
     )
+    if memory is None and (device := main_device(profile)) is not None:
+        return _busy_shares(profile, device, drawn)
     if memory is None:
         what = "kernels" if profile.kernels else "calls"
         legend = [(f"no memory events: the chart counts {what}", "dim")]
@@ -68,6 +77,19 @@ def _drawing(
     name = selection.focus.label if selection.focus else "matches"
     bands = [("share", share), ("rest", level - share)]
     return Drawing(memory.device, drawn, bands, [("■ ", "share"), (name, "dim")], where)
+
+
+def _busy_shares(profile: Profile, device: str, drawn: curve.Sampled) -> Drawing:
+    """With no memory to draw, the chart shows how busy the device is."""
+    low, high = drawn.edges[:-1], np.maximum(drawn.edges[1:], drawn.edges[:-1] + 1)
+    split = busy_devices(profile)[device].split(low, high)._asdict()
+    bands: list[Band] = []
+    legend = [(f"no memory events; {device} is busy with ", "dim")]
+    for key, (word, style) in PARTS.items():
+        if key != "idle_ns" and split[key].any():
+            bands.append((style, np.ceil(_WHOLE * split[key] / (high - low)).astype(np.int64)))
+            legend += [("■ ", style), (f"{word} ", "dim")]
+    return Drawing(None, drawn, bands or [("curve", 0 * low)], legend, "", whole=_WHOLE)
 
 
 def _supposed(profile: Profile, selection: Selection, drawn: curve.Sampled, where: str) -> Drawing:
@@ -105,8 +127,6 @@ class CurveView(Canvas):
         super().__init__("curve")
         self.view, self._highlight = view, highlight
         self.drawing: Drawing | None = None
-        self.room = 0
-        """The width to draw for. It is known before the first layout, and so is the first curve."""
         self.supposing = False
         """Draw the curve as it would be without the highlighted row."""
         self._drawn: tuple[Any, list[Line]] = (None, [])
@@ -115,7 +135,6 @@ class CurveView(Canvas):
         view = self.view
         if not (self.supposing or view.has_axis):
             return None
-        view.columns = max(1, self.room - MARGIN - 1)
         where = (view.profile, view.selection, view.extent, view.columns)
         return Query(_drawing, (*where, self._highlight(), self.supposing))
 
@@ -128,10 +147,8 @@ class CurveView(Canvas):
             return []
         inputs = (view.position, view.selection.window, height)
         if inputs != self._drawn[0]:
-            window = view.selection.window
-            chart = Chart(
-                view.profile, drawing.device, drawing.drawn, drawing.bands, view.position, window
-            )
+            marks = (view.position, view.selection.window, drawing.whole)
+            chart = Chart(view.profile, drawing.device, drawing.drawn, drawing.bands, *marks)
             self._drawn = inputs, chart.lines(height - 2)
         status, legend = self._status(drawing.where), drawing.legend
         while len(legend) > 2 and width_of(status) + width_of(legend) + 2 > width:
@@ -142,7 +159,11 @@ class CurveView(Canvas):
         view, memory = self.view, self.view.memory
         in_time = memory is None or memory.axis == Axis.TIME
         level = "" if memory is None else units.size(int(memory.allocated[view.selection.cursor]))
-        place = units.duration(view.position) if in_time else f"point {view.position:,}"
+        apart = (view.extent[1] - view.extent[0]) / 10
+        place = units.instant(view.position, apart) if in_time else f"point {view.position:,}"
+        if memory is None or view.position != memory.position[view.selection.cursor]:
+            step = step_at(view.steps, view.position)  # `where` is of the last memory event
+            where = "" if step is None else f"step {step.number}"
         zoom = (view.whole[1] - view.whole[0] + 1) / (view.extent[1] - view.extent[0] + 1)
         parts = [
             (level, "title"),

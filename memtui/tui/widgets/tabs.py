@@ -25,16 +25,21 @@ class Tabs(NamedTuple):
         return None
 
     def _fitted(self, width: int) -> list[Line]:
-        """Other panes' titles grow brief for the caption, and go if a digit would be cut off."""
-        whole = self._named([title for title, _ in self.titles])
-        if sum(map(width_of, whole)) + cells(self.caption) + 3 <= width:
-            return whole
-        brief = self._named([brief for _, brief in self.titles])
-        return brief if sum(map(width_of, brief)) <= width else self._named([""] * len(brief))
+        """Other panes' titles grow brief and close up for the caption.
 
-    def _named(self, names: list[str]) -> list[Line]:
+        They go altogether if a digit would be cut off.
+        """
+        whole, brief = zip(*self.titles)
+        close, clipped = self._named(brief, ""), self._named([name[:3] for name in brief], "")
+        for tabs in (self._named(whole), self._named(brief), close, clipped):
+            if sum(map(width_of, tabs)) + cells(self.caption) + 3 <= width:
+                return tabs
+        fitting = (tabs for tabs in (close, clipped) if sum(map(width_of, tabs)) <= width)
+        return next(fitting, self._named([""] * len(brief)))
+
+    def _named(self, names: Sequence[str], gap: str = " ") -> list[Line]:
         tabs: list[Line] = [
-            [(f" {digit} ", "key"), (name and f"{name} ", "dim")]
+            [(f" {digit} ", "key"), (name and name + gap, "dim")]
             for digit, name in enumerate(names, 1)
         ]
         tabs[self.current] = [(f" {self.current + 1} {self.titles[self.current][0]} ", "tab")]

@@ -1,0 +1,139 @@
+"""The `idle` finding: the largest loss of each device's time. docs/time.md has the rules."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
+from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.timing.causes import Cause, advice
+from memtui.analysis.timing.losses import (
+    NOTABLE_SHARE,
+    Loss,
+    caveats,
+    losses,
+    syncs_wait_on_peers,
+)
+from memtui.analysis.timing.split import busy_devices
+from memtui.model.profile import Profile
+from memtui.model.units import duration, percent
+
+_LARGE_SHARE = 0.15
+_LARGE_LEAD_IN_SHARE = 0.25
+"""Starting the profiler takes a part of the first step."""
+_TELLING_SITE_SHARE = 0.3
+_BLAMELESS = (Cause.UNKNOWN, Cause.HIDDEN, Cause.PROFILER, Cause.QUEUED)
+
+
+def detect(profile: Profile) -> Verdict:
+    """Devices that lose their time in the same way share a finding: that of the worst."""
+    by_cause: defaultdict[str, list[Finding]] = defaultdict(list)
+    for device in busy_devices(profile):
+        if finding := _finding(profile, device):
+            by_cause[finding.fields["cause"]].append(finding)
+    found = []
+    for alike in by_cause.values():
+        worst = max(alike, key=lambda finding: finding.cost)
+        others = ", ".join(each.device or "" for each in alike if each is not worst)
+        more = (f"The same holds for {others}.",) if others else ()
+        found.append(replace(worst, evidence=(*worst.evidence, *more)))
+    return Verdict(tuple(found))
+
+
+def _worst(profile: Profile, device: str, found: list[Loss], span_ns: int) -> Loss | None:
+    idle = [loss for loss in found if loss.cause.is_idle]
+    idle_ns = sum(loss.lost_ns for loss in idle)
+    weights: list[tuple[float, Loss]] = []
+    if idle and idle_ns >= span_ns * (
+        _LARGE_SHARE if idle[0].cause in _BLAMELESS else NOTABLE_SHARE
+    ):
+        passed_on = sum(loss.lost_ns for loss in idle if loss.cause == Cause.SYNC)
+        weights.append((idle_ns - passed_on * syncs_wait_on_peers(profile, device), idle[0]))
+    for loss in found:
+        if (
+            loss.cause in (Cause.COMMUNICATION, Cause.COPY)
+            and loss.lost_ns >= _LARGE_SHARE * span_ns
+        ):
+            weights.append((loss.lost_ns / 2, loss))  # unlike idleness, it is work that is needed
+    if weights:
+        return max(weights, key=lambda pair: pair[0])[1]
+    # With no marks, the lead-in may hold the whole of a program's set-up.
+    before = next((loss for loss in found if loss.cause == Cause.LEAD_IN), None)
+    if before is None or all(mark.step is None for mark in profile.marks):
+        return None
+    return before if before.lost_ns >= _LARGE_LEAD_IN_SHARE * (before.lost_ns + span_ns) else None
+
+
+def _headline(noun: str, worst: Loss, totals: dict[str, int]) -> str:
+    cause, lost, span, idle = worst.cause, worst.lost_ns, totals["span_ns"], totals["idle_ns"]
+    if cause == Cause.LEAD_IN:
+        text = f"{noun} {cause.clause} for {duration(lost)} of {duration(lost + span)}"
+    elif not cause.is_idle:
+        text = (
+            f"{noun} {cause.clause} {percent(lost / span)} of the time, with no compute beside it"
+        )
+    else:
+        state = "seems idle" if cause in (Cause.HIDDEN, Cause.UNKNOWN) else "idle"
+        bound = "up to " if cause == Cause.SYNC else ""
+        part = f"{bound}{percent(lost / idle)} of it {cause.clause}"
+        text = f"{noun} {state} {percent(idle / span)}: {part}"
+    is_telling = worst.site and worst.site_ns >= _TELLING_SITE_SHARE * lost
+    return f"{text} ({worst.site})" if is_telling and cause not in _BLAMELESS else text
+
+
+def _split_sentence(device: str, totals: dict[str, int]) -> str:
+    span = totals["span_ns"]
+    words = {
+        "compute_ns": "compute",
+        "exposed_comm_ns": "exposed communication",
+        "exposed_copy_ns": "exposed copies",
+        "idle_ns": "idle",
+    }
+    parts = (f"{duration(totals[key])} {words[key]}" for key in words if totals[key])
+    return f"Of {duration(span)} on {device}: {', '.join(parts)}."
+
+
+def _about(loss: Loss) -> str:
+    bound = "up to " if loss.cause == Cause.SYNC else ""
+    where = f", {loss.site_ns / loss.lost_ns:.0%} of that in {loss.site}" if loss.site else ""
+    return f"{loss.cause.title.capitalize()}: {bound}{duration(loss.lost_ns)}{where}."
+
+
+def _remedy(profile: Profile, loss: Loss) -> Remedy:
+    if loss.cause in _BLAMELESS:
+        return Remedy(advice(profile, loss.cause))
+    saving = f"That would save up to {duration(loss.lost_ns)} in this recording."
+    return Remedy(f"{advice(profile, loss.cause)} {saving}", saved_ns=loss.lost_ns)
+
+
+def _finding(profile: Profile, device: str) -> Finding | None:
+    busy = busy_devices(profile)[device]
+    totals, found = busy.totals(busy.span), losses(profile, device, busy.span)
+    span = totals["span_ns"]
+    only_copies = not busy.compute_or_communication.total
+    if only_copies or (worst := _worst(profile, device, found, span)) is None:
+        return None
+    others = [x for x in found if x is not worst and x.cause != Cause.LEAD_IN]
+    told = [worst, *(loss for loss in others if loss.lost_ns >= NOTABLE_SHARE * span)][:3]
+    lost = totals["idle_ns"] if worst.cause.is_idle else worst.lost_ns
+    is_grave = lost >= _LARGE_SHARE * span and worst.cause not in _BLAMELESS
+    noun = "GPU" if device.lower().startswith(("cuda", "gpu")) else "Device"
+    return Finding(
+        kind="idle",
+        severity=Severity.WARNING if is_grave else Severity.NOTICE,
+        site=worst.site,
+        headline=_headline(noun if len(busy_devices(profile)) == 1 else device, worst, totals),
+        target=Target(Selection(device), pane="Timeline", cause=worst.cause),
+        cost=lost,
+        evidence=(
+            _split_sentence(device, totals),
+            *map(_about, told),
+            *caveats(profile, device, {loss.cause for loss in told}),
+        ),
+        remedies=tuple(_remedy(profile, loss) for loss in told),
+        fields={
+            "cause": worst.cause.label,
+            "lost_ns": worst.lost_ns,
+            "idle_ns": totals["idle_ns"],
+            "span_ns": span,
+        },
+    )

@@ -1,0 +1,128 @@
+"""Which rows a timeline has, in what order, and under what names."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.selecting.selection import Window
+from memtui.analysis.timing import tracks
+from memtui.analysis.timing.host import spans_of
+from memtui.analysis.timing.split import busy_devices
+from memtui.analysis.timing.tracks import OUTLINE, Track
+from memtui.model import forest
+from memtui.model.frames import WORK, Phase, is_among
+from memtui.model.profile import Profile
+
+MOST_THREADS = 16
+MOST_STREAMS = 16
+"""For each device. The busiest are listed, and any other that is asked for."""
+
+
+class Place(NamedTuple):
+    """Names a row. A device's idle time has no lane, and only an open thread has depths."""
+
+    device: str | None
+    lane: int | None
+    depth: int = OUTLINE
+
+
+class Row(NamedTuple):
+    place: Place
+    name: str
+    track: Track
+
+
+class _Thread(NamedTuple):
+    row: Row
+    works: bool
+    """It runs operators or driver calls. Other threads mostly wait, and go last."""
+
+
+def _thread(profile: Profile, lane: int) -> _Thread:
+    stacks, about = profile.stacks, profile.lanes[lane]
+    track = tracks.outline_track(profile, lane)
+    in_backward = forest.under(stacks.parent, stacks.where(lambda f: f.phase == Phase.BACKWARD))
+    process, _, number = (about.thread or "").partition("/")
+    owns_steps = any(m.step is not None and m.thread == about.thread for m in profile.marks)
+    name = about.name
+    if about.thread and (owns_steps or process == number):
+        name = "main"
+    elif 2 * np.count_nonzero(in_backward[track.stack]) > len(track):
+        name = "backward"
+    own = spans_of(profile).stack[tracks.lane_spans(profile, lane)]
+    return _Thread(
+        Row(Place(None, lane), name, track), bool(is_among(stacks.kind, WORK)[own].any())
+    )
+
+
+@remembered
+def _threads(profile: Profile) -> list[_Thread]:
+    counts = np.bincount(spans_of(profile).lane)
+    busiest = np.argsort(-counts, kind="stable")[:MOST_THREADS]
+    found = (_thread(profile, lane) for lane in busiest[counts[busiest] > 0].tolist())
+    return sorted(
+        (each for each in found if len(each.row.track)), key=lambda t: t.row.name != "main"
+    )
+
+
+@remembered
+def _another_thread(profile: Profile, lane: int) -> Row:
+    return _thread(profile, lane).row
+
+
+def _levels(profile: Profile, lane: int, view: Window, all_frames: bool) -> Iterator[Row]:
+    """Of the calls that fill the whole view, only the innermost gets a row."""
+    levels = tracks.level_tracks(profile, lane, all_frames)
+
+    def fills_view(track: Track) -> bool:
+        item = track.at(view[0])
+        return item is not None and track.end[item] >= view[1]
+
+    first = max((depth for depth, track in enumerate(levels) if fills_view(track)), default=0)
+    for depth, track in enumerate(levels[first:], first):
+        begun = np.searchsorted(track.start, view[1], "right")
+        if begun and track.end[begun - 1] >= view[0]:
+            yield Row(Place(None, lane, depth), "", track)
+
+
+def _device_rows(profile: Profile, device: str, asked_for: frozenset[int]) -> Iterator[Row]:
+    streams = tracks.stream_tracks(profile)
+    own = [lane for lane in streams if profile.lanes[lane].device == device]
+    own.sort(key=lambda lane: -streams[lane].cover.total)
+    is_alone = len(busy_devices(profile)) == 1
+    yield Row(
+        Place(device, None), "idle" if is_alone else device, tracks.idle_tracks(profile)[device]
+    )
+    for at, lane in enumerate(own):
+        if at < MOST_STREAMS or lane in asked_for:
+            yield Row(Place(device, lane), profile.lanes[lane].name, streams[lane])
+
+
+def timeline_rows(
+    profile: Profile, view: Window, opened: frozenset[int], all_frames: bool = False
+) -> list[Row]:
+    """`opened` has the threads that show their calls, and any stream that must be listed."""
+    threads = _threads(profile)
+    listed = {each.row.place.lane for each in threads}
+    others = [lane for lane in sorted(opened - listed) if profile.lanes[lane].device is None]
+    heads = [each.row for each in threads if each.works]
+    heads += [_another_thread(profile, lane) for lane in others]
+    heads += [
+        row for device in busy_devices(profile) for row in _device_rows(profile, device, opened)
+    ]
+    heads += [each.row for each in threads if not each.works]
+    rows = []
+    for head in heads:
+        rows.append(head)
+        if head.place.device is None and head.place.lane is not None and head.place.lane in opened:
+            rows += _levels(profile, head.place.lane, view, all_frames)
+    return rows
+
+
+def unlisted(profile: Profile, rows: list[Row]) -> int:
+    """How many lanes have no row only because there are too many."""
+    threads = sum(lane.device is None for lane in profile.lanes)
+    streams = tracks.stream_tracks(profile).keys() - {row.place.lane for row in rows}
+    return max(0, threads - MOST_THREADS) + len(streams)
