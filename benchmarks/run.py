@@ -1,7 +1,7 @@
 """Times memtui beside its peers, and prints the table of docs/performance.md. Linux only.
 
-Usage: python run.py [trace] [huge] [snapshot] [plan] [screen]. Every figure that has a target
-is a ratio of two measurements that were taken in turns.
+Usage: python run.py [trace] [huge] [gpu] [snapshot] [plan] [screen] [timeline]. Every figure that
+has a target is a ratio of two measurements that were taken in turns.
 """
 
 import compileall
@@ -29,6 +29,11 @@ from torch_tb_profiler.profiler.data import RunProfileData
 from torch_tb_profiler.profiler.run_generator import RunGenerator
 data = RunProfileData.parse("worker", 0, sys.argv[1], tempfile.mkdtemp())
 RunGenerator("worker", 0, data).generate_run_profile()
+"""
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+print(TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False))
 """
 EMPTY_APP = """
 from textual.app import App
@@ -119,6 +124,16 @@ def huge():
     row("3 GB, cold over reopened", warm, cold, cold.seconds / warm.seconds, least=15)
 
 
+def gpu():
+    path = workloads.gpu_folder() / "rank-0.json"
+    floor = [sys.executable, HERE / "floor.py", path]
+    ours, floor, split = in_turns(summary(path), floor, [*MEMTUI, "time", path], rounds=9)
+    ratio = ours.seconds / floor.seconds
+    row("Cold summary, 300 MB from a GPU, over the floor", ours, floor, ratio, most=1.5)
+    hta = once([workloads.peers() / "python", "-c", HTA, path.parent])
+    row("HTA's temporal breakdown over `time`", split, hta, hta.seconds / split.seconds, least=10)
+
+
 def snapshot():
     path = workloads.snapshot()
     ours, theirs = in_turns(summary(path), [workloads.peers() / "ptmem", "-s", path], rounds=3)
@@ -153,12 +168,19 @@ KEYS = {
     "cursor": ("1", "]" * 15 + "[" * 15),
     "step": ("2", "}}{{" * 4 + "{" * 14),
 }
+TIMELINE_KEYS = {
+    "lanes": ("6", "jjjjjkkkkk" * 3),
+    "cursor": ("6", "]" * 15 + "[" * 15),
+    "next kernel": ("6jjj", "l" * 15 + "h" * 15),
+    "zoom": ("6 ]]]]]", "++++--" * 5),
+    "launch and back": ("6jjjll\r", "J" * 30),
+}
 
 
-def key_costs(path):
+def key_costs(path, kinds):
     """For each kind of key, the milliseconds until the screen stops changing, and the bytes sent."""
     costs = {}
-    for kind, (first, keys) in KEYS.items():
+    for kind, (first, keys) in kinds.items():
         with Terminal([*MEMTUI, path]) as terminal:
             terminal.wait_for_bytes("▲".encode())
             terminal.timed(first, quiet=1.0)
@@ -181,25 +203,38 @@ def screen():
         most=1.5,
     )
 
-    once(summary(workloads.huge_trace()))
-    little, large = key_costs(small), key_costs(workloads.huge_trace())
-    for kind in KEYS:
+    moves = {"move": "a move in the tree", "cursor": "a move in time", "idle": "an idle second"}
+    keys("Key to screen", small, workloads.huge_trace(), KEYS, moves)
+
+
+def timeline():
+    moves = {"lanes": "a move between lanes", "cursor": "a move along the lanes"}
+    moves |= {"next kernel": "a move to the next kernel"}
+    keys(
+        "Timeline key",
+        workloads.small_gpu_trace(),
+        workloads.huge_gpu_trace(),
+        TIMELINE_KEYS,
+        moves,
+    )
+
+
+def keys(title, small, huge, kinds, moves):
+    once(summary(huge))
+    little, large = key_costs(small, kinds), key_costs(huge, kinds)
+    for kind in kinds:
         slow, fast = (
             quantiles([ms for ms, _ in c[kind]], n=20, method="inclusive")[-1]
             for c in (large, little)
         )
         row(
-            f"Key to screen, 95th percentile, 3 GB over 3 MB: {kind}",
+            f"{title}, 95th percentile, 3 GB over 3 MB: {kind}",
             f"{slow:.0f} ms",
             f"{fast:.0f} ms",
             slow / fast,
             most=3,
         )
-    for measure, kind in (
-        ("a move in the tree", "move"),
-        ("a move in time", "cursor"),
-        ("an idle second", "idle"),
-    ):
+    for kind, measure in moves.items():
         sent = max(size for costs in (little, large) for _, size in costs[kind])
         row(
             f"Most kB sent for {measure}, 80x24",
@@ -213,7 +248,7 @@ def screen():
 if __name__ == "__main__":
     os.environ["MEMTUI_CACHE_DIR"] = str(CACHE)
     compileall.compile_dir(HERE.parent / "memtui", quiet=1)  # as an installer does
-    parts = {part.__name__: part for part in (trace, huge, snapshot, plan, screen)}
+    parts = {part.__name__: part for part in (trace, huge, gpu, snapshot, plan, screen, timeline)}
     print("| Measure | memtui | Against | Ratio | Target |\n|---|---|---|--:|---|")
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -14,7 +14,14 @@ from memtui.readers.parsing import protobufs
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE / "work"
-PEERS = ("torch==2.13.0", "torch-tb-profiler==0.4.3", "ptmem==0.1.2")
+PEERS = (
+    "torch==2.13.0",
+    "torch-tb-profiler==0.4.3",
+    "ptmem==0.1.2",
+    "HolisticTraceAnalysis==0.5.0",
+    "pandas<3",
+)
+GPU_SAMPLE = HERE.parent / "tests" / "data" / "h200" / "launch_bound.json.gz"
 
 
 def made_once(name):
@@ -36,9 +43,11 @@ def made_once(name):
 
 def peers():
     """The `bin` folder of an environment with PyTorch and the tools to compare with."""
-    if not (WORK / "peers" / "bin" / "ptmem").exists():
+    installed = WORK / "peers" / "installed.txt"
+    if not installed.exists() or installed.read_text().split() != list(PEERS):
         subprocess.run([sys.executable, "-m", "venv", WORK / "peers"], check=True)
         subprocess.run([WORK / "peers" / "bin" / "pip", "install", "--quiet", *PEERS], check=True)
+        installed.write_text("\n".join(PEERS))
     return WORK / "peers" / "bin"
 
 
@@ -62,25 +71,51 @@ def packed_trace(path):
         shutil.copyfileobj(plain, packed)
 
 
-@made_once("3gb.json")
-def huge_trace(path):
-    """The 300 MB trace ten times over, each copy later than the last and with its own numbers."""
-    text = trace().read_bytes()
+def tile(text, path, copies):
+    """A trace so many times over, each copy later than the last and with its own numbers."""
     first, last = text.index(b"\n  {\n", text.index(b"traceEvents")), text.rindex(b"],")
-    parts = re.split(rb'((?<="ts": )|(?<="id": )|(?<=ProfilerStep#))(\d+)', text[first:last])
+    before_a_number = rb'("ts": |"id": |"External id": |"correlation": |ProfilerStep#)(\d+)'
+    parts = re.split(before_a_number, text[first:last])
     numbers = list(map(int, parts[2::3]))
-    times = [n for n in numbers if n > 10**9]
-    steps = text.count(b"ProfilerStep#")
-    strides = [max(times) - min(times) + 10**5] * len(numbers)
-    for at, before in enumerate(parts[0:-1:3]):
-        if not before.endswith(b'"ts": '):
-            strides[at] = steps if before.endswith(b"#") else 10**7
+    spans = re.findall(rb'"ts": (\d+)[.\d]*,\s*"dur": (\d+)', text)
+    length = max(int(ts) + int(dur) for ts, dur in spans) - min(int(ts) for ts, _ in spans)
+    steps = len(set(re.findall(rb"ProfilerStep#\d+", text)))
+    largest_id = max(n for n, field in zip(numbers, parts[1::3]) if field != b'"ts": ')
+    stride_of = {b'"ts": ': length + 10, b"ProfilerStep#": steps}
+    strides = [stride_of.get(field, largest_id + 1) for field in parts[1::3]]
     with path.open("wb") as file:
         file.write(text[:first])
-        for copy in range(10):
+        for copy in range(copies):
             parts[2::3] = [b"%d" % (n + copy * stride) for n, stride in zip(numbers, strides)]
             file.write(b"," * bool(copy) + b"".join(parts))
         file.write(text[last:])
+
+
+@made_once("3gb.json")
+def huge_trace(path):
+    tile(trace().read_bytes(), path, 10)
+
+
+def tile_gpu_sample(path, megabytes):
+    text = gzip.decompress(GPU_SAMPLE.read_bytes())
+    tile(text, path, round(megabytes * 10**6 / len(text)))
+
+
+@made_once("gpu-3mb.json")
+def small_gpu_trace(path):
+    tile_gpu_sample(path, 3)
+
+
+@made_once("gpu-300mb")
+def gpu_folder(path):
+    """HolisticTraceAnalysis reads a folder."""
+    path.mkdir(exist_ok=True)
+    tile_gpu_sample(path / "rank-0.json", 300)
+
+
+@made_once("gpu-3gb.json")
+def huge_gpu_trace(path):
+    tile_gpu_sample(path, 3000)
 
 
 @made_once("snapshot.pickle")
