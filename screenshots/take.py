@@ -20,6 +20,7 @@ from memtui.report.layout.lines import cells  # noqa: E402
 
 NARROW, WIDE = (80, 24), (160, 45)
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
+LOADER = DATA / "h200" / "loader.json.gz"
 MEDIUM, SNAPSHOT = (110, 28), DATA / "synthetic-oom-fragmented.pickle"
 SHOTS = {
     "explorer": (["--demo"], (160, 42), []),
@@ -27,6 +28,8 @@ SHOTS = {
     "transformer": ([TRANSFORMER], WIDE, []),
     "operators": ([TRANSFORMER], NARROW, ["2}"]),
     "what-if": (["--demo"], NARROW, ["5x"]),
+    "timeline": ([LOADER], NARROW, ["6jjjj"]),
+    "launch": ([LOADER], NARROW, ["6jjjj", "enter", "kl", "J"]),
     "out-of-memory": ([SNAPSHOT], NARROW, ["5"]),
     "allocator": ([SNAPSHOT], (110, 34), ["4"]),
     "megengine": ([DATA / "megengine_graph.json"], MEDIUM, []),
