@@ -65,9 +65,15 @@ class Events:
     def thread(self, rows: Ints) -> Ints:
         return self._thread_of_key[self.key[rows]]
 
+    @cached_property
+    def _table_of_row(self) -> Ints:
+        tables = [*self.dialect.tables, None]
+        of_key = self.per_key(lambda key: tables.index(self.dialect.route(key)))
+        return of_key.astype(np.int8)[self.key]
+
     def table(self, name: str) -> Ints:
         """The rows routed to a table. Its columns in `arguments` line up with these."""
-        return np.flatnonzero(self.having(lambda key: self.dialect.route(key) == name))
+        return np.flatnonzero(self._table_of_row == list(self.dialect.tables).index(name))
 
     def argument(self, table: str, name: str, rows: Ints) -> Ints:
         """A column at any rows: `UNKNOWN` for a missing `Number`, -1 for missing `Values`."""
