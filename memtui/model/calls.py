@@ -1,6 +1,7 @@
 """Operator calls, and their arguments."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from memtui.model.columns import Indexes, Ints
@@ -16,6 +17,33 @@ class Signature(NamedTuple):
     input_dtypes: tuple[str | None, ...] | None = None
     input_strides: Shapes | None = None
     output_shapes: Shapes | None = None
+
+
+class Precision(IntEnum):
+    """The number format of an operator's arithmetic, which decides a device's peak for it."""
+
+    OTHER = 0
+    FP32 = 1
+    TF32 = 2
+    """A float32 operator whose kernel is named as one for tensor cores."""
+    FP16 = 3
+    BF16 = 4
+    FP8 = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """The calls that are matrix products, convolutions or attention, in the order of `Calls`."""
+
+    call: Indexes
+    counted_call: Indexes
+    """The call that the other columns describe: itself, or the one that it carries out, as a
+    library's convolution does for the framework's. Only the first kind may be added up."""
+    flop: Ints
+    """From the shapes, or `UNKNOWN` if the file does not say enough. The sum fits in int64."""
+    least_bytes: Ints
+    """Each input read once, and each output written once."""
+    precision: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +73,7 @@ class Calls:
     longest_ns: Ints | None = None
     """Where a row stands for several calls, the extremes of their times."""
     flop: Ints | None = None
+    """As the producer states it. For what is worked out from shapes, see `arithmetic`."""
     traffic_bytes: Ints | None = None
     signature: Indexes | None = None
     """An index into `signatures`."""
@@ -55,6 +84,7 @@ class Calls:
     sequence: Ints | None = None
     """While gradients are on, how many graph nodes the thread had made. On a backward call, the
     number of the node that it runs."""
+    arithmetic: Arithmetic | None = None
 
     def __len__(self) -> int:
         return len(self.stack)

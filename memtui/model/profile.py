@@ -42,6 +42,7 @@ class RecordingHints(NamedTuple):
     stacks: str = ""
     operators: str = ""
     allocator: str = ""
+    shapes: str = ""
 
 
 class Fixes(NamedTuple):

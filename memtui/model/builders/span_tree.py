@@ -196,6 +196,12 @@ class SpanTree:
         holder = take(forest.nearest(self._all.parent, is_wanted), take(self._row_of, span))
         return lookup(rows, holder)
 
+    def innermost_of_calls(self, span: Indexes) -> tuple[Indexes, Indexes]:
+        """Of some operators' spans, the innermost repeat of each call, and those calls, in order."""
+        rows = np.sort(self._row_of[span])[::-1]
+        call, last = np.unique(self._call[np.searchsorted(self._row, rows)], return_index=True)
+        return self._order[rows[last]], call
+
     def in_spans(self, span: Indexes) -> Indexes:
         """Where these spans are in `spans`."""
         return self._without_repeats(take(self._row_of, span))

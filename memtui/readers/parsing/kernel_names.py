@@ -1,4 +1,4 @@
-"""Whether a GPU kernel computes, communicates or copies. Its libraries are the same everywhere."""
+"""What a GPU kernel's name says that it does. Its libraries are the same everywhere."""
 
 import re
 
@@ -12,9 +12,15 @@ _COMMUNICATION = re.compile(
 )
 _COPY_CATEGORY = re.compile(r"mem(?:cpy|set)", re.IGNORECASE)
 _COPY_NAME = re.compile(r"__amd_rocclr_(?:copy|fill)Buffer|MEMORY_COPY_|Mem(?:cpy|set)")
+_TENSOR_CORES = re.compile(r"[tx]f32|tensorop|s1688|s16816|nvjet")
 
 
 def activity(name: str, category: str = "") -> Activity:
     if _COPY_CATEGORY.search(category) or _COPY_NAME.match(name):
         return Activity.COPY
     return Activity.COMMUNICATION if _COMMUNICATION.search(name) else Activity.COMPUTE
+
+
+def uses_tensor_cores(name: str) -> bool:
+    """False if the name does not tell."""
+    return bool(_TENSOR_CORES.search(name))

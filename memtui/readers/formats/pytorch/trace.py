@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels, trace_memory
 from memtui.readers.formats.pytorch.fixes import FIXES
+from memtui.readers.formats.pytorch.trace_arithmetic import arithmetic
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described, overheads
 from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
@@ -40,6 +42,7 @@ _HINTS = RecordingHints(
     operators="Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA].",
     allocator="Record a snapshot: torch.cuda.memory._record_memory_history() before the run,"
     ' then torch.cuda.memory._dump_snapshot("snapshot.pickle").',
+    shapes="Record with torch.profiler.profile(record_shapes=True), in PyTorch 2.1 or later.",
 )
 
 
@@ -90,6 +93,9 @@ def read(source: Source) -> Profile:
         len(host.row),
     )
     calls, kernels = timed
+    if calls is not None:
+        counts = arithmetic(events, tree, calls, kernels, host.row, device.row)
+        calls = replace(calls, arithmetic=counts)
     return Profile(
         format="pytorch-trace",
         producer="PyTorch",
@@ -158,9 +164,11 @@ def _host_spans(
 ) -> HostSpans:
     details = events.argument("operator", "details", host.row)
     distinct = events.distinct["operator", "details"]
-    if others := events.distinct["collective call", "details"]:  # numbered after the operators'
-        more = events.argument("collective call", "details", host.row)
-        details, distinct = np.where(more >= 0, more + len(distinct), details), distinct + others
+    for table in ("operator with scalars", "collective call"):
+        if others := events.distinct[table, "details"]:  # numbered after those before
+            more = events.argument(table, "details", host.row)
+            details = np.where(more >= 0, more + len(distinct), details)
+            distinct = distinct + others
     signatures, prefixes = [], []
     for dims, old_dims, types, strides, call_stack in distinct:
         dtypes = tuple(map(names.dtype, types)) if isinstance(types, list) and types else None
@@ -186,7 +194,9 @@ def _host_spans(
 
 def _sequence_numbers(events: Events, host: Ranges) -> tuple[Ints, Ints] | None:
     """The spans that have one, and their numbers. With no operators, the file cannot say."""
-    numbers, rows = events.arguments["operator", "Sequence number"], events.table("operator")
+    tables = ("operator", "operator with scalars")
+    numbers = np.concatenate([events.arguments[table, "Sequence number"] for table in tables])
+    rows = np.concatenate([events.table(table) for table in tables])
     if not len(rows) or not len(host.row):
         return None
     numbers, rows = numbers[numbers >= 0], rows[numbers >= 0]

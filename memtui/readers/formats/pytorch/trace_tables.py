@@ -2,6 +2,7 @@
 
 from memtui.model.columns import Indexes, Ints, unknowns
 from memtui.model.lanes import Activity
+from memtui.readers.formats.pytorch.flop_counts import needs_scalars
 from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events
@@ -44,7 +45,7 @@ def is_label(key: Key) -> bool:
 
 
 def _table(key: Key) -> str | None:
-    """Collectives have tables of their own, so that other events do not pay for their arguments."""
+    """Events with more to read have tables of their own, so that the others do not pay for it."""
     own = family(key)
     if own is None:
         # Such as a memory event whose name is damaged.
@@ -53,6 +54,8 @@ def _table(key: Key) -> str | None:
         return "collective kernel"
     if key.name.startswith(("record_param_comms", "nccl:")) and is_label(key):
         return "collective call"
+    if own == "operator" and needs_scalars(key.name):
+        return "operator with scalars"
     return own
 
 
@@ -65,11 +68,13 @@ _DETAILS = {
     "details": Values(("Input Dims", "Input dims", "Input type", "Input Strides", "Call stack"))
 }
 _ON_DEVICE = _numbers("correlation", "device", "stream")
+_OPERATOR: dict[str, Number | Values] = {**_ID, **_DETAILS, **_numbers("Sequence number")}
 _COLLECTIVE = {"collective": Values(COLLECTIVE_FIELDS)}
 
 DIALECT = Dialect(
     {
-        "operator": {**_ID, **_DETAILS, **_numbers("Sequence number")},
+        "operator": _OPERATOR,
+        "operator with scalars": {**_OPERATOR, "scalars": Values(("Concrete Inputs",))},
         "annotation": _ID,
         "collective call": {**_ID, **_DETAILS, **_COLLECTIVE},
         "runtime": {**_ID, **_numbers("correlation")},
