@@ -5,6 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
+from memtui.analysis.naming.kernels import short_by_label
 from memtui.analysis.table import Table
 from memtui.analysis.tree.skeleton import label_of, place_of
 from memtui.analysis.tree.values import Tree
@@ -155,7 +156,12 @@ class TreeRows:
     def _telling_labels(self, siblings: list[int]) -> list[str]:
         """Their labels. Where those are the same, with their folders, places or types."""
         skeleton = self.tree.skeleton
-        labels = [skeleton.label(node) for node in siblings]
+        labels = [
+            label_of(self._frames(node))
+            if skeleton.nodes.kind[node] == Kind.KERNEL
+            else skeleton.label(node)
+            for node in siblings
+        ]
         for alike in look_alikes(labels):
             frames = [skeleton.frames(siblings[at])[0] for at in alike]
             are_apart = len({basename(frame.path) for frame in frames}) == len(frames)
@@ -178,8 +184,14 @@ class TreeRows:
         return links
 
     def _frames(self, node: int) -> list[Frame]:
-        """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in."""
+        """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in.
+
+        A kernel goes by its short name.
+        """
         nodes, frames = self.tree.skeleton.nodes, self.tree.skeleton.frames(node)
+        if frames[0].kind == Kind.KERNEL:
+            short = short_by_label(nodes)
+            return [each._replace(name=short.get(each.label, each.name)) for each in frames]
         frame, above = frames[0], nodes.frame_of(max(0, int(nodes.parent[node])))
         is_in_module = frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE
         if is_in_module and above.name and len(frames) == 1:
