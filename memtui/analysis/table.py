@@ -57,6 +57,8 @@ class Labels:
 
     index: Ints
     values: Sequence[Any] | Lazy
+    brief: Sequence[Any] | Lazy | None = None
+    """Shorter forms of `values`, for the screen and for text."""
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> "Labels":
@@ -74,6 +76,8 @@ class Column(NamedTuple):
     """False keeps it off the screen and out of text; JSON and CSV always have it."""
     running: bool = False
     """Each row shows the sum of the rows down to it, in their present order."""
+    place: int = 0
+    """On the screen and in text, lower places come first. JSON and CSV keep the table's order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +165,14 @@ class Table:
         for at in np.flatnonzero(unknown).tolist():
             values[at] = None
         return values
+
+    def shown_values(self, key: str, start: int = 0, stop: int | None = None) -> list[Any]:
+        """Like `values`, with labels in their brief forms."""
+        data = self.column(key).data
+        if not isinstance(data, Labels) or data.brief is None:
+            return self.values(key, start, stop)
+        index = data.index[self.order[start:stop]].tolist()
+        return [None if at < 0 else data.brief[at] for at in index]
 
     def rows(self, batch: int = 8192) -> Iterator[dict[str, Any]]:
         keys = [column.key for column in self.columns]

@@ -1,14 +1,14 @@
 """Lays a table out in a width: numbers on the left in fixed columns, names last."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import UNKNOWN
 from memtui.report.layout.cells import bar, cell
-from memtui.report.layout.lines import Line, cells, pad, shorten
+from memtui.report.layout.lines import Line, cells, pad, shorten, shorten_apart
 
 Names = Callable[[int, int, int], list[Line]]
 """Draws the names of the rows from a start to a stop, in a width."""
@@ -43,7 +43,7 @@ class Slot(NamedTuple):
 def shown_columns(table: Table) -> list[Column]:
     """Those that have anything in them, numbers first."""
     columns = [column for column in table.columns if column.shown and _has_values(column, table)]
-    return sorted(columns, key=lambda column: not column.unit.is_number)
+    return sorted(columns, key=lambda column: (not column.unit.is_number, column.place))
 
 
 def _has_values(column: Column, table: Table) -> bool:
@@ -52,7 +52,8 @@ def _has_values(column: Column, table: Table) -> bool:
     if isinstance(column.data, Labels) and not column.unit.is_number:
         return any(cell(value, column.unit) for value in table.values(column.key, 0, _SAMPLE_ROWS))
     return any(value is not None for value in table.values(column.key, 0, _SAMPLE_ROWS)) or (
-        not isinstance(column.data, Labels) and column.data.max(initial=UNKNOWN) > UNKNOWN
+        not isinstance(column.data, Labels)
+        and np.fmax.reduce(column.data, initial=UNKNOWN) > UNKNOWN
     )
 
 
@@ -60,7 +61,7 @@ def _natural(column: Column, table: Table, roomy: bool) -> Slot:
     width = _FIXED_WIDTH.get(column.unit, 0)
     if column.unit in (Unit.COUNT, Unit.INDEX) and isinstance(column.data, np.ndarray):
         width = len(cell(np.nan_to_num(column.data).max(initial=0).item(), column.unit))
-    sample = table.values(column.key, 0, _SAMPLE_ROWS)
+    sample = table.shown_values(column.key, 0, _SAMPLE_ROWS)
     widest = max((cells(cell(value, column.unit)[:_LONGEST_TEXT]) for value in sample), default=0)
     bar_width = (10 if roomy else 5) if column.key == "share" else 0
     return Slot(column, max(width, widest, len(column.title)), bar_width)
@@ -122,8 +123,15 @@ class Grid:
             line.append(("›" if arrows and self.left_out and at == numbers else " ", "key"))
         return line
 
+    def _values(self, slot: Slot, start: int, stop: int) -> list[Any]:
+        """Brief labels differ, and among these rows still do once they are cut to the slot."""
+        values, data = self.table.shown_values(slot.column.key, start, stop), slot.column.data
+        if isinstance(data, Labels) and data.brief is not None:
+            return shorten_apart([value or "" for value in values], slot.width)
+        return values
+
     def rows(self, start: int, stop: int, names: Names | None = None) -> list[Line]:
-        values = [self.table.values(slot.column.key, start, stop) for slot in self.slots]
+        values = [self._values(slot, start, stop) for slot in self.slots]
         name_slot = next((slot for slot in self.slots if slot.column.key == "name"), None)
         drawn = names(start, stop, name_slot.width) if names and name_slot else []
         lines = []
