@@ -21,7 +21,9 @@ def test_matches_tensorboard(path):
     reference, summary = answers[answers["use"]], profile.summary()
 
     rows = by_name(profile.ops())
-    assert rows.keys() - {"(no operator)", "(runtime)"} == reference["operators"].keys()
+    leftovers = {"(no operator)", "(runtime)", "(graph replay)", "(collective)"}
+    leftovers |= {name for name in rows if name.startswith("(collective: ")}
+    assert rows.keys() - leftovers == reference["operators"].keys()
     for name, wanted in reference["operators"].items():
         assert rows[name]["calls"] == wanted["calls"], name
         for time in ("self_host", "host", "self_device", "device"):

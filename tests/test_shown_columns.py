@@ -4,15 +4,16 @@ import pytest
 from corpus import DATA
 
 TRACE_MEMORY = "Self alloc, Alloc, Self incr, Increase, Self allocs, Allocs"
+TRACE = f"Self host, %, Host, {TRACE_MEMORY}, FLOP, FLOP/s"
 
 
 @pytest.mark.parametrize(
     ("command", "headings"),
     [
-        ("ops mlp_small.json", f"Calls, Self host, %, Host, {TRACE_MEMORY}, Operator"),
-        ("ops mlp_small.json --by call", f"Self host, %, Host, {TRACE_MEMORY}, Start, Operator"),
-        ("ops mlp_small.json --by module", f"Calls, Self host, %, Host, {TRACE_MEMORY}, Module"),
-        ("ops megengine_timeline.json.gz --by kernel", "Calls, Self dev, %, Kernel"),
+        ("ops mlp_small.json", f"Calls, {TRACE}, Median, Per step, Operator"),
+        ("ops mlp_small.json --by call", f"{TRACE}, Start, Operator"),
+        ("ops mlp_small.json --by module", f"Calls, {TRACE}, Per step, Module"),
+        ("ops megengine_timeline.json.gz --by kernel", "Calls, Self dev, %, Median, Kernel"),
         (
             "ops megengine_graph.json",
             "Calls, Device, %, Sum %, Host, FLOP, FLOP/s, Moved, Bandwidth, Wait, Host wait,"

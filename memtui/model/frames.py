@@ -100,6 +100,8 @@ class Role(IntEnum):
     """Returns only when the device has caught up. On a kernel: its launch does."""
     PROFILER = 20
     """The profiler's own work."""
+    REPLAY = 21
+    """Launches a captured graph: many kernels, and none of the operators that made them."""
 
 
 class Frame(NamedTuple):

@@ -8,7 +8,7 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.selecting.masks import blocks_in, only_categories
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.model.calls import Calls
-from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, known, sum_by, take
+from memtui.model.columns import UNKNOWN, Interner, Ints, Mask, sum_by, take
 from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 
@@ -38,6 +38,10 @@ class Scope(NamedTuple):
     def of(cls, selection: Selection) -> "Scope":
         return cls(selection.device, selection.window, only_categories(selection.filter))
 
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.device, window=self.window)
+
 
 class Totals(NamedTuple):
     """Rows that are single calls, or all the calls of one stack."""
@@ -48,13 +52,15 @@ class Totals(NamedTuple):
     values: dict[str, Ints]
     """By JSON field. A field that the profile lacks is absent."""
     call: Ints | None = None
+    kernel: Ints | None = None
+    """If the rows are single kernels. Then `call` has their owners."""
 
     def where(self, kept: Mask | Ints | None) -> "Totals":
         if kept is None:
             return self
         values = {key: column[kept] for key, column in self.values.items()}
-        call = None if self.call is None else self.call[kept]
-        return Totals(self.stack[kept], self.signature[kept], values, call)
+        call, kernel = (None if each is None else each[kept] for each in (self.call, self.kernel))
+        return Totals(self.stack[kept], self.signature[kept], values, call, kernel)
 
 
 def reduce(group: Ints, values: Ints, groups: int, how: Aggregate = "sum") -> Ints:
@@ -186,9 +192,7 @@ def per_stack(profile: Profile, scope: Scope) -> Totals:
     """Small enough to filter and regroup on every key press, however long the trace."""
     calls, events, count = profile.calls, _memory_events(profile, scope), len(profile.stacks)
     assert calls is not None
-    own = _own_values(
-        profile, _in_window(profile, Selection(scope.device, window=scope.window), events)
-    )
+    own = _own_values(profile, _in_window(profile, scope.selection, events))
     stack = own.stack.astype(np.intp)
     values = {key: reduce(stack, column, count) for key, column in own.values.items()}
     if events is not None:
@@ -226,22 +230,12 @@ def extremes(calls: Calls, rows: Totals, how: Aggregate) -> Totals:
     return rows._replace(values=rows.values | values)
 
 
-@remembered
-def unowned(profile: Profile, scope: Scope) -> Totals:
-    """Memory events and device work outside every operator, summed per stack."""
-    kernels, count = profile.kernels, len(profile.stacks)
+def unowned_memory(profile: Profile, scope: Scope) -> dict[str, Ints]:
+    """Memory events outside every operator, summed for each stack."""
+    count = len(profile.stacks)
     values: dict[str, Ints] = {}
     if (events := _memory_events(profile, scope)) is not None:
         loose = np.flatnonzero(events.call < 0)
         for key, amount in zip(MEMORY, events.amounts):
             values[key] = values[f"self_{key}"] = sum_by(events.stack[loose], amount[loose], count)
-    if kernels is not None:
-        loose = np.flatnonzero(kernels.call < 0)
-        if timed := time_window(profile, Selection(scope.device, window=scope.window)):
-            loose = loose[
-                (kernels.window_start[loose] <= timed[1]) & (kernels.window_end[loose] >= timed[0])
-            ]
-        spent = sum_by(kernels.stack[loose], known(kernels.duration_ns[loose]), count)
-        values["device_ns"] = values["self_device_ns"] = spent
-    used = np.flatnonzero(np.any(list(values.values()), axis=0))
-    return Totals(np.arange(count), np.full(count, -1), values).where(used)
+    return values

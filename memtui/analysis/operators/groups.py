@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from memtui.analysis.naming.modules import modules
-from memtui.analysis.operators import call_totals
-from memtui.analysis.operators.call_totals import Aggregate, Scope, Totals, reduce, uniform
-from memtui.analysis.operators.host_time import host_time
+from memtui.analysis.operators.call_totals import Aggregate, Totals, reduce, uniform
 from memtui.analysis.operators.keys import Keys, frame_keys, module_keys, signature_keys
-from memtui.analysis.selecting.masks import keep_work
-from memtui.analysis.selecting.selection import Selection, time_window
+from memtui.analysis.operators.rates import Members
 from memtui.analysis.table import Labels
 from memtui.model import forest
 from memtui.model.calls import Signature
@@ -24,7 +21,6 @@ from memtui.model.columns import (
     pack_pair,
     unknowns,
 )
-from memtui.model.frames import Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 
@@ -36,18 +32,26 @@ class Groups:
     numbers: dict[str, Ints | Floats]
     labels: dict[str, Labels]
     links: dict[str, Indexes]
-    """For the explorer: each group's `key` and first `stack`, and perhaps its `shapes` or `call`."""
+    """For the explorer: each group's `key` and first `stack`, and perhaps its `shapes` or `call`.
+    A row of work outside every operator has its `part` of that."""
+    of_row: Indexes
+    """The group of each row that they were made of."""
 
     def __len__(self) -> int:
         return len(self.labels["name"].index)
 
-    def append(self, name: str, totals: dict[str, int]) -> None:
+    def append(self, name: str, totals: dict[str, int | float], part: int) -> None:
         """A row that stands for no operator."""
         count, names = len(self), self.labels["name"]
         for key in self.numbers.keys() | totals.keys():
             column = self.numbers.get(key, unknowns(count))
-            self.numbers[key] = np.append(column, totals.get(key, UNKNOWN))
+            if column.dtype.kind == "f" or isinstance(totals.get(key), float):
+                self.numbers[key] = np.append(as_floats(column), totals.get(key, np.nan))
+            else:
+                self.numbers[key] = np.append(column, totals.get(key, UNKNOWN))
+        self.links.setdefault("part", np.full(count, -1))
         self._pad(1)
+        self.links["part"][-1] = part
         listed = (names.values[at] for at in range(len(names.values)))
         self.labels["name"] = Labels(np.append(names.index, len(names.values)), [*listed, name])
 
@@ -84,6 +88,18 @@ class Groups:
         self.labels["name"] = Labels(every, self.labels["name"].values)
         self.links["key"] = every
 
+    def with_submodules(self, profile: Profile, row: Indexes) -> Members:
+        """These rows in their own modules' groups, and in those of all the modules around."""
+        tree, nodes = modules(profile).tree, self.links["key"]
+        group_of = np.full(len(tree), -1)
+        group_of[nodes] = np.arange(len(nodes))
+        node, rows, groups = nodes[self.of_row[row]], [row], [self.of_row[row]]
+        while (is_inside := tree.parent[node] > ROOT).any():
+            row, node = row[is_inside], tree.parent[node[is_inside]]
+            rows.append(row)
+            groups.append(group_of[node])
+        return Members(np.concatenate(rows), np.concatenate(groups), len(self))
+
 
 def grouped(profile: Profile, rows: Totals, by: str, aggregate: Aggregate) -> Groups:
     group, names = _group_of_rows(profile, rows, by)
@@ -96,7 +112,8 @@ def grouped(profile: Profile, rows: Totals, by: str, aggregate: Aggregate) -> Gr
     labels = {"name": names, "type": shared(frame_keys(profile, "type"), rows.stack)}
     for field in Signature._fields:
         labels[field] = shared(signature_keys(profile, field), rows.signature)
-    groups = Groups(_aggregated(rows, group, count, aggregate), labels, {"key": names.index})
+    numbers = _aggregated(rows, group, count, aggregate)
+    groups = Groups(numbers, labels, {"key": names.index}, group)
 
     if by != "module":
         groups.links["stack"] = np.zeros(count, np.int64)
@@ -145,28 +162,3 @@ def _aggregated(
         key: column if key == "calls" else as_floats(column) / divisor
         for key, column in numbers.items()
     }
-
-
-def runtime_calls(profile: Profile, selection: Selection) -> Totals | None:
-    """The time in driver calls, by stack."""
-    is_runtime = profile.stacks.kind == Kind.RUNTIME
-    if profile.spans is None or not is_runtime.any():
-        return None
-    spent, calls = host_time(profile, time_window(profile, selection))
-    every = np.arange(len(spent))
-    values = {"calls": calls, "self_host_ns": spent, "host_ns": spent}
-    return Totals(every, every, values).where(is_runtime & (calls > 0))
-
-
-def add_leftovers(profile: Profile, selection: Selection, groups: Groups) -> None:
-    """Append `(no operator)` and `(runtime)`, so that the self columns add up."""
-    leftovers = {
-        "(no operator)": call_totals.unowned(profile, Scope.of(selection)),
-        "(runtime)": runtime_calls(profile, selection),
-    }
-    for name, rows in leftovers.items():
-        if rows is None:
-            continue
-        rows = rows.where(keep_work(profile, selection, rows.stack, as_operators=True))
-        if len(rows.stack):
-            groups.append(name, {key: int(column.sum()) for key, column in rows.values.items()})

@@ -35,6 +35,11 @@ def signature_keys(profile: Profile, field: str) -> Keys:
 
 
 @remembered
+def has_shapes(profile: Profile) -> bool:
+    return profile.calls is not None and any(each.input_shapes for each in profile.calls.signatures)
+
+
+@remembered
 def module_keys(profile: Profile) -> Keys:
     found = modules(profile)
     return Keys(found.of_stack, [found.path(node) for node in range(len(found.tree))])

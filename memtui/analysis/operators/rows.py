@@ -10,28 +10,35 @@ from memtui.analysis.operators import call_totals
 from memtui.analysis.operators.call_totals import Aggregate, Totals, reduce
 from memtui.analysis.operators.host_time import touching
 from memtui.analysis.operators.keys import signature_keys
+from memtui.analysis.operators.outside import outside
 from memtui.analysis.selecting.masks import keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, both, time_window
-from memtui.model.columns import Mask, ints
+from memtui.model import forest
+from memtui.model.columns import Indexes, Mask, ints, take
 from memtui.model.profile import Profile
 
 
 class Only(NamedTuple):
-    """Where a drill-down has got to: these operators, and perhaps only with these shapes."""
+    """Where a drill-down has got to. Each field narrows it further."""
 
     stacks: Mask | None
     shapes: int | None = None
+    call: int | None = None
+    part: int | None = None
+    """In place of operators, this part of the work outside them all."""
 
 
 def chosen_rows(
     profile: Profile, selection: Selection, by: str, aggregate: Aggregate, only: Only | None
 ) -> Totals:
     if by == "kernel":
-        return _kernel_rows(profile, selection, aggregate)
-    if profile.calls is None:
+        return _kernel_rows(profile, selection, aggregate, only)
+    if profile.calls is None or (only is not None and only.part is not None):
         return Totals(ints(), ints(), {"calls": ints()})
     wanted = None if only is None else only.stacks
-    if aggregate == "sum" and by not in ("shape", "call") and not needs_calls(selection.filter):
+    is_narrower = only is not None and (only.shapes, only.call) != (None, None)
+    tells_apart = by in ("shape", "call") or is_narrower or needs_calls(selection.filter)
+    if aggregate == "sum" and not tells_apart:
         rows = call_totals.per_stack(profile, call_totals.Scope.of(selection))
         rows = rows.where(None if wanted is None else wanted[rows.stack])
     else:
@@ -45,6 +52,9 @@ def chosen_rows(
         rows = rows.where(
             signature_keys(profile, "input_shapes").number[rows.signature] == only.shapes
         )
+    if only is not None and only.call is not None:
+        assert rows.call is not None
+        rows = rows.where(rows.call == only.call)
     size = rows.values.get("allocation_bytes", rows.values.get("traffic_bytes"))
     return rows.where(
         keep_work(profile, selection, rows.stack, call=rows.call, size=size, as_operators=True)
@@ -53,25 +63,59 @@ def chosen_rows(
 
 @remembered
 def _kernel_totals(profile: Profile, window: Window | None) -> Totals:
-    rows, count = _each_kernel(profile, window), len(profile.stacks)
+    rows, count = _each_kernel(profile, window, None), len(profile.stacks)
     values = {key: reduce(rows.stack, column, count) for key, column in rows.values.items()}
     return Totals(np.arange(count), np.full(count, -1), values).where(values["calls"] > 0)
 
 
-def _each_kernel(profile: Profile, window: Window | None) -> Totals:
+def _calls_within(profile: Profile, only: Only) -> Mask:
+    """The calls that were drilled into, and those inside them."""
+    calls = profile.calls
+    if calls is None:
+        return np.zeros(0, bool)
+    chosen = np.ones(len(calls), bool) if only.stacks is None else only.stacks[calls.stack]
+    if only.shapes is not None and calls.signature is not None:
+        chosen &= signature_keys(profile, "input_shapes").number[calls.signature] == only.shapes
+    if only.call is not None:
+        chosen &= np.arange(len(calls)) == only.call
+    return chosen if calls.parent is None else forest.under(calls.parent, chosen)
+
+
+def _kernels_within(profile: Profile, window: Window | None, only: Only | None) -> Indexes:
+    kernels = profile.kernels
+    assert kernels is not None
+    if only is not None and only.part is not None:
+        work = outside(profile, window)
+        return work.kernel[work.part == only.part]
+    index = np.arange(len(kernels.call))[touching(kernels.window_start, kernels.window_end, window)]
+    if only is None:
+        return index
+    return index[take(_calls_within(profile, only), kernels.call[index], False)]
+
+
+def kernel_stacks(profile: Profile, only: Only) -> Mask:
+    """The stacks that end in the kernels that were drilled into."""
+    return np.bincount(_each_kernel(profile, None, only).stack, minlength=len(profile.stacks)) > 0
+
+
+def _each_kernel(profile: Profile, window: Window | None, only: Only | None) -> Totals:
     kernels = profile.kernels
     if kernels is None:
         return Totals(ints(), ints(), {"calls": ints()})
-    index = touching(kernels.window_start, kernels.window_end, window)
-    spent = kernels.duration_ns[index]
+    index = _kernels_within(profile, window, only)
+    spent = kernels.end[index] - kernels.start[index]
     values = {"calls": np.ones_like(spent), "self_device_ns": spent, "device_ns": spent}
-    return Totals(kernels.stack[index], np.full(len(spent), -1), values, kernels.call[index])
+    return Totals(kernels.stack[index], np.full(len(spent), -1), values, kernels.call[index], index)
 
 
-def _kernel_rows(profile: Profile, selection: Selection, aggregate: Aggregate) -> Totals:
+def _kernel_rows(
+    profile: Profile, selection: Selection, aggregate: Aggregate, only: Only | None
+) -> Totals:
     window, wanted = time_window(profile, selection), selection.filter
-    summed = aggregate == "sum" and not needs_calls(wanted)
-    rows = (_kernel_totals if summed else _each_kernel)(profile, window)
+    if aggregate == "sum" and only is None and not needs_calls(wanted):
+        rows = _kernel_totals(profile, window)
+    else:
+        rows = _each_kernel(profile, window, only)
     if wanted is not None and wanted.time is not None and not wanted.hide_all:
         rows = rows.where(wanted.time.hold(rows.values.get("device_ns", ints())))  # its own time
         selection = replace(selection, filter=replace(wanted, time=None))

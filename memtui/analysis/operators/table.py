@@ -4,16 +4,22 @@ from typing import Literal
 
 import numpy as np
 
+from memtui.analysis.naming.kernels import demangled, short_by_label
 from memtui.analysis.naming.modules import modules
 from memtui.analysis.operators import call_totals
-from memtui.analysis.operators.call_totals import Aggregate, Scope
-from memtui.analysis.operators.groups import Groups, add_leftovers, grouped, runtime_calls
-from memtui.analysis.operators.keys import frame_keys
+from memtui.analysis.operators.call_totals import Aggregate, Scope, Totals
+from memtui.analysis.operators.groups import Groups, grouped
+from memtui.analysis.operators.keys import frame_keys, has_shapes
+from memtui.analysis.operators.leftovers import leftovers, totals
+from memtui.analysis.operators.outside import REST, outside
+from memtui.analysis.operators.rates import Members, rates, rows_with_work
 from memtui.analysis.operators.rows import Only, chosen_rows
-from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.table import Column, Table, Unit
+from memtui.analysis.operators.typical import typical
+from memtui.analysis.selecting.selection import Selection, time_window
+from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
 from memtui.model import forest
 from memtui.model.columns import UNKNOWN, Floats, Ints, Mask, as_floats, ints, known
+from memtui.model.errors import Error
 from memtui.model.frames import Kind
 from memtui.model.profile import Profile
 
@@ -21,6 +27,8 @@ __all__ = ["Only", "OpsBy", "groupings", "main_measure", "operators", "rate", "r
 
 OpsBy = Literal["name", "shape", "type", "module", "call", "kernel"]
 
+_LEAST_PEAK_TFLOPS, _MOST_PEAK_TFLOPS = 1e-3, 1e6
+_ONLY_COUNTED = "FLOP/s is of a row's products, convolutions and attention, over their time alone."
 _NUMBERS = (
     ("self_device_ns", "Self dev", Unit.NS),
     ("device_ns", "Device", Unit.NS),
@@ -56,13 +64,16 @@ def groupings(profile: Profile) -> list[OpsBy]:
     calls = profile.calls
     has: dict[OpsBy, bool] = {
         "name": calls is not None,
-        "shape": calls is not None and any(each.input_shapes for each in calls.signatures),
+        "shape": has_shapes(profile),
         "type": calls is not None,
         "module": calls is not None and any(f.kind == Kind.MODULE for f in profile.stacks.frames),
         "call": calls is not None and (calls.count is None or calls.count.max() != UNKNOWN),
         "kernel": profile.kernels is not None,
     }
-    return [by for by, available in has.items() if available] or ["name"]
+    found = [by for by, available in has.items() if available]
+    if calls is None and (not found or (outside(profile, None).part != REST).any()):
+        found.append("name")  # for the rows of replays and collectives
+    return found
 
 
 def operators(
@@ -71,30 +82,79 @@ def operators(
     by: OpsBy | Literal["all"] = "name",
     aggregate: Aggregate = "sum",
     only: Only | None = None,
+    peak_tflops: float | None = None,
 ) -> Table:
-    """A window counts whole every call that touches it, and only the memory events inside it."""
+    """A window counts whole every call that touches it, and only the memory events inside it.
+
+    `peak_tflops` is the roof for every operator, in place of the device's own.
+    """
+    if peak_tflops is not None and not _LEAST_PEAK_TFLOPS <= peak_tflops <= _MOST_PEAK_TFLOPS:
+        raise Error(f"the peak must be from 0.001 to 1,000,000 TFLOP/s, not {peak_tflops}")
     rows = chosen_rows(profile, selection, by, aggregate, only)
-    groups = grouped(profile, rows, by, aggregate)
+    groups, measure = grouped(profile, rows, by, aggregate), main_measure(profile)
     if aggregate == "sum" and by == "module":
         groups.add_submodules(profile)
+    _add_typical(profile, selection, by, rows, groups)
+    notes = _add_rates(profile, selection, by, aggregate, rows, groups, peak_tflops)
     if aggregate == "sum" and only is None and by not in ("kernel", "all"):
-        add_leftovers(profile, selection, groups)
-    measure = main_measure(profile)
+        for each in leftovers(profile, selection):
+            groups.append(each.name, totals(profile, selection, each), each.part)
     columns = _columns(
         profile, by, groups, _whole(profile, selection, measure) if measure in groups.numbers else 0
     )
-    table = Table(columns, np.arange(len(groups)), _notes(profile, by), links=groups.links)
+    notes = (*_notes(profile, by), *notes)
+    table = Table(columns, np.arange(len(groups)), notes, links=groups.links)
     return table.sorted(measure.removeprefix("self_") if by == "module" else measure)
+
+
+def _add_typical(
+    profile: Profile, selection: Selection, by: str, rows: Totals, groups: Groups
+) -> None:
+    if not len(rows.stack) or by == "call":
+        return
+    measure = None if by == "kernel" else main_measure(profile).removeprefix("self_")
+    window = time_window(profile, selection)
+    found = typical(profile, selection.device, window, rows, groups.of_row, len(groups), measure)
+    if by == "module":  # its calls are of unlike operators
+        found.pop("median_ns", None)
+    groups.numbers |= found
+
+
+def _add_rates(
+    profile: Profile,
+    selection: Selection,
+    by: str,
+    aggregate: Aggregate,
+    rows: Totals,
+    groups: Groups,
+    peak_tflops: float | None,
+) -> tuple[str, ...]:
+    """Returns the notes on them."""
+    if by == "kernel" or profile.calls is None or profile.calls.arithmetic is None:
+        spent = groups.numbers.get(main_measure(profile).removeprefix("self_"))
+        if (stated := rate(groups.numbers.get("flop"), spent)) is not None:
+            groups.numbers["flop_per_s"] = stated
+            if peak_tflops is not None:
+                groups.numbers["peak_share"] = stated / (peak_tflops * 1e12)
+        return ()
+    row = rows_with_work(profile, rows)
+    members = Members(row, groups.of_row[row], len(groups))
+    if aggregate == "sum" and by == "module":
+        members = groups.with_submodules(profile, row)
+    found = rates(profile, time_window(profile, selection), rows, members, aggregate, peak_tflops)
+    groups.numbers |= found.numbers
+    groups.links["as_tf32"] = found.as_tf32.astype(np.int8)
+    if by in ("module", "type", "all") and (found.numbers["flop_per_s"] >= 0).any():
+        return (_ONLY_COUNTED, *found.notes)
+    return found.notes
 
 
 def _whole(profile: Profile, selection: Selection, measure: str) -> int:
     """The measure's total in the window, whatever the filter."""
     scope = Scope(selection.device, selection.window)
-    parts = [call_totals.unowned(profile, scope)]
+    parts = [each.rows for each in leftovers(profile, scope.selection)]
     if profile.calls is not None:
         parts.append(call_totals.per_stack(profile, scope))
-    if measure == "self_host_ns" and (runtime := runtime_calls(profile, selection)):
-        parts.append(runtime)
     return sum(int(known(part.values.get(measure, ints())).sum()) for part in parts)
 
 
@@ -109,7 +169,6 @@ def rate(amount: Ints | None, time_ns: Ints | None) -> Floats | None:
 def _number_columns(profile: Profile, by: str, groups: Groups) -> list[Column]:
     measure, data = main_measure(profile), dict[str, Ints | None](groups.numbers)
     spent = data.get(measure.removeprefix("self_"))
-    data["flop_per_s"] = rate(data.get("flop"), spent)
     data["bytes_per_s"] = rate(data.get("traffic_bytes"), spent)
     is_nested = profile.calls is not None and profile.calls.parent is not None
 
@@ -142,7 +201,14 @@ def _columns(profile: Profile, by: str, groups: Groups, whole: int) -> tuple[Col
     numbers = _number_columns(profile, by, groups)
     is_graph = "traffic_bytes" in data
     detailed = is_graph or by in ("shape", "call")
-    return (
+    has_rates = "peak_share" in data and not is_graph and profile.kernels is not None
+    calls, per_step = data["calls"], data.get("calls_per_step")
+    has_repeats = not is_graph and bool((calls > 1).any())
+    has_several_steps = per_step is not None and bool((per_step < as_floats(calls)).any())
+    names, full_names = text["name"], None
+    if by == "kernel":
+        names, full_names = _kernel_names(profile, names)
+    columns = (
         Column("calls", "Calls", Unit.COUNT, data.get("calls"), shown=by != "call"),
         Column("id", "Id", Unit.INDEX, data.get("id")),
         *(column for column in numbers if column.key == measure),
@@ -154,14 +220,31 @@ def _columns(profile: Profile, by: str, groups: Groups, whole: int) -> tuple[Col
             "name",
             by.title() if by in ("type", "module", "kernel") else "Operator",
             Unit.TEXT,
-            text["name"],
+            names,
         ),
         Column("type", "Type", Unit.TEXT, text["type"], is_graph and by != "type"),
         Column("input_shapes", "Inputs", Unit.SHAPES, text["input_shapes"], detailed),
         Column("input_dtypes", "Dtypes", Unit.LIST, text["input_dtypes"], shown=False),
         Column("input_strides", "Strides", Unit.SHAPES, text["input_strides"], is_graph),
         Column("output_shapes", "Outputs", Unit.SHAPES, text["output_shapes"], detailed),
+        Column("median_ns", "Median", Unit.NS, data.get("median_ns"), has_repeats),
+        Column("calls_per_step", "Per step", Unit.COUNT, per_step, has_several_steps),
+        Column("peak_share", "Roof %", Unit.SHARE, data.get("peak_share")),
+        Column("demangled_name", "Demangled", Unit.TEXT, full_names, shown=False),
     )
+    if not has_rates:
+        return columns
+    # Beside the shapes, a narrow screen has no room for both the share and the rates.
+    first = ("calls", "id", measure, "flop_per_s", "peak_share", *(() if detailed else ("share",)))
+    return tuple(each._replace(place=-1) if each.key in first else each for each in columns)
+
+
+def _kernel_names(profile: Profile, names: Labels) -> tuple[Labels, Labels]:
+    """The file's names with their short forms, and the same demangled."""
+    values, stacks = names.values, profile.stacks
+    brief = Lazy(lambda at: short_by_label(stacks).get(values[at], values[at]), len(values))
+    full = Lazy(lambda at: demangled(values[at]), len(values))
+    return Labels(names.index, values, brief), Labels(names.index, full)
 
 
 def _notes(profile: Profile, by: str) -> tuple[str, ...]:
@@ -170,9 +253,8 @@ def _notes(profile: Profile, by: str) -> tuple[str, ...]:
     if by != "kernel" and profile.calls is None:
         return (f"This file holds no operators. {profile.hints.operators}".strip(),)
     if by in ("module", "shape") and by not in groupings(profile):
-        return (
-            f"This file records no {by}s. {profile.hints.stacks if by == 'module' else ''}".strip(),
-        )
+        hint = profile.hints.stacks if by == "module" else profile.hints.shapes
+        return (f"This file records no {by}s. {hint}".strip(),)
     return ()
 
 

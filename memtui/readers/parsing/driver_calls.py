@@ -6,6 +6,7 @@ from memtui.model.frames import Frame, Kind, Role
 
 _ROLES = (
     (Role.COMPILE, r"ModuleLoad|LibraryLoad"),
+    (Role.REPLAY, r"GraphLaunch"),
     (Role.ALLOCATE, r"Malloc|Free|HostAlloc|HostRegister|Mem(?:Alloc|Create|Map|Unmap|Release)"),
     (Role.WAIT, r"(?:Stream|Device|Event|Ctx)Synchronize|Memcpy(?:WithStream|DtoH)?(?:_\w+)?$"),
 )

@@ -1,4 +1,4 @@
-"""The operator table. Enter drills from an operator to its shapes, its calls and its callers."""
+"""The operator table. Enter drills from an operator to its shapes, calls, kernels and callers."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,11 +6,13 @@ from typing import get_args
 
 from memtui.analysis.naming.sites import site_of
 from memtui.analysis.operators.call_totals import Aggregate
+from memtui.analysis.operators.leftovers import leftover_stacks
+from memtui.analysis.operators.rows import kernel_stacks
 from memtui.analysis.operators.table import Only, OpsBy, groupings, operators, row_stacks
 from memtui.analysis.selecting.selection import Focus, Selection, both
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree.values import Metric
-from memtui.model import forest
+from memtui.model import forest, units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.layout.cells import cell
@@ -23,6 +25,13 @@ _COLUMN_OF_METRIC = {
     "host": "self_host_ns",
     "device": "self_device_ns",
     "allocated": "self_allocation_bytes",
+}
+_DEEPER: dict[OpsBy, tuple[OpsBy, ...]] = {
+    "type": ("name",),
+    "module": ("name",),
+    "name": ("shape", "call"),
+    "shape": ("call",),
+    "call": ("kernel",),
 }
 
 
@@ -43,7 +52,7 @@ def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
     if stacks is None:
         return None
     inside = stacks if by == "module" else forest.under(profile.stacks.parent, stacks)
-    return Focus(table.values("name", row, row + 1)[0], inside)
+    return Focus(table.shown_values("name", row, row + 1)[0], inside)
 
 
 class OperatorsPane(ProfilePane):
@@ -60,7 +69,8 @@ class OperatorsPane(ProfilePane):
     def __init__(self, host: ProfileHost) -> None:
         super().__init__(host)
         self.choices = groupings(self.view.profile)
-        self.by = self._shown_by = self.choices[0]
+        self.by: OpsBy = "name" if "name" in self.choices else self.choices[0]
+        self._shown_by = self.by
         self.aggregate: Aggregate = "sum"
         self.only: Only | None = None
         self._return_to: int | None = None
@@ -102,11 +112,32 @@ class OperatorsPane(ProfilePane):
         stack, site = self.table.link("stack", self.row), ""
         if self._shown_by == "call" and stack >= 0:
             site = site_of(self.view.profile, stack)
-        name, shapes = self.value("name"), cell(self.value("input_shapes"), Unit.SHAPES)
+        name = self.value("demangled_name") or self.value("name")
+        shapes = cell(self.value("input_shapes"), Unit.SHAPES)
         dtypes = ", ".join(dict.fromkeys(filter(None, self.value("input_dtypes") or ())))
         return joined(
-            [(name, "title"), (shapes, ""), (site * (site != name), "python"), (dtypes, "dim")]
+            [
+                (name, "title"),
+                ("taken as TF32" * (self.table.link("as_tf32", self.row) > 0), "warning"),
+                (shapes, ""),
+                (self._speed(), ""),
+                (site * (site != name), "python"),
+                (dtypes, "dim"),
+            ]
         )
+
+    def _speed(self) -> str:
+        """As in `548 TFLOP/s, 42% of the roof`."""
+        calls = self.view.profile.calls
+        rate, share = self.value("flop_per_s"), self.value("peak_share")
+        if rate is None or calls is None or calls.arithmetic is None:
+            return ""
+        words = units.metric(rate, "FLOP/s")
+        if self.view.profile.kernels is None:
+            words += " by host time"
+        if share is not None:
+            words += f", {cell(share, Unit.SHARE)}% of the roof"
+        return words
 
     def stack(self) -> RowStack:
         stack = -1 if self.table is None else self.table.link("stack", self.row)
@@ -116,6 +147,8 @@ class OperatorsPane(ProfilePane):
         return RowStack(self.view.profile.stacks.unwind(stack), "" if is_one_call else "one call's")
 
     def do_group(self) -> None:
+        if self.only is not None and self.only.part is not None:
+            raise Error("No operator launched these kernels, so there is nothing else to group by.")
         self.by, self.row = self.host.cycle("group by", self.choices, self.by), 0
 
     def do_aggregate(self) -> None:
@@ -124,40 +157,57 @@ class OperatorsPane(ProfilePane):
     def do_open(self) -> None:
         if self.table is None or not self.row_count():
             return
-        profile, by = self.view.profile, self.by
-        deeper: dict[OpsBy, tuple[OpsBy, ...]] = {
-            "type": ("name",),
-            "module": ("name",),
-            "name": ("shape", "call"),
-            "shape": ("call",),
-        }
-        following = next((each for each in deeper.get(by, ()) if each in self.choices), None)
-        stacks = row_stacks(profile, self.table, by, self.row)
-        if following is None or stacks is None:
+        if (inside := self._inside()) is None:
             self.do_invert()
             return
-        only, row = self.only, self.row
+        by, only, row = self.by, self.only, self.row
 
         def undo() -> None:
             self.by, self.only, self._return_to = by, only, row
 
-        shapes = self.table.link("shapes", row) if by == "shape" else None
         label = self.value("name")
-        if by == "shape":
+        if by == "shape" and self.table.link("key", row) >= 0:
             label = cell(self.value("input_shapes"), Unit.SHAPES) or "no shapes"
+        elif by == "call" and self.value("start_ns") is not None:
+            label = f"call at {cell(self.value('start_ns'), Unit.NS)}"
         self.view.enter(label, None, undo)
-        self.only = Only(both(stacks, only and only.stacks), shapes)
-        self.by, self.row = following, 0
+        (self.by, self.only), self.row = inside, 0
+
+    def _inside(self) -> tuple[OpsBy, Only] | None:
+        """What the highlighted row opens into."""
+        assert self.table is not None
+        table, by, row = self.table, self.by, self.row
+        has_kernels = "kernel" in self.choices and bool(self.value("device_ns"))
+        stacks = row_stacks(self.view.profile, table, by, row)
+        if stacks is None:
+            part = table.link("part", row)
+            return ("kernel", Only(None, part=part)) if has_kernels and part >= 0 else None
+        following = next((each for each in _DEEPER.get(by, ()) if each in self.choices), None)
+        if following is None or (following == "kernel" and not has_kernels):
+            return None
+        only = self.only or Only(None)
+        only = only._replace(stacks=both(stacks, only.stacks))
+        if by == "shape":
+            only = only._replace(shapes=table.link("shapes", row))
+        if by == "call":
+            only = only._replace(call=table.link("call", row))
+        return following, only
 
     def do_invert(self) -> None:
         """Show the stacks that called this row."""
         if self.table is None or not self.row_count():
             return
-        focus = _focus(self.view.profile, self.table, self.by, self.row)
+        profile, selection = self.view.profile, self.view.selection
+        focus = _focus(profile, self.table, self.by, self.row)
         if focus is None:
-            raise Error(
-                "This row is what no operator accounts for; the Stacks pane shows where it is."
+            part = self.table.link("part", self.row)
+            self.host.show_callers(
+                Focus(self.value("name"), leftover_stacks(profile, selection, part))
             )
+            return
+        if self.by == "kernel" and self.only is not None:
+            focus = replace(focus, stacks=both(focus.stacks, kernel_stacks(profile, self.only)))
         self.host.show_callers(focus)
-        if self.by in ("shape", "call"):
+        is_narrower = self.only is not None and (self.only.shapes, self.only.call) != (None, None)
+        if self.by in ("shape", "call") or is_narrower:
             self.host.say("These totals hold every call from this stack, of any shape.", "dim")

@@ -1,0 +1,142 @@
+"""What is typical of a row's calls or kernels: the median time, and how many a step has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.operators.call_totals import Totals
+from memtui.analysis.operators.host_time import touching
+from memtui.analysis.operators.medians import Buckets
+from memtui.analysis.selecting.selection import Window
+from memtui.model.columns import Floats, Indexes, Ints, Mask, ints, sum_by
+from memtui.model.memory import Axis
+from memtui.model.profile import Profile
+
+
+class WholeSteps(NamedTuple):
+    """The steps that lie wholly in a window, and in which any call or launch starts."""
+
+    start: Ints
+    end: Ints
+
+    def hold(self, time: Ints) -> Mask:
+        ends = np.append(self.end, np.iinfo(np.int64).min)  # the last entry answers for -1
+        return (time <= ends[np.searchsorted(self.start, time, "right") - 1]) & (time >= 0)
+
+    def per_step(self, count: Ints) -> Floats:
+        return count / (len(self.start) or np.nan)
+
+
+@remembered
+def whole_steps(profile: Profile, device: str | None, window: Window | None) -> WholeSteps:
+    """A recording often ends with the empty start of one more step, which must not count."""
+    memory, calls, kernels = profile.timeline(device), profile.calls, profile.kernels
+    known = steps(profile, device) if memory is None or memory.axis == Axis.TIME else ()
+    inside = sorted(
+        (step.start, step.end)
+        for step in known
+        if window is None or (window[0] <= step.start and step.end <= window[1])
+    )
+    start, end = ints(each[0] for each in inside), ints(each[1] for each in inside)
+    has_work = np.zeros(len(inside), bool)
+    for time in (calls and calls.start, kernels and kernels.window_start):
+        if isinstance(time, np.ndarray) and not has_work.all():
+            ordered = np.sort(time, kind="stable")  # it is a few runs that are in order already
+            has_work |= np.searchsorted(ordered, end, "right") > np.searchsorted(ordered, start)
+    return WholeSteps(start[has_work], end[has_work])
+
+
+class Runs(NamedTuple):
+    """Single calls or kernels."""
+
+    bucket: Indexes
+    time_ns: Ints | None
+    start: Ints | None
+
+
+class Tally(NamedTuple):
+    """Runs by their bucket, in a form whose size to a query does not grow with their number."""
+
+    times: Buckets | None
+    in_steps: Ints | None
+
+    @classmethod
+    def of(cls, runs: Runs, buckets: int, whole: WholeSteps) -> "Tally":
+        times = None if runs.time_ns is None else Buckets.of(runs.bucket, runs.time_ns)
+        if runs.start is None or not len(whole.start):
+            return cls(times, None)
+        return cls(times, np.bincount(runs.bucket[whole.hold(runs.start)], minlength=buckets))
+
+    def numbers(
+        self, bucket: Indexes, group: Indexes, groups: int, whole: WholeSteps
+    ) -> dict[str, Floats]:
+        """By JSON field, for groups of buckets."""
+        found = {}
+        if self.times is not None:
+            found["median_ns"] = self.times.medians(bucket, group, groups)
+        if self.in_steps is not None:
+            found["calls_per_step"] = whole.per_step(sum_by(group, self.in_steps[bucket], groups))
+        return found
+
+
+def call_runs(profile: Profile, index: Indexes | slice, measure: str) -> Runs:
+    """By stack. A row that stands for several calls says nothing of any one of them."""
+    calls = profile.calls
+    assert calls is not None
+    time_ns = getattr(calls, measure) if measure.endswith("_ns") else None
+    columns = (time_ns, calls.start) if _are_single(profile) else (None, None)
+    return Runs(calls.stack[index], *(None if each is None else each[index] for each in columns))
+
+
+def kernel_runs(profile: Profile, index: Indexes | slice) -> Runs:
+    """By stack. A kernel is of the step that launched it."""
+    kernels = profile.kernels
+    assert kernels is not None
+    spent = kernels.end[index] - kernels.start[index]
+    return Runs(kernels.stack[index], spent, kernels.window_start[index])
+
+
+@remembered
+def _are_single(profile: Profile) -> bool:
+    assert profile.calls is not None
+    return profile.calls.count is None or bool((profile.calls.count == 1).all())
+
+
+@remembered
+def _stack_tally(
+    profile: Profile, device: str | None, window: Window | None, measure: str | None
+) -> Tally:
+    """Of the calls by this measure, or with none, of the kernels."""
+    calls, kernels = profile.calls, profile.kernels
+    if measure is None:
+        assert kernels is not None
+        runs = kernel_runs(profile, touching(kernels.window_start, kernels.window_end, window))
+    else:
+        assert calls is not None
+        index: Indexes | slice = slice(None)
+        if calls.start is not None and calls.end is not None:
+            index = touching(calls.start, calls.end, window)
+        runs = call_runs(profile, index, measure)
+    return Tally.of(runs, len(profile.stacks), whole_steps(profile, device, window))
+
+
+def typical(
+    profile: Profile,
+    device: str | None,
+    window: Window | None,
+    rows: Totals,
+    group: Indexes,
+    groups: int,
+    measure: str | None,
+) -> dict[str, Floats]:
+    """`measure` is the time of a call to take the median of. With none, the rows are kernels."""
+    whole = whole_steps(profile, device, window)
+    index = rows.kernel if measure is None else rows.call
+    if index is None:
+        tally = _stack_tally(profile, device, window, measure)
+        return tally.numbers(rows.stack, group, groups, whole)
+    runs = kernel_runs(profile, index) if measure is None else call_runs(profile, index, measure)
+    every = np.arange(groups)
+    return Tally.of(runs._replace(bucket=group), groups, whole).numbers(every, every, groups, whole)
