@@ -53,11 +53,14 @@ class Profile:
         *,
         by: OpsBy = "name",
         aggregate: Aggregate = "sum",
+        peak_tflops: float | None = None,
         sort: str | None = None,
         top: int = 0,
         **where: Any,
     ) -> Rows:
-        return self._view("ops", where, sort, top, by=by, aggregate=aggregate)
+        return self._view(
+            "ops", where, sort, top, by=by, aggregate=aggregate, peak_tflops=peak_tflops
+        )
 
     def tree(
         self,

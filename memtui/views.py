@@ -153,6 +153,12 @@ _DECLARED = (
                 default="name",
             ),
             option("--aggregate", choices=_AGGREGATES, default="sum"),
+            option(
+                "--peak-tflops",
+                type=float,
+                metavar="N",
+                help="the device's peak, where memtui does not know it or you know better",
+            ),
         ),
         query="operators.table:operators",
     ),

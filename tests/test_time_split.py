@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from corpus import DATA
 from gpu import Trace, in_us
+from screens import Session
 
 import memtui
 from memtui.analysis.timing.cover import Cover
@@ -184,3 +185,23 @@ def test_a_file_called_time_still_opens_by_its_name_alone(tmp_path, monkeypatch,
     assert "findings" in cli.json("time") and "findings" in cli.json("time", "--at", "peak")
     assert cli.rows("time", "time")[0]["span_ns"] == 10_000
     assert cli.rows("time", "--demo") == []
+
+
+def test_a_peak_can_be_given_and_the_summary_says_what_it_took_for_the_roof(cli):
+    path = DATA / "h200" / "gpu_bound.json.gz"
+    rows = cli.rows("ops", path, "--peak-tflops", "2000", "--filter", "^aten::mm$")
+    assert rows[0]["peak_share"] == pytest.approx(rows[0]["flop_per_s"] / 2e15)
+    assert rows == memtui.load(path).ops(peak_tflops=2000, filter="^aten::mm$")
+    assert "peaks of the H200" in cli("summary", path) and "Device time" in cli.out
+
+
+def test_a_filter_finds_a_kernel_by_its_demangled_name(tmp_path):
+    pytest.importorskip("demangle")
+    profile = Trace().kernel(10, 20, "_ZN2at4fillEv").kernel(30, 40).load(tmp_path)
+    assert [row["name"] for row in profile.ops(by="kernel", filter="at::fill")] == ["_ZN2at4fillEv"]
+
+
+def test_a_graph_replay_can_be_what_stands_out(tmp_path):
+    run = Trace().host("aten::add", 1, 11).kernel(10, 20).kernel(20, 90, by="cudaGraphLaunch")
+    with Session(run.write(tmp_path)) as ui:
+        assert "Most device time: (graph replay)" in ui.lines[1]

@@ -68,11 +68,13 @@ def highlight(profile: Profile, device: str | None) -> str:
         for site, size in largest_sites(profile, held.stack[named], held.size[named], 1):
             parts.append(f"Most memory: {site.rpartition('/')[2]} ({size / memory.peak_bytes:.0%})")
     if (measure := main_measure(profile)).endswith("_ns"):
-        table = operators(profile, Selection(device), groupings(profile)[0]).top(3)
-        for at, row in enumerate(table.rows()):
-            if row["share"] and table.link("key", at) >= 0:
+        by = groupings(profile)[0]
+        table = operators(profile, Selection(device), by).top(3)
+        for at, (name, share) in enumerate(zip(table.shown_values("name"), table.values("share"))):
+            if share and (table.link("key", at) >= 0 or table.link("part", at) > 0):
                 side = "device" if "device" in measure else "host"
-                parts.append(f"Most {side} time: {row['name'][-60:]} ({row['share']:.0%})")
+                name = name[:50] if by == "kernel" else name[-60:]  # its more telling end
+                parts.append(f"Most {side} time: {name} ({share:.0%})")
                 break
     return " · ".join(parts)
 

@@ -18,6 +18,7 @@ from memtui.model import units
 from memtui.model.profile import Profile
 from memtui.report import text, writers
 from memtui.report.layout.chart import MARGIN, Chart
+from memtui.report.layout.grid import shown_columns
 from memtui.report.layout.lines import Line, wrapped
 
 _WIDTH = 100
@@ -129,6 +130,9 @@ def text_lines(
             yield from text.tree_lines(result, width or _WIDTH + 20)
         else:
             yield from text.table_lines(result, width or _WIDTH + 20, hint=False)
+            if any(column.key == "peak_share" for column in shown_columns(result)):
+                for note in result.notes:  # what the roof was taken to be
+                    yield from wrapped(note, width or _WIDTH, indent=" ")
 
 
 def _leak_verdict(profile: Profile, selection: Selection) -> str:

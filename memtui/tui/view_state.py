@@ -58,7 +58,10 @@ class ViewState:
 
     @property
     def chosen_step(self) -> Step | None:
-        return next((s for s in self.steps if (s.start, s.end) == self.selection.window), None)
+        window = self.selection.window
+        if window is None:
+            return None
+        return next((s for s in self.steps if s.start == window[0] and s.end == window[1]), None)
 
     @property
     def has_axis(self) -> bool:

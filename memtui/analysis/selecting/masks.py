@@ -4,6 +4,7 @@ import numpy as np
 
 from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.memo import remembered
+from memtui.analysis.naming.kernels import demangled
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Selection, both
 from memtui.model import forest
@@ -19,7 +20,8 @@ def _nodes_matching(profile: Profile, field: str, patterns: tuple[str, ...]) -> 
     """The nodes whose own frame matches."""
     frames = profile.stacks.frames
     if field == "any":
-        found = search(patterns, ({frame.name, frame.path, frame.label} for frame in frames))
+        texts = ({frame.name, demangled(frame.name), frame.path, frame.label} for frame in frames)
+        found = search(patterns, texts)
     else:
         found = search(patterns, ((getattr(frame, field),) for frame in frames))
     nodes: Mask = found[profile.stacks.frame]

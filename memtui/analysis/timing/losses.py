@@ -11,7 +11,7 @@ from memtui.analysis.timing import host
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.timing.cover import Cover
 from memtui.analysis.timing.gaps import idle_time
-from memtui.analysis.timing.split import Stretch, busy_devices, lead_in
+from memtui.analysis.timing.split import Busy, Stretch, busy_devices, lead_in
 from memtui.model.columns import Indexes, Ints, Mask, distinct, sum_by
 from memtui.model.frames import Kind, Role
 from memtui.model.lanes import Activity, Kernels
@@ -75,6 +75,13 @@ def idle_by_cause(
     return sorted(found, key=lambda loss: -loss.lost_ns)
 
 
+@remembered
+def _of_kind(busy: Busy, kernels: Kernels, kind: Activity) -> tuple[Indexes, Cover]:
+    """Some kernels; and their starts with the latest end so far, to find those of a stretch."""
+    rows = busy.kernels[kernels.kind[busy.kernels] == kind]
+    return rows, Cover(kernels.start[rows], np.maximum.accumulate(kernels.end[rows]))
+
+
 def _exposed(profile: Profile, device: str, stretch: Stretch, kind: Activity) -> Loss:
     busy, kernels = busy_devices(profile)[device], profile.kernels
     assert kernels is not None
@@ -82,8 +89,9 @@ def _exposed(profile: Profile, device: str, stretch: Stretch, kind: Activity) ->
         cause, whole = Cause.COMMUNICATION, busy.exposed_communication
     else:
         cause, whole = Cause.COPY, busy.exposed_copies
-    pieces = whole.inside(Cover.one(*stretch))
-    rows = busy.kernels[kernels.kind[busy.kernels] == kind]
+    pieces = Cover.one(*stretch).inside(whole)
+    rows, reaches = _of_kind(busy, kernels, kind)
+    rows = rows[reaches.touching(*stretch)]
     lost = pieces.between(kernels.start[rows], kernels.end[rows])
     # A kernel with no launch has no stack but its own name.
     stack = np.where(kernels.launch[rows] >= 0, kernels.stack[rows], NO_STACK)

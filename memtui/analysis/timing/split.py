@@ -154,15 +154,19 @@ def step_stretches(profile: Profile, device: str) -> Cover:
     return Cover(done_by[::2], done_by[1::2])
 
 
+@remembered
+def _step_places(profile: Profile) -> dict[Window, int]:
+    return {(step.start, step.end): at for at, step in enumerate(timed_steps(profile))}
+
+
 def stretch_of(profile: Profile, device: str, window: Window | None) -> Stretch:
     """A window that is a step stands for that step's work. Any other is in the device's time."""
     first, last = busy_devices(profile)[device].span
     if window is None:
         return first, last
-    for at, step in enumerate(timed_steps(profile)):
-        if (step.start, step.end) == window:
-            stretches = step_stretches(profile, device)
-            return int(stretches.start[at]), int(stretches.end[at])
+    if (at := _step_places(profile).get(window)) is not None:
+        stretches = step_stretches(profile, device)
+        return int(stretches.start[at]), int(stretches.end[at])
     return min(max(first, window[0]), last), min(max(first, window[1]), last)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from memtui.analysis.naming.kernels import short_kernel_names
 from memtui.analysis.naming.sites import frame_labels, site_frames
 from memtui.analysis.selecting.masks import keep_work
 from memtui.analysis.selecting.selection import Selection, Window, time_window
@@ -214,7 +215,7 @@ def _gaps(profile: Profile, stretches: Stretches, kept: Mask | None) -> Table:
     parts = [_gap_columns(profile, *each, kept) for each in stretches.items()]
     device = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
     start, length, step, cause, site, kernel = map(np.concatenate, zip([ints()] * 6, *parts))
-    labels = frame_labels(profile)
+    labels, brief = frame_labels(profile), short_kernel_names(profile)
     columns = (
         Column("device", "Device", Unit.TEXT, Labels(device, list(stretches)), len(parts) > 1),
         Column("start_ns", "Start", Unit.NS, start),
@@ -222,6 +223,6 @@ def _gaps(profile: Profile, stretches: Stretches, kept: Mask | None) -> Table:
         Column("step", "Step", Unit.INDEX, step),
         Column("cause", "Cause", Unit.TEXT, Labels(cause, [each.label for each in Cause])),
         Column("site", "Site", Unit.TEXT, Labels(site, labels)),
-        Column("next_kernel", "Next kernel", Unit.TEXT, Labels(kernel, labels)),
+        Column("next_kernel", "Next kernel", Unit.TEXT, Labels(kernel, labels, brief)),
     )
     return Table(columns, np.arange(len(start))).sorted("idle_ns")

@@ -1,6 +1,7 @@
 """Draws the memory curve in block characters. It starts at zero and never hides a spike."""
 
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -155,9 +156,16 @@ class Chart:
     def _labels(self) -> list[tuple[int, str]]:
         """Steps if there are any, else named moments, else positions."""
         drawn, memory = self.drawn, self._memory
-        known, marks = steps(self.profile, self.device), self.profile.marks_of(self.device)
-        labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in known]
-        labels = labels or [(mark.start, mark.name) for mark in marks if mark.start == mark.end]
+        if known := steps(self.profile, self.device):
+            # A run can have thousands of steps, and each column has room for one at most.
+            firsts = {
+                bisect_left(known, edge, key=lambda s: s.start) for edge in drawn.edges.tolist()
+            }
+            shown = (known[at] for at in sorted(firsts) if at < len(known))
+            labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in shown]
+        else:
+            marks = self.profile.marks_of(self.device)
+            labels = [(mark.start, mark.name) for mark in marks if mark.start == mark.end]
         placed = [(drawn.column_of(position), text) for position, text in labels]
         placed = [(column, text) for column, text in placed if 0 <= column < len(drawn)]
         if len(placed) > 1:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.naming.sites import frame_labels
+from memtui.analysis.naming.kernels import short_kernel_names
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.timing.tracks import Holds, Track
 from memtui.model import units
@@ -43,7 +43,7 @@ class Drawn(NamedTuple):
 def item_name(profile: Profile, track: Track, item: int) -> str:
     if track.holds == Holds.IDLE and track.tag is not None:
         return Cause(int(track.tag[item])).title
-    return frame_labels(profile)[int(profile.stacks.frame[track.stack[item]])]
+    return short_kernel_names(profile)[int(profile.stacks.frame[track.stack[item]])]
 
 
 def item_style(profile: Profile, track: Track, item: int) -> str:

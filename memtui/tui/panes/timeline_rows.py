@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.analysis.memory.curve import column_edges, column_of
+from memtui.analysis.naming.kernels import demangled
 from memtui.analysis.naming.sites import operator_frames, site_of
 from memtui.analysis.selecting.selection import Selection, Window, time_window
 from memtui.analysis.table import Table, Unit
@@ -124,7 +125,7 @@ def item_table(profile: Profile, row: LaneRow, item: int) -> Table:
     start, end = int(row.track.start[item]), int(row.track.end[item])
     name = timeline.item_name(profile, row.track, item)
     if row.track.holds != Holds.IDLE:
-        name = profile.stacks.frame_of(int(row.track.stack[item])).label  # a kernel's is whole here
+        name = demangled(profile.stacks.frame_of(int(row.track.stack[item])).label)
     return Table.of_rows(
         _ITEM_COLUMNS, [(name, lane_title(profile, row.place), start, end - start)]
     )

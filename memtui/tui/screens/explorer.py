@@ -80,7 +80,8 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         return [*super().askers(), self.header, self.curve]
 
     def notes(self) -> Sequence[str]:
-        return self.view.profile.notes
+        own = self.pane.table.notes if self.pane.table else ()
+        return (*self.view.profile.notes, *own)
 
     def hints(self) -> Sequence[tuple[str, str]]:
         view = self.view

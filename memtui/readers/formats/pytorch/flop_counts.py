@@ -148,46 +148,29 @@ def _convolution_backward(given: _Arguments) -> _Work:
     )
 
 
-class _Causal(Enum):
-    """The corner of the scores that the diagonal starts from. The values are `custom_mask_type`."""
-
-    NO = 0
-    TOP_LEFT = 1
-    BOTTOM_RIGHT = 2
-
-
-def _twice_the_scores(queries: int, keys: int, causal: _Causal) -> int:
-    square = min(queries, keys) ** 2
-    if causal == _Causal.NO:
-        return 2 * queries * keys
-    is_triangle = queries <= keys if causal == _Causal.TOP_LEFT else queries >= keys
-    return square if is_triangle else 2 * queries * keys - square
-
-
 def _attention(
     given: _Arguments,
     query_at: int,
     causal_at: int,
-    corner: _Causal | None,
+    is_numbered: bool = False,
     heads_at: int = 1,
     narrowed_by: tuple[int, ...] = (),
 ) -> _Work:
     """A backward operator has the output's gradient before the query.
 
-    With no `corner`, the argument at `causal_at` names one. `narrowed_by` are the arguments for
-    windows and for packed or paged sequences, whose work the shapes do not tell.
+    The argument at `causal_at` is a flag, or else a number for the kind of mask. `narrowed_by`
+    are the arguments for windows and for packed or paged sequences, whose work the shapes
+    do not tell.
     """
     _require(not any(map(given.is_given, narrowed_by)))
     query, key, value = (given.shape(query_at + at, 4) for at in range(3))
     _require(query[0] == key[0] and query[3] == key[3] and key[:3] == value[:3])
-    if corner is None:
-        (number,) = given.numbers(causal_at, 1)
-        _require(0 <= number < len(_Causal))
-        causal = _Causal(number)
-    else:
-        causal = corner if given.flags(causal_at)[0] else _Causal.NO
-    scores = _twice_the_scores(query[3 - heads_at], key[3 - heads_at], causal)
-    flop = query[0] * query[heads_at] * scores * (query[3] + value[3])
+    is_causal = (given.numbers(causal_at, 1) if is_numbered else given.flags(causal_at))[0]
+    queries, keys = query[3 - heads_at], key[3 - heads_at]
+    flop = 2 * query[0] * query[heads_at] * queries * keys * (query[3] + value[3])
+    # Off the square, the kernels differ in the corner that the diagonal starts from.
+    if is_causal and queries == keys:
+        flop //= 2
     elements = sum(map(math.prod, (query, key, value))) + math.prod(query[:3]) * value[3]
     # Backward has five products for the forward's two: it computes the scores again.
     return _Work(flop * 5 // 2, 2 * elements) if query_at else _Work(flop, elements)
@@ -205,12 +188,11 @@ def _product_of(left_at: int, sums_batch: bool = False) -> _Formula:
     return _Formula(Family.PRODUCT, work, left_at)
 
 
-def _attention_of(query_at: int, causal_at: int, corner: _Causal | None, **more: Any) -> _Formula:
-    work = partial(_attention, query_at=query_at, causal_at=causal_at, corner=corner, **more)
+def _attention_of(query_at: int, causal_at: int, **more: Any) -> _Formula:
+    work = partial(_attention, query_at=query_at, causal_at=causal_at, **more)
     return _Formula(Family.ATTENTION, work)
 
 
-_TOP, _BOTTOM = _Causal.TOP_LEFT, _Causal.BOTTOM_RIGHT
 _BY_SHORT_NAME = {
     **dict.fromkeys(["mm", "bmm", "mv", "_scaled_mm", "_int_mm"], _product_of(0)),
     **dict.fromkeys(["addmm", "addmm_", "_addmm_activation", "addmv", "addmv_"], _product_of(1)),
@@ -218,22 +200,24 @@ _BY_SHORT_NAME = {
     **dict.fromkeys(["addbmm", "addbmm_"], _product_of(1, sums_batch=True)),
     **dict.fromkeys(["convolution", "_convolution"], _Formula(Family.CONVOLUTION, _convolution)),
     "convolution_backward": _Formula(Family.CONVOLUTION, _convolution_backward),
-    "_scaled_dot_product_flash_attention": _attention_of(0, 4, _BOTTOM),
-    "_scaled_dot_product_flash_attention_backward": _attention_of(1, 11, _BOTTOM),
-    "_scaled_dot_product_flash_attention_for_cpu": _attention_of(0, 4, _TOP),
-    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_of(1, 7, _TOP),
-    "_scaled_dot_product_efficient_attention": _attention_of(0, 6, _TOP),
-    "_scaled_dot_product_efficient_attention_backward": _attention_of(1, 11, _TOP),
-    "_scaled_dot_product_cudnn_attention": _attention_of(0, 6, _TOP),
-    "_scaled_dot_product_cudnn_attention_backward": _attention_of(1, 14, _TOP),
-    "_cudnn_attention_forward": _attention_of(0, 10, _TOP, narrowed_by=(4,)),
-    "_cudnn_attention_backward": _attention_of(1, 14, _TOP, narrowed_by=(9,)),
-    "_flash_attention_forward": _attention_of(
-        0, 8, _BOTTOM, heads_at=2, narrowed_by=(3, 11, 12, 13)
+    "_scaled_dot_product_flash_attention": _attention_of(0, 4),
+    "_scaled_dot_product_flash_attention_backward": _attention_of(1, 11),
+    "_scaled_dot_product_flash_attention_for_cpu": _attention_of(0, 4),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_of(1, 7),
+    "_scaled_dot_product_efficient_attention": _attention_of(0, 6),
+    "_scaled_dot_product_efficient_attention_backward": _attention_of(1, 11),
+    "_scaled_dot_product_cudnn_attention": _attention_of(0, 6),
+    "_scaled_dot_product_cudnn_attention_backward": _attention_of(1, 14),
+    "_cudnn_attention_forward": _attention_of(0, 10, narrowed_by=(4,)),
+    "_cudnn_attention_backward": _attention_of(1, 14, narrowed_by=(9,)),
+    "_flash_attention_forward": _attention_of(0, 8, heads_at=2, narrowed_by=(3, 11, 12, 13)),
+    "_flash_attention_backward": _attention_of(1, 11, heads_at=2, narrowed_by=(6, 15, 16)),
+    "_efficient_attention_forward": _attention_of(
+        0, 9, is_numbered=True, heads_at=2, narrowed_by=(4, 12, 13)
     ),
-    "_flash_attention_backward": _attention_of(1, 11, _BOTTOM, heads_at=2, narrowed_by=(6, 15, 16)),
-    "_efficient_attention_forward": _attention_of(0, 9, None, heads_at=2, narrowed_by=(4, 12, 13)),
-    "_efficient_attention_backward": _attention_of(1, 14, None, heads_at=2, narrowed_by=(6, 18)),
+    "_efficient_attention_backward": _attention_of(
+        1, 14, is_numbered=True, heads_at=2, narrowed_by=(6, 18)
+    ),
 }
 _FORMULAS = {f"aten::{name}": formula for name, formula in _BY_SHORT_NAME.items()}
 _CONVOLUTION_BACKEND = re.compile(
