@@ -305,3 +305,34 @@ def test_a_real_empty_cache_is_found_at_its_line():
 def test_a_busy_device_blames_nothing(name):
     profile = memtui.load(DATA / "h200" / f"{name}.json.gz")
     assert profile.summary()["findings"] == [] and profile.time()[0]["idle_cause"] is None
+
+
+@pytest.mark.parametrize(("gap", "cause"), [(100, "lead_in"), (150, "host")])
+def test_a_long_lead_in_beats_a_little_idling_and_is_told_beside_much(tmp_path, gap, cause):
+    run = (
+        Trace().step(1, 0, 9000).label(LOADER, 1, 7000).kernel(8000, 8500).kernel(8500 + gap, 9000)
+    )
+    found = finding(run, tmp_path)
+    assert found["cause"] == cause and "Lead-in, in the data loader: 8.00 ms" in found["text"]
+    assert "num_workers" in found["text"]
+
+
+@pytest.mark.parametrize(("end", "is_explained"), [(2601, True), (2600, False)])
+def test_hidden_time_in_which_another_device_computes_is_called_that(tmp_path, end, is_explained):
+    run = Trace().kernel(10, 100).kernel(5100, 5200, launch=(20, 21)).kernel(100, end, device=1)
+    text = finding(run, tmp_path)["text"]
+    assert ("while another device works" in text) == is_explained
+    assert ("the file lacks" in text) != is_explained
+
+
+def test_what_the_host_does_after_a_sync_is_named_too(tmp_path):
+    run = Trace().kernel(10, 1000).python("a.py(9): log", 90, 1001).call("cudaMemcpy", 100, 1000)
+    run.python("a.py(3): load", 1002, 1790).kernel(1800, 1900)
+    assert "the host is mostly in a.py:3 load" in finding(run, tmp_path)["text"]
+
+
+@pytest.mark.parametrize(("spent", "is_named"), [(300, True), (299, False)])
+def test_the_headline_names_a_site_only_if_it_has_much_of_the_loss(tmp_path, spent, is_named):
+    run = Trace().kernel(10, 100).python("a.py(3): f", 100, 100 + spent).kernel(100 + spent, 500)
+    text = finding(run.kernel(1500 - spent, 1600), tmp_path)["text"]
+    assert ("work (a.py:3 f)" in text) == is_named

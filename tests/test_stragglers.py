@@ -47,8 +47,11 @@ def test_the_straggler_is_the_rank_that_waits_least(tmp_path, cli):
     assert column(document, "times_last") == [0, 6, 0] and document["notes"] == []
     (found,) = document["findings"]
     assert (found["kind"], found["rank"], found["cause"]) == ("straggler", 1, "compute")
-    assert "worked 17.5 ms longer" in found["text"] and "weak evidence" not in found["text"]
-    assert found["remedies"][0]["saved_ns"] == 17_500_000
+    assert (
+        "computed 20.0 ms longer than rank 0" in found["text"]
+        and "weak evidence" not in found["text"]
+    )
+    assert found["remedies"][0]["saved_ns"] == 20_000_000
     assert cli("ranks", folder).startswith("! Straggler: rank 1 arrives last at 6 of 6 collectives")
 
 
@@ -166,3 +169,34 @@ def test_cycles_are_matched_in_order_of_name_and_only_if_every_rank_has_each(tmp
     ] == [1, 0]
     (tmp_path / "3.json").unlink()
     assert "unequal numbers of files" in cli.json("ranks", tmp_path)["notes"][0]
+
+
+def stragglers(cli, folder):
+    return [row["rank"] for row in cli.rows("ranks", folder) if row["straggler"]]
+
+
+@pytest.mark.parametrize("slow", [2, 4, 6])
+def test_all_the_ranks_of_a_slow_node_are_named(tmp_path, cli, slow):
+    ranks = (rank(at, [10 * at] * 6 if at < slow else PROMPT) for at in range(8))
+    assert stragglers(cli, folder_of(tmp_path, *ranks)) == list(range(slow))
+    named = {2: "0, 1", 4: "0, 1, 2, 3", 6: "0, 1, 2, 3 and 2 more"}[slow]
+    assert f"Stragglers: ranks {named} keep" in cli("ranks", tmp_path)
+
+
+@pytest.mark.parametrize(("wait", "named"), [(400, [0, 1]), (401, [0])])
+def test_another_rank_is_named_within_a_tenth_of_the_range(tmp_path, cli, wait, named):
+    folder = folder_of(tmp_path, rank(0, LATE), rank(1, [wait] * 6), rank(2, PROMPT))
+    assert stragglers(cli, folder) == named
+
+
+def test_a_rank_is_held_only_against_its_own_group(tmp_path, cli):
+    even = [rank(0, LATE), rank(1, LATE)]
+    uneven = [rank(2, PROMPT, group="1"), rank(3, LATE, group="1")]
+    assert stragglers(cli, folder_of(tmp_path, *even, *uneven)) == [3]
+    assert column(cli.json("ranks", tmp_path), "times_last") == [0, 0, 0, 6]
+
+
+def test_a_wait_beside_compute_costs_nothing(tmp_path, cli):
+    folder = folder_of(tmp_path, rank(0, PROMPT).kernel(10, 62_000, stream=8), rank(1, LATE))
+    assert stragglers(cli, folder) == []
+    assert column(cli.json("ranks", folder), "wait_ns") == [24_000_000, 0]

@@ -55,7 +55,7 @@ def test_two_steps_of_one_run_are_compared_by_their_own_work(tmp_path, cli):
     )
     rows = cli.rows("diff", run.write(tmp_path), "--steps", "0", "1", "--by", "time")
     changes = {row["name"]: (row["before_ns"], row["after_ns"]) for row in rows}
-    assert changes["step"] == (100_000, 300_000) and changes["compute"] == (490_000, 100_000)
+    assert changes["step"] == (490_000, 300_000) and changes["compute"] == (490_000, 100_000)
 
 
 def test_what_one_side_lacks_is_not_compared(pair, tmp_path, cli):
@@ -80,3 +80,28 @@ def test_the_explorer_of_a_diff_has_them_too(pair):
     with Session("diff", *pair, "--explore") as ui:
         assert "step 5.00 ms → 1.60 ms" in ui.lines[0] and "data loader" in ui.lines[1]
         assert "-2.80 ms" in ui.press("3").text
+
+
+def test_a_step_lasts_as_long_as_the_device_needs_if_the_host_never_waits(tmp_path, cli):
+    def ahead(compute_us):
+        run = Trace()
+        for at in range(3):
+            start = 10 + at * compute_us
+            run.step(at, 4 * at, 4 * at + 4)
+            run.kernel(start, start + compute_us, launch=(4 * at, 4 * at + 1))
+        return run.write(tmp_path, f"{compute_us}.json")
+
+    assert cli("diff", ahead(500), ahead(250)).startswith("step 500 us → 250 us")
+    assert "its time counts" in cli.err
+    assert [row["step_ns"] for row in cli.rows("ranks", tmp_path)] == [250_000, 500_000]
+
+
+def test_work_between_steps_is_in_no_step(tmp_path, cli):
+    def run():
+        return Trace().step(0, 0, 100).kernel(10, 100).step(1, 900, 1000).kernel(910, 1000)
+
+    paths = run().write(tmp_path, "a.json"), run().kernel(200, 800).write(tmp_path, "b.json")
+    (compute,) = (
+        row for row in cli.rows("diff", *paths, "--by", "time") if row["name"] == "compute"
+    )
+    assert compute["before_ns"] == compute["after_ns"] == 90_000

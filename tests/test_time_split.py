@@ -86,7 +86,7 @@ def test_a_kernel_is_in_the_step_that_launched_it_with_the_gap_before_it(behind)
         (3, 0, 0),
         (None, 50, 30),
     ]
-    assert [row["lead_in_ns"] for row in rows] == [0, None, None, None, None]
+    assert {row["lead_in_ns"] for row in rows} == {None}  # other work came before the first step
     assert [row["step"] for row in behind.time(by="gap", sort="+start_ns")] == [1, 1, 2, None]
 
 
@@ -205,3 +205,23 @@ def test_a_graph_replay_can_be_what_stands_out(tmp_path):
     run = Trace().host("aten::add", 1, 11).kernel(10, 20).kernel(20, 90, by="cudaGraphLaunch")
     with Session(run.write(tmp_path)) as ui:
         assert "Most device time: (graph replay)" in ui.lines[1]
+
+
+def test_the_lead_in_goes_with_the_whole_run_or_its_first_step(tmp_path, cli):
+    run = Trace().step(1, 0, 500).kernel(400, 500).step(2, 500, 900).kernel(800, 900)
+    profile = run.load(tmp_path)
+    windows = [{}, {"step": 1}, {"step": 2}, {"start": "390us", "end": "450us"}]
+    assert [profile.time(**each)[0]["lead_in_ns"] for each in windows] == [
+        400_000,
+        400_000,
+        None,
+        None,
+    ]
+    cli("time", run.write(tmp_path), "--to", "100us")
+    assert "None of the span of cuda:0, from 400 us to 900 us" in cli.err
+
+
+def test_xlas_collectives_and_copies_are_no_compute(tmp_path):
+    run = Trace().kernel(10, 20, "%all-reduce.3 = f32[8]").kernel(20, 50, "%copy-done.1 = f32[8]")
+    run.kernel(50, 90, "%fusion = f32[8] fusion(%all-reduce.3, %copy-done.1)")
+    assert in_us(run.load(tmp_path).time()[0], *PARTS) == (40, 10, 30, 0)

@@ -108,9 +108,11 @@ def test_a_cause_leads_through_its_gaps_longest_first():
     with Session(H200 / "loader.json.gz") as ui:
         ui.press("5", "enter")
         assert "num_workers" in detail(ui) and "loader" in lane(ui, "main")
-        assert "Gap 1 of 2" in ui.press("enter").lines[-1] and "data loader" in lane(ui, "idle")
+        assert "Number 1 by length" in ui.press("enter").lines[-1] and "data loader" in lane(
+            ui, "idle"
+        )
         first = ui.lines[7]
-        assert "Gap 2 of 2" in ui.press("right").lines[-1] and ui.lines[7] != first
+        assert "Number 2 by length" in ui.press("right").lines[-1] and ui.lines[7] != first
         assert "next_batch" in ui.press("t").text
         assert "→ Load batches" in ui.press("escape", "escape", "escape").text
 
@@ -158,3 +160,18 @@ def test_every_key_is_safe_on_every_format(name):
     with Session(DATA / name) as ui:
         keys = ("right", "enter", " j", "right", "J", "J", "f+]y", "G", "enter", "right", "s<r")
         assert "6 Timeline" in ui.press("6", *keys, "escape", "escape").text
+
+
+def test_it_opens_on_the_device_of_the_finding_and_d_goes_to_the_next(tmp_path):
+    run = Trace().kernel(10, 400).kernel(400, 700).kernel(700, 1000)
+    run.kernel(10, 100, device=1).kernel(900, 1000, device=1)
+    with Session(run.write(tmp_path)) as ui:
+        assert ui.lines[9].startswith(" cuda:1 compute 19%")
+        assert ui.press("d").lines[9].startswith(" cuda:0 compute 100%")
+        assert ui.press("jj").lines[9].startswith(" cuda:1")
+
+
+def test_only_one_thread_is_called_main(tmp_path):
+    run = Trace().step(1, 0, 200, tid=5).kernel(10, 100, tid=5).kernel(110, 200, tid=1)
+    with Session(run.write(tmp_path)) as ui:
+        assert [line[:9].strip() for line in ui.lines[10:12]] == ["▸main", "▸thread 1"]

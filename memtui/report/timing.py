@@ -26,11 +26,11 @@ def loss_lines(
     for loss in found:
         share = "" if loss.cause == Cause.LEAD_IN else f"{loss.lost_ns / span:.1%}"
         bound = " (an upper bound)" if loss.cause == Cause.SYNC else ""
-        yield [(f" {units.duration(loss.lost_ns):>7}  {share:>5}  {loss.cause.title}{bound}", "")]
+        yield [(f" {units.duration(loss.lost_ns):>7}  {share:>5}  {loss.kind}{bound}", "")]
         if loss.lost_ns >= NOTABLE_SHARE * span:
             if loss.site:
                 yield from wrapped(_where(profile, loss, width), width, indent=_INDENT)
-            yield from wrapped(advice(profile, loss.cause), width, indent=_INDENT)
+            yield from wrapped(advice(profile, loss.root), width, indent=_INDENT)
 
 
 def _where(profile: Profile, loss: Loss, width: int) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 from memtui.analysis.naming.sites import frame_labels, site_frames
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.timing.collectives import communication_kernels
-from memtui.analysis.timing.cover import Cover
 from memtui.analysis.timing.gaps import idle_time
 from memtui.analysis.timing.split import busy_devices
 from memtui.model.columns import Indexes, Ints, distinct_pairs, pack_pair, sum_by, unpack_pair
@@ -20,21 +19,20 @@ Activity = tuple[Cause, str | None]
 
 
 class CollectiveRuns(NamedTuple):
-    """A rank's communication kernels, in the order in which they started.
-
-    A kernel's run-up is the time since the one before it ended: that is where a rank falls behind.
-    """
+    """A rank's communication kernels, in the order in which they started."""
 
     collective: Indexes
     """An index into `collectives`, or -1 where the file does not say."""
     start: Ints
     end: Ints
     collectives: tuple[Collective, ...]
-    busy_ns: Ints
-    idle_ns: Ints
-    """The two parts of each run-up."""
+    exposed_ns: Ints
+    """How much of each had no compute beside it."""
+    computed_ns: Ints
+    idled_ns: Ints
+    """How long the device had done so by the end of each."""
     activity: Indexes
-    """What took most of that idle time: an index into `activities`, or -1."""
+    """What took most of the idle time since the one before: an index into `activities`, or -1."""
     activities: tuple[Activity, ...]
 
 
@@ -43,32 +41,30 @@ def collective_runs(profile: Profile, device: str) -> CollectiveRuns | None:
     if kernels is None or not len(rows):
         return None
     busy, start, end = busy_devices(profile)[device], kernels.start[rows], kernels.end[rows]
-    earlier_end = np.maximum.accumulate(np.append(busy.span[0], end[:-1]))
-    run_ups = Cover(np.minimum(earlier_end, start), start)
-    split = busy.split(run_ups.start, run_ups.end)
+    so_far = busy.split(np.full(len(rows), busy.span[0]), end)
     return CollectiveRuns(
         np.full(len(rows), -1) if kernels.collective is None else kernels.collective[rows],
         start,
         end,
         kernels.collectives,
-        split.span_ns - split.idle_ns,
-        split.idle_ns,
-        *_main_activities(profile, device, run_ups),
+        busy.exposed_communication.between(start, end),
+        so_far.compute_ns,
+        so_far.idle_ns,
+        *_main_activities(profile, device, start),
     )
 
 
 def _main_activities(
-    profile: Profile, device: str, run_ups: Cover
+    profile: Profile, device: str, start: Ints
 ) -> tuple[Indexes, tuple[Activity, ...]]:
     idle, labels = idle_time(profile)[device], frame_labels(profile)
-    # All idle time before the last kernel is in the run-up of the next one to start.
-    run_up = np.searchsorted(run_ups.end, idle.pieces.end)
+    following = np.searchsorted(start, idle.pieces.end)
     site = np.where(is_attributed(idle.stack), site_frames(profile)[idle.stack] + 1, 0)
     pairs, which = distinct_pairs(idle.cause, site)
-    packed, group = np.unique(pack_pair(run_up, which), return_inverse=True)
+    packed, group = np.unique(pack_pair(following, which), return_inverse=True)
     lightest_first = np.argsort(sum_by(group, idle.pieces.lengths, len(packed)), kind="stable")
-    main = np.full(len(run_ups) + 1, -1)
-    run_up, which = unpack_pair(packed[lightest_first])
-    main[run_up] = which  # the last to be written stays
+    main = np.full(len(start) + 1, -1)
+    following, which = unpack_pair(packed[lightest_first])
+    main[following] = which  # the last to be written stays
     activities = tuple((Cause(cause), labels[at - 1] if at else None) for cause, at in pairs)
     return main[:-1], activities

@@ -156,6 +156,8 @@ class Comparison:
             )
             if old != new and old and new:
                 notes.append(f"The peaks fall at different moments: {old}; and {new}.")
+        if self.time_change.is_per_step and self.time_change.runs_behind:
+            notes.append("Where the device took longer for a step than the host, its time counts.")
         if self.time_metric:
             extent = "per step" if self.over_steps(self.before).selection.window else "in all"
             notes.append(f"Times are self {self.time_metric} time, {extent}.")

@@ -64,7 +64,7 @@ def _add_cycle(job: Job, cycle: tuple[Member, ...]) -> None:
     runs = {member.rank: member.runs for member in cycle}
     matching = match_ranks(runs)
     waits = waits_of(matching)
-    found = straggler(runs, matching, waits, min(member.steps for member in cycle))
+    found = straggler(matching, waits, min(member.steps for member in cycle))
     job.matchings.append(matching)
     job.findings.extend([found] if found else [])
     job.notes.extend((*matching.notes, *missing_ranks(matching)))
@@ -74,5 +74,5 @@ def _add_cycle(job: Job, cycle: tuple[Member, ...]) -> None:
                 waits.total_ns[rank],
                 waits.after_first_ns[rank],
                 waits.times_last[rank],
-                found is not None and found.fields["rank"] == rank,
+                found is not None and rank in found.fields["ranks"],
             )

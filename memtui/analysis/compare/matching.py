@@ -55,9 +55,13 @@ class Match:
         return waits
 
     @property
-    def last(self) -> Indexes:
-        """For each collective, the rank that arrived last."""
-        return ints(self.runs)[self.duration_ns.argmin(axis=0)]
+    def last(self) -> list[int | None]:
+        """For each collective, the rank that arrived last, if any was waited for."""
+        last, is_awaited = (
+            ints(self.runs)[self.duration_ns.argmin(axis=0)],
+            self.wait_ns.any(axis=0),
+        )
+        return [None if rank < 0 else rank for rank in np.where(is_awaited, last, -1).tolist()]
 
     @property
     def collectives(self) -> list[Collective]:
@@ -171,7 +175,7 @@ def matched_rows(matching: Matching) -> Iterator[CollectiveRow]:
     """`waits_ns` has a place for each rank that is in any match, in order of rank."""
     every = sorted({rank for found in matching.matches for rank in found.ranks})
     for found in matching.matches:
-        transfers, lasts = found.duration_ns.min(axis=0).tolist(), found.last.tolist()
+        transfers, lasts = found.duration_ns.min(axis=0).tolist(), found.last
         for each, transfer, last, waits in zip(
             found.collectives, transfers, lasts, found.wait_ns.T.tolist()
         ):

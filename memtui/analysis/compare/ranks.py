@@ -8,9 +8,10 @@ import numpy as np
 
 from memtui.analysis.compare.collective_runs import CollectiveRuns, collective_runs
 from memtui.analysis.compare.job import NO_WAIT, Job, Member, job_of
+from memtui.analysis.compare.step_time import step_time
 from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.steps import steps
-from memtui.analysis.selecting.selection import default_device
+from memtui.analysis.selecting.selection import Selection, default_device
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.split import busy_devices, main_device
 from memtui.model.memory import Axis
@@ -56,7 +57,7 @@ def measure(profile: Profile) -> Rank:
         device,
         peak_bytes=memory.highest_bytes if memory else None,
         peak_reserved_bytes=memory.peak_reserved_bytes if memory else None,
-        step_ns=sum(step.end - step.start for step in known) // len(known) if is_timed else None,
+        step_ns=step_time(profile, Selection(device)).mean_ns if is_timed else None,
         oom=bool(final_refusals(profile, memory)) if memory else None,
         format=profile.format,
         notes=profile.notes,
@@ -100,10 +101,10 @@ _COLUMNS = (
     ("device", "", Unit.TEXT),
     ("file", "File", Unit.TEXT),
     ("error", "Error", Unit.TEXT),
-    ("wait_ns", "Wait", Unit.NS),
+    ("wait_ns", "All waits", Unit.NS),
     ("straggler", "Straggler", Unit.FLAG),
-    ("idle_ns", "Idle", Unit.NS),
-    ("wait_after_first_ns", "Later wait", Unit.NS),
+    ("idle_ns", "All idle", Unit.NS),
+    ("wait_after_first_ns", "After first", Unit.NS),
     ("times_last", "Last", Unit.COUNT),
 )
 

@@ -7,8 +7,16 @@ from typing import NamedTuple
 from memtui.analysis.selecting.selection import Selection, time_window
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.causes import Cause
-from memtui.analysis.timing.losses import idle_by_cause, idle_lead_in
-from memtui.analysis.timing.split import busy_devices, main_device, stretch_of, timed_steps
+from memtui.analysis.timing.cover import Cover
+from memtui.analysis.timing.gaps import idle_time
+from memtui.analysis.timing.losses import idle_lead_in
+from memtui.analysis.timing.split import (
+    busy_devices,
+    main_device,
+    step_stretches,
+    stretch_of,
+    timed_steps,
+)
 from memtui.model.profile import Profile
 from memtui.model.units import duration
 
@@ -34,17 +42,20 @@ class TimeChange(NamedTuple):
     before: Counter[Key]
     after: Counter[Key]
     is_per_step: bool
+    runs_behind: bool
 
     @classmethod
     def of(cls, sides: Sequence[tuple[Profile, Selection]]) -> "TimeChange":
-        step_ns = [_step_ns(*side) for side in sides]
-        is_per_step = None not in step_ns
-        before, after = (_device_time(*side, is_per_step) for side in sides)
+        times = [step_time(*side) for side in sides]
+        is_per_step = all(each.steps for each in times)
+        before, after = (
+            _device_time(*side, steps if is_per_step else None) for side, steps in zip(sides, times)
+        )
         if not (before and after):
             before, after = Counter(), Counter()
         if is_per_step:
-            before[_STEP], after[_STEP] = (each or 0 for each in step_ns)
-        return cls(before, after, is_per_step)
+            before[_STEP], after[_STEP] = (each.mean_ns or 0 for each in times)
+        return cls(before, after, is_per_step, any(each.is_the_devices for each in times))
 
     @property
     def step_ns(self) -> tuple[int | None, int | None]:
@@ -92,33 +103,52 @@ class TimeChange(NamedTuple):
         return Table.of_rows(_COLUMNS, rows, notes=tuple(notes))
 
 
-def _windows(profile: Profile, selection: Selection) -> list[tuple[int, int]]:
+class StepTime(NamedTuple):
     """The chosen step, or all of them."""
+
+    steps: int
+    host_ns: int
+    on_device: Cover | None
+
+    @property
+    def is_the_devices(self) -> bool:
+        """A host that never waits leaves a step long before the device has run it."""
+        return self.on_device is not None and self.on_device.total > self.host_ns
+
+    @property
+    def mean_ns(self) -> int | None:
+        total = max(self.host_ns, 0 if self.on_device is None else self.on_device.total)
+        return total // self.steps if self.steps else None
+
+
+def step_time(profile: Profile, selection: Selection) -> StepTime:
+    windows = [(step.start, step.end) for step in timed_steps(profile)]
+    device = main_device(profile, selection.device)
+    on_device = None if device is None else step_stretches(profile, device)
     if selection.window is not None:
         window = time_window(profile, selection)
-        return [] if window is None else [window]
-    return [(step.start, step.end) for step in timed_steps(profile)]
+        windows = [] if window is None else [window]
+        on_device = None if device is None else Cover.one(*stretch_of(profile, device, window))
+    return StepTime(len(windows), sum(end - start for start, end in windows), on_device)
 
 
-def _step_ns(profile: Profile, selection: Selection) -> int | None:
-    windows = _windows(profile, selection)
-    return sum(end - start for start, end in windows) // len(windows) if windows else None
-
-
-def _device_time(profile: Profile, selection: Selection, is_per_step: bool) -> Counter[Key]:
+def _device_time(profile: Profile, selection: Selection, steps: StepTime | None) -> Counter[Key]:
+    """For each of these steps, or else in all."""
     spent, device = Counter[Key](), main_device(profile, selection.device)
     if device is None:
         return spent
-    busy, windows = busy_devices(profile)[device], _windows(profile, selection)
-    stretch, count = busy.span, 1
-    if is_per_step:
-        first, last = (stretch_of(profile, device, windows[at]) for at in (0, -1))
-        stretch, count = (first[0], last[1]), len(windows)
-    totals = busy.totals(stretch)
+    busy, idle = busy_devices(profile)[device], idle_time(profile)[device]
+    chosen, count = Cover.one(*busy.span), 1
+    if steps is not None and steps.on_device is not None:
+        chosen, count = steps.on_device, steps.steps
+    split = busy.split(chosen.start, chosen.end)._asdict()
     for part in _PARTS:
-        spent["part", part] = totals[f"{part}_ns"] // count
-    if stretch[0] == busy.span[0] and (before := idle_lead_in(profile, device)):
+        spent["part", part] = int(split[f"{part}_ns"].sum()) // count
+    if chosen.start[0] == busy.span[0] and (before := idle_lead_in(profile, device)):
         spent["part", "lead_in"] = before.lost_ns // count
-    for loss in idle_by_cause(profile, device, stretch):
-        spent["cause", loss.cause.label] = loss.lost_ns // count
+    for cause in Cause:
+        if lost := int(
+            idle.pieces.where(idle.cause == cause).between(chosen.start, chosen.end).sum()
+        ):
+            spent["cause", cause.label] = lost // count
     return spent

@@ -1,22 +1,26 @@
-"""Each rank's wait in collectives, and the straggler: the rank that waits least."""
+"""Each rank's wait in collectives, and the stragglers: the ranks that wait least."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from memtui.analysis.compare.collective_runs import Activity
-from memtui.analysis.compare.matching import Match, Matching, Runs
+from memtui.analysis.compare.matching import Match, Matching
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target
 from memtui.analysis.selecting.selection import Selection
 from memtui.model.columns import Mask
 from memtui.model.units import duration
 
 _COSTLY_SHARE = 0.05
-"""Of the time that the collectives stretch over."""
+"""Of the time that a group's collectives stretch over."""
 _CLEARLY_LESS = 2 / 3
+_PEER_QUANTILE = 0.75
+"""Not the median, since a whole node may be slow."""
+_ALIKE_SHARE = 0.1
+_MOST_NAMED = 4
 
 
 class Waits(NamedTuple):
@@ -42,90 +46,131 @@ def waits_of(matching: Matching) -> Waits:
         later = found.wait_ns[:, _is_later(found, matching)]
         waits.total_ns.update(dict(zip(found.ranks, found.wait_ns.sum(axis=1).tolist())))
         waits.after_first_ns.update(dict(zip(found.ranks, later.sum(axis=1).tolist())))
-        waits.times_last.update(found.last.tolist())
+        waits.times_last.update(rank for rank in found.last if rank is not None)
         waits.matched.update(dict.fromkeys(found.ranks, found.rows.shape[1]))
     return waits
 
 
-def _others(by_rank: Counter[int], rank: int) -> int:
-    return int(median(value for other, value in by_rank.items() if other != rank))
+class _Delay(NamedTuple):
+    """What a rank costs a peer in one of its groups."""
+
+    lost_ns: int
+    match: Match
+    peer: int
 
 
-def straggler(runs: Runs, matching: Matching, waits: Waits, steps: int) -> Finding | None:
-    """Whoever waits least, if the others still wait much longer without the first collective."""
-    if not matching.matches:
+def _delays(matching: Matching) -> dict[int, _Delay]:
+    """The ranks that clearly and dearly keep a group waiting. A wait beside compute costs nothing."""
+    delays: dict[int, _Delay] = {}
+    for found in matching.matches:
+        exposed = np.minimum(found.wait_ns, found.column("exposed_ns"))
+        lost = exposed[:, _is_later(found, matching)].sum(axis=1)
+        peer = int(np.argsort(lost, kind="stable")[math.ceil(_PEER_QUANTILE * (len(lost) - 1))])
+        least = _COSTLY_SHARE * np.ptp(found.column("end")[peer])
+        is_late = (lost <= _CLEARLY_LESS * lost[peer]) & (lost[peer] - lost > least)
+        for at in np.flatnonzero(is_late).tolist():
+            delay, rank = (
+                _Delay(int(lost[peer] - lost[at]), found, found.ranks[peer]),
+                found.ranks[at],
+            )
+            if rank not in delays or delays[rank].lost_ns < delay.lost_ns:
+                delays[rank] = delay
+    return delays
+
+
+def straggler(matching: Matching, waits: Waits, steps: int) -> Finding | None:
+    """Of the ranks that keep a group waiting, the one that waits least, and any that are like it.
+
+    The others are late only because they waited in another group. Within one step there are
+    too few collectives to leave out the first.
+    """
+    delays, waited = _delays(matching), waits.total_ns if steps < 2 else waits.after_first_ns
+    if not delays:
         return None
-    extent = median(int(runs[rank].end.max() - runs[rank].end[0]) for rank in waits.matched)
-    for by_rank in (waits.total_ns, waits.after_first_ns):
-        rank = min(by_rank, key=by_rank.__getitem__)
-        own, usual = waits.after_first_ns[rank], _others(waits.after_first_ns, rank)
-        if own <= _CLEARLY_LESS * usual and usual - own > _COSTLY_SHARE * extent:
-            return _finding(rank, matching, waits, steps)
-    return None
+    worst = min(delays, key=lambda rank: (waited[rank], -waits.times_last[rank]))
+    slack = _ALIKE_SHARE * (max(waited.values()) - waited[worst])
+    ranks = sorted(rank for rank in delays if waited[rank] <= waited[worst] + slack)
+    return _finding(worst, ranks, delays[worst], waits, steps)
 
 
 class _Meanwhile(NamedTuple):
-    """How much longer a rank's run-ups were than is usual, when it was last."""
+    """How much longer a rank computed and idled than its peer, after the first collective."""
 
-    busy_ns: int
+    compute_ns: int
     idle_ns: int
     activity: Activity | None
 
 
-def _meanwhile(rank: int, matching: Matching) -> _Meanwhile:
-    more, activities = Counter[str](), Counter[Activity]()
-    for found in (each for each in matching.matches if rank in each.runs):
-        at, runs = found.ranks.index(rank), found.runs[rank]
-        is_late = (found.last == rank) & _is_later(found, matching)
-        for field in ("busy_ns", "idle_ns"):
-            spent = found.column(field)[:, is_late]
-            more[field] += int((spent[at] - np.median(np.delete(spent, at, 0), axis=0)).sum())
-        for row in found.rows[at, is_late].tolist():
-            if runs.activity[row] >= 0:
-                activities[runs.activities[runs.activity[row]]] += int(runs.idle_ns[row])
+def _meanwhile(rank: int, delay: _Delay) -> _Meanwhile:
+    found = delay.match
+    own, peer = found.ranks.index(rank), found.ranks.index(delay.peer)
+
+    def more(field: str) -> int:
+        spent = np.ptp(found.column(field), axis=1)
+        return int(spent[own] - spent[peer])
+
+    runs, activities = found.runs[rank], Counter[Activity]()
+    for row in range(found.rows[own, 0] + 1, found.rows[own, -1] + 1):
+        if runs.activity[row] >= 0:
+            idled = int(runs.idled_ns[row] - runs.idled_ns[row - 1])
+            activities[runs.activities[runs.activity[row]]] += idled
     main = max(activities, key=activities.__getitem__, default=None)
-    return _Meanwhile(more["busy_ns"], more["idle_ns"], main)
+    return _Meanwhile(more("computed_ns"), more("idled_ns"), main)
 
 
-def _doubts(rank: int, waits: Waits, steps: int) -> Iterator[str]:
-    later = waits.after_first_ns
-    if later[other := min(later, key=later.__getitem__)] < later[rank]:
-        yield f"Without the first collective, rank {other} waits least: profilers start apart."
+def _headline(worst: int, ranks: list[int], waits: Waits) -> str:
+    if len(ranks) > 1:
+        more = f" and {len(ranks) - _MOST_NAMED:,} more" if len(ranks) > _MOST_NAMED else ""
+        named = ", ".join(map(str, ranks[:_MOST_NAMED]))
+        return f"Stragglers: ranks {named}{more} keep the others waiting"
+    last, matched = waits.times_last[worst], waits.matched[worst]
+    how = (
+        f"arrives last at {last:,} of {matched:,} collectives"
+        if last
+        else "keeps the others waiting"
+    )
+    return f"Straggler: rank {worst} {how}"
+
+
+def _doubts(rank: int, delay: _Delay, waits: Waits, steps: int) -> Iterator[str]:
     if steps < 2:
+        later = waits.after_first_ns
+        if later[other := min(delay.match.ranks, key=later.__getitem__)] < later[rank]:
+            yield f"Without the first collective, rank {other} waits least: profilers may start apart."
         yield "One step is weak evidence: record several."
 
 
-def _finding(rank: int, matching: Matching, waits: Waits, steps: int) -> Finding:
-    during, site, cause = _meanwhile(rank, matching), None, None
-    if during.activity is not None and during.idle_ns > max(during.busy_ns, 0):
+def _finding(rank: int, ranks: list[int], delay: _Delay, waits: Waits, steps: int) -> Finding:
+    during, peer, site, cause = _meanwhile(rank, delay), delay.peer, None, None
+    if during.activity is not None and during.idle_ns > max(during.compute_ns, 0):
         cause, site = during.activity[0].label, during.activity[1]
         doing = (
-            f"Meanwhile its device idled {duration(during.idle_ns)} longer than theirs, most of"
-            f" all for {during.activity[0].title}{f' in {site}' if site else ''}."
+            f"Meanwhile rank {rank} idled {duration(during.idle_ns)} longer than rank {peer}, most"
+            f" of all for {during.activity[0].title}{f' in {site}' if site else ''}."
         )
         remedy = "Look at that rank's host: its input, its share of the CPUs, or work only it does."
-    elif during.busy_ns > 0:
+    elif during.compute_ns > 0:
         cause = "compute"
-        doing = f"Meanwhile its device worked {duration(during.busy_ns)} longer than theirs."
+        doing = (
+            f"Meanwhile rank {rank} computed {duration(during.compute_ns)} longer than rank {peer}."
+        )
         remedy = "Even out the work between ranks; if it is even, check that device's clocks."
     else:
-        doing = "The time just before those collectives does not show why."
-        remedy = "Compare that rank with another: `memtui diff`."
-    own, usual = waits.total_ns[rank], _others(waits.total_ns, rank)
-    own_later, usual_later = waits.after_first_ns[rank], _others(waits.after_first_ns, rank)
+        doing = f"Rank {rank} neither computed nor idled longer than rank {peer}."
+        remedy = "Compare the two, for copies or other communication: `memtui diff --by time`."
+    total, later = waits.total_ns, waits.after_first_ns
     return Finding(
         kind="straggler",
         severity=Severity.WARNING,
         site=site,
-        headline=f"Straggler: rank {rank} arrives last at {waits.times_last[rank]:,} of"
-        f" {waits.matched[rank]:,} collectives",
+        headline=_headline(rank, ranks, waits),
         target=Target(Selection()),
         evidence=(
             doing,
-            f"It waits {duration(own)} and the others typically {duration(usual)}; without the first"
-            f" collective, {duration(own_later)} and {duration(usual_later)}.",
-            *_doubts(rank, waits, steps),
+            f"They wait {duration(total[rank])} and {duration(total[peer])}; without the first"
+            f" collective, {duration(later[rank])} and {duration(later[peer])}.",
+            *_doubts(rank, delay, waits, steps),
         ),
-        remedies=(Remedy(remedy, saved_ns=usual_later - own_later),),
-        fields={"rank": rank, "cause": cause},
+        remedies=(Remedy(remedy, saved_ns=delay.lost_ns),),
+        fields={"rank": rank, "ranks": ranks, "cause": cause},
     )

@@ -1,6 +1,7 @@
 """The `idle` finding: the largest loss of each device's time. docs/time.md has the rules."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
@@ -10,6 +11,7 @@ from memtui.analysis.timing.losses import (
     NOTABLE_SHARE,
     Loss,
     caveats,
+    host_meanwhile,
     losses,
     syncs_wait_on_peers,
 )
@@ -20,7 +22,6 @@ from memtui.model.units import duration, percent
 _LARGE_SHARE = 0.15
 _LARGE_LEAD_IN_SHARE = 0.25
 """Starting the profiler takes a part of the first step."""
-_TELLING_SITE_SHARE = 0.3
 _BLAMELESS = (Cause.UNKNOWN, Cause.HIDDEN, Cause.PROFILER, Cause.QUEUED)
 
 
@@ -54,9 +55,15 @@ def _worst(profile: Profile, device: str, found: list[Loss], span_ns: int) -> Lo
             and loss.lost_ns >= _LARGE_SHARE * span_ns
         ):
             weights.append((loss.lost_ns / 2, loss))  # unlike idleness, it is work that is needed
-    if weights:
-        return max(weights, key=lambda pair: pair[0])[1]
-    # With no marks, the lead-in may hold the whole of a program's set-up.
+    # Where the device idles much within its span, the lead-in is only more of the same.
+    before = _large_lead_in(profile, found, span_ns)
+    if before is not None and idle_ns < _LARGE_SHARE * span_ns:
+        weights.append((before.lost_ns, before))
+    return max(weights, key=lambda pair: pair[0])[1] if weights else None
+
+
+def _large_lead_in(profile: Profile, found: list[Loss], span_ns: int) -> Loss | None:
+    """With no marks, it may hold the whole of a program's set-up."""
     before = next((loss for loss in found if loss.cause == Cause.LEAD_IN), None)
     if before is None or all(mark.step is None for mark in profile.marks):
         return None
@@ -66,18 +73,19 @@ def _worst(profile: Profile, device: str, found: list[Loss], span_ns: int) -> Lo
 def _headline(noun: str, worst: Loss, totals: dict[str, int]) -> str:
     cause, lost, span, idle = worst.cause, worst.lost_ns, totals["span_ns"], totals["idle_ns"]
     if cause == Cause.LEAD_IN:
-        text = f"{noun} {cause.clause} for {duration(lost)} of {duration(lost + span)}"
+        text = (
+            f"{noun} {worst.root.clause} for the first {duration(lost)} of {duration(lost + span)}"
+        )
     elif not cause.is_idle:
         text = (
             f"{noun} {cause.clause} {percent(lost / span)} of the time, with no compute beside it"
         )
     else:
-        state = "seems idle" if cause in (Cause.HIDDEN, Cause.UNKNOWN) else "idle"
+        state = "seems idle" if worst.root in (Cause.HIDDEN, Cause.UNKNOWN) else "idle"
         bound = "up to " if cause == Cause.SYNC else ""
-        part = f"{bound}{percent(lost / idle)} of it {cause.clause}"
+        part = f"{bound}{percent(lost / idle)} of it {worst.root.clause}"
         text = f"{noun} {state} {percent(idle / span)}: {part}"
-    is_telling = worst.site and worst.site_ns >= _TELLING_SITE_SHARE * lost
-    return f"{text} ({worst.site})" if is_telling and cause not in _BLAMELESS else text
+    return f"{text} ({worst.site})" if worst.telling_site and cause not in _BLAMELESS else text
 
 
 def _split_sentence(device: str, totals: dict[str, int]) -> str:
@@ -95,14 +103,19 @@ def _split_sentence(device: str, totals: dict[str, int]) -> str:
 def _about(loss: Loss) -> str:
     bound = "up to " if loss.cause == Cause.SYNC else ""
     where = f", {loss.site_ns / loss.lost_ns:.0%} of that in {loss.site}" if loss.site else ""
-    return f"{loss.cause.title.capitalize()}: {bound}{duration(loss.lost_ns)}{where}."
+    return f"{loss.kind.capitalize()}: {bound}{duration(loss.lost_ns)}{where}."
+
+
+def _after_syncs(profile: Profile, device: str, loss: Loss) -> Iterator[str]:
+    if loss.cause == Cause.SYNC and (site := host_meanwhile(profile, device, loss)):
+        yield f"After the syncs the host is mostly in {site}: speeding that up helps too."
 
 
 def _remedy(profile: Profile, loss: Loss) -> Remedy:
     if loss.cause in _BLAMELESS:
-        return Remedy(advice(profile, loss.cause))
+        return Remedy(advice(profile, loss.root))
     saving = f"That would save up to {duration(loss.lost_ns)} in this recording."
-    return Remedy(f"{advice(profile, loss.cause)} {saving}", saved_ns=loss.lost_ns)
+    return Remedy(f"{advice(profile, loss.root)} {saving}", saved_ns=loss.lost_ns)
 
 
 def _finding(profile: Profile, device: str) -> Finding | None:
@@ -112,8 +125,9 @@ def _finding(profile: Profile, device: str) -> Finding | None:
     only_copies = not busy.compute_or_communication.total
     if only_copies or (worst := _worst(profile, device, found, span)) is None:
         return None
-    others = [x for x in found if x is not worst and x.cause != Cause.LEAD_IN]
-    told = [worst, *(loss for loss in others if loss.lost_ns >= NOTABLE_SHARE * span)][:3]
+    large = [x for x in found if x.cause != Cause.LEAD_IN and x.lost_ns >= NOTABLE_SHARE * span]
+    others = (x for x in (*large, _large_lead_in(profile, found, span)) if x and x is not worst)
+    told = [worst, *sorted(others, key=lambda loss: -loss.lost_ns)][:3]
     lost = totals["idle_ns"] if worst.cause.is_idle else worst.lost_ns
     is_grave = lost >= _LARGE_SHARE * span and worst.cause not in _BLAMELESS
     noun = "GPU" if device.lower().startswith(("cuda", "gpu")) else "Device"
@@ -127,7 +141,8 @@ def _finding(profile: Profile, device: str) -> Finding | None:
         evidence=(
             _split_sentence(device, totals),
             *map(_about, told),
-            *caveats(profile, device, {loss.cause for loss in told}),
+            *_after_syncs(profile, device, worst),
+            *caveats(profile, device, {loss.root for loss in told}),
         ),
         remedies=tuple(_remedy(profile, loss) for loss in told),
         fields={

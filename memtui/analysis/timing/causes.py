@@ -24,6 +24,8 @@ class Cause(IntEnum):
     COMMUNICATION = 11
     COPY = 12
     LEAD_IN = 13
+    OTHER_DEVICE = 14
+    """Only ever explains another cause."""
 
     @property
     def label(self) -> str:
@@ -124,9 +126,14 @@ _WORDS = {
         "Move less, or move it while the device computes.",
         "overlap_copies",
     ),
+    Cause.OTHER_DEVICE: _Words(
+        "another device",
+        "waits while another device works",
+        "If the model is split over devices, send several micro-batches through it at once.",
+    ),
     Cause.LEAD_IN: _Words(
         "lead-in",
-        "waits for its first work",
+        "waits for work",
         "If every step begins so, prepare the next input while the device works on the last.",
     ),
 }

@@ -41,7 +41,8 @@ class Idle:
 
     gaps: Cover
     next_kernel: Indexes
-    """For each gap, the kernel that ends it."""
+    lane: Indexes
+    """For each gap, the kernel that ends it, and the thread that launched that."""
     pieces: Cover
     cause: Ints
     stack: Indexes
@@ -77,7 +78,7 @@ class _Diagnosis:
         stack = np.concatenate([np.full(len(b.pieces), b.stack, np.int32) for b in blamed])
         order = np.argsort(start, kind="stable")
         pieces = Cover(start[order], end[order])
-        return Idle(self.gaps, self.next_kernel, pieces, cause[order], stack[order])
+        return Idle(self.gaps, self.next_kernel, self.lane, pieces, cause[order], stack[order])
 
     def _driving_lanes(self) -> Mask:
         """The threads that launch kernels or own the steps.

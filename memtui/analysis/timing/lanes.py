@@ -40,14 +40,21 @@ class _Thread(NamedTuple):
     """It runs operators or driver calls. Other threads mostly wait, and go last."""
 
 
+@remembered
+def _main_thread(profile: Profile) -> str | None:
+    """The one that marks the steps, else the one that has its process's number."""
+    marking = (mark.thread for mark in profile.marks if mark.step is not None)
+    threads = (lane.thread.split("/") for lane in profile.lanes if lane.thread)
+    first = ("/".join(parts) for parts in threads if parts[0] == parts[-1])
+    return next(marking, None) or next(first, None)
+
+
 def _thread(profile: Profile, lane: int) -> _Thread:
     stacks, about = profile.stacks, profile.lanes[lane]
     track = tracks.outline_track(profile, lane)
     in_backward = forest.under(stacks.parent, stacks.where(lambda f: f.phase == Phase.BACKWARD))
-    process, _, number = (about.thread or "").partition("/")
-    owns_steps = any(m.step is not None and m.thread == about.thread for m in profile.marks)
     name = about.name
-    if about.thread and (owns_steps or process == number):
+    if about.thread is not None and about.thread == _main_thread(profile):
         name = "main"
     elif 2 * np.count_nonzero(in_backward[track.stack]) > len(track):
         name = "backward"
@@ -97,7 +104,9 @@ def _device_rows(profile: Profile, device: str, asked_for: frozenset[int]) -> It
     )
     for at, lane in enumerate(own):
         if at < MOST_STREAMS or lane in asked_for:
-            yield Row(Place(device, lane), profile.lanes[lane].name, streams[lane])
+            about = profile.lanes[lane]
+            name = about.name if about.stream is None else f"stream {about.stream}"
+            yield Row(Place(device, lane), name, streams[lane])
 
 
 def timeline_rows(

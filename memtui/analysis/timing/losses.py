@@ -11,7 +11,7 @@ from memtui.analysis.timing import host
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.timing.cover import Cover
 from memtui.analysis.timing.gaps import idle_time
-from memtui.analysis.timing.split import Busy, Stretch, busy_devices, lead_in
+from memtui.analysis.timing.split import Busy, Stretch, busy_devices, follows_lead_in, lead_in
 from memtui.model.columns import Indexes, Ints, Mask, distinct, sum_by
 from memtui.model.frames import Kind, Role
 from memtui.model.lanes import Activity, Kernels
@@ -20,6 +20,7 @@ from memtui.model.stacks import NO_STACK, is_attributed
 
 NOTABLE_SHARE = 0.05
 """A device that idles for less of its span is called busy."""
+_TELLING_SHARE = 0.3
 
 
 class Loss(NamedTuple):
@@ -31,14 +32,31 @@ class Loss(NamedTuple):
     """The heaviest stack of the site that has most of the loss, or `NO_STACK`."""
     site: str | None
     site_ns: int
+    explained_by: Cause | None = None
+    """What is behind a lead-in or hidden time, if the file shows that."""
+
+    @property
+    def telling_site(self) -> str | None:
+        """A site with little of the loss would mislead."""
+        return self.site if self.site_ns >= _TELLING_SHARE * self.lost_ns else None
+
+    @property
+    def root(self) -> Cause:
+        """What to advise on."""
+        return self.explained_by or self.cause
 
     @property
     def lost_ns(self) -> int:
         return self.pieces.total
 
     @property
+    def kind(self) -> str:
+        is_both = self.cause == Cause.LEAD_IN and self.explained_by is not None
+        return f"{self.cause.title}, in the {self.root.title}" if is_both else self.root.title
+
+    @property
     def title(self) -> str:
-        return f"{self.cause.title}: {self.site}" if self.site else self.cause.title
+        return f"{self.kind}: {self.site}" if self.telling_site else self.kind
 
 
 def _loss(
@@ -72,7 +90,25 @@ def idle_by_cause(
         own = np.flatnonzero(is_kept & (cause == each))
         part, gaps = pieces.where(own), len(distinct(gap[own]))
         found.append(_loss(profile, Cause(each), part, gaps, stack[own], part.lengths))
+    found = [_explained(profile, device, x) if x.cause == Cause.HIDDEN else x for x in found]
     return sorted(found, key=lambda loss: -loss.lost_ns)
+
+
+def _explained(profile: Profile, device: str, hidden: Loss) -> Loss:
+    """Time that no work of its own explains, a device may have spent waiting for another."""
+    others = (busy for name, busy in busy_devices(profile).items() if name != device)
+    beside = (busy.compute.between(hidden.pieces.start, hidden.pieces.end).sum() for busy in others)
+    is_explained = 2 * sum(beside) > hidden.lost_ns
+    return hidden._replace(explained_by=Cause.OTHER_DEVICE) if is_explained else hidden
+
+
+def host_meanwhile(profile: Profile, device: str, loss: Loss) -> str | None:
+    """The site that the host was in for most of a loss. For a sync, that is not the sync's own."""
+    idle = idle_time(profile)[device]
+    lane = idle.lane[np.searchsorted(idle.gaps.start, loss.pieces.start, "right") - 1]
+    stack = host.stacks_during(profile, lane, loss.pieces)
+    found = _loss(profile, loss.cause, loss.pieces, loss.gaps, stack, loss.pieces.lengths)
+    return found.site if 2 * found.site_ns > loss.lost_ns and found.site != loss.site else None
 
 
 @remembered
@@ -127,7 +163,9 @@ def idle_lead_in(profile: Profile, device: str) -> Loss | None:
         return None
     whole = Cover.one(*stretch)
     stack = host.stacks_during(profile, spans.lane[[launch]], whole)
-    return _loss(profile, Cause.LEAD_IN, whole, 1, stack, whole.lengths)
+    loss = _loss(profile, Cause.LEAD_IN, whole, 1, stack, whole.lengths)
+    loading = host.cover_of(profile, host.spans_by_role(profile)[Role.LOAD]).inside(whole)
+    return loss._replace(explained_by=Cause.LOADER) if 2 * loading.total > whole.total else loss
 
 
 @remembered
@@ -137,8 +175,7 @@ def losses(profile: Profile, device: str, stretch: Stretch) -> list[Loss]:
     found += [
         _exposed(profile, device, stretch, k) for k in (Activity.COMMUNICATION, Activity.COPY)
     ]
-    is_at_start = stretch[0] == busy_devices(profile)[device].span[0] < stretch[1]
-    if is_at_start and (before := idle_lead_in(profile, device)):
+    if follows_lead_in(profile, device, stretch) and (before := idle_lead_in(profile, device)):
         found.append(before)
     return sorted((loss for loss in found if loss.gaps), key=lambda loss: -loss.lost_ns)
 

@@ -179,3 +179,12 @@ def lead_in(profile: Profile, device: str) -> Stretch | None:
         starts = [int(spans.start[is_call].min())] if is_call.any() else []
     first = busy_devices(profile)[device].span[0]
     return (min(*starts, first), first) if starts else None
+
+
+def follows_lead_in(profile: Profile, device: str, stretch: Stretch) -> bool:
+    """The whole span does, and so does the first step."""
+    span = busy_devices(profile)[device].span
+    if stretch == span or not stretch[0] == span[0] < stretch[1]:
+        return stretch == span
+    steps = step_stretches(profile, device)
+    return bool(((steps.start == stretch[0]) & (steps.end == stretch[1])).any())

@@ -25,11 +25,13 @@ from memtui.analysis.timing.losses import (
 from memtui.analysis.timing.split import (
     Stretch,
     busy_devices,
+    follows_lead_in,
     lead_in,
     step_stretches,
     stretch_of,
     timed_steps,
 )
+from memtui.model import units
 from memtui.model.columns import UNKNOWN, Ints, Mask, ints, take
 from memtui.model.errors import Error
 from memtui.model.frames import Kind
@@ -55,7 +57,7 @@ _CAUSES = (
     ("device", "Device", Unit.TEXT),
     ("cause", "Cause", Unit.TEXT),
     ("idle_ns", "Idle", Unit.NS),
-    ("share", "%", Unit.SHARE),
+    ("share", "Idle %", Unit.SHARE),
     ("gaps", "Gaps", Unit.COUNT),
     ("site", "Site", Unit.TEXT),
     ("site_ns", "At site", Unit.NS),
@@ -119,8 +121,12 @@ def _notes(
     if by == "step" and not timed_steps(profile):
         yield "This file has no steps."
     for device, stretch in stretches.items() if by != "collective" else ():
+        if stretch[0] == stretch[1] and selection.window is not None:
+            first, last = map(units.duration, busy_devices(profile)[device].span)
+            yield f"None of the span of {device}, from {first} to {last}, is in the window."
+            continue
         least = NOTABLE_SHARE * (stretch[1] - stretch[0])
-        large = {x.cause for x in idle_by_cause(profile, device, stretch) if x.lost_ns >= least}
+        large = {x.root for x in idle_by_cause(profile, device, stretch) if x.lost_ns >= least}
         yield from caveats(profile, device, large)
         before = lead_in(profile, device)
         if before and before[1] - before[0] > least and not idle_lead_in(profile, device):
@@ -132,15 +138,12 @@ def _notes(
 
 def _split_row(profile: Profile, device: str, stretch: Stretch) -> dict[str, Any]:
     busy, before = busy_devices(profile)[device], lead_in(profile, device)
-    cause, is_at_start = (
-        main_cause(profile, device, stretch),
-        stretch[0] == busy.span[0] < stretch[1],
-    )
-    is_whole = stretch == busy.span
+    cause = main_cause(profile, device, stretch)
+    before = before if follows_lead_in(profile, device, stretch) else None
     return {
         "device": device,
         **busy.totals(stretch),
-        "lead_in_ns": before[1] - before[0] if before and (is_at_start or is_whole) else None,
+        "lead_in_ns": before[1] - before[0] if before else None,
         "idle_cause": None if cause is None else cause.label,
     }
 
@@ -178,7 +181,7 @@ def _cause_rows(
                 "site": loss.site,
                 "site_ns": loss.site_ns if loss.site else None,
                 "stack": [each.label for each in frames if each.kind != Kind.NATIVE] or None,
-                "advice": advice(profile, loss.cause),
+                "advice": advice(profile, loss.root),
             }
 
 

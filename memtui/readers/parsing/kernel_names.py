@@ -7,11 +7,12 @@ from memtui.model.lanes import Activity
 # Never a bare "reduce": most reductions are compute.
 _COMMUNICATION = re.compile(
     r"nccl|rccl|msccl|cross_device_reduce|deep_ep"
-    r"|(?:multimem|one_shot|two_shot)_all_(?:reduce|gather)",
+    r"|(?:multimem|one_shot|two_shot)_all_(?:reduce|gather)"
+    r"|^%?(?:all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)",  # XLA's
     re.IGNORECASE,
 )
 _COPY_CATEGORY = re.compile(r"mem(?:cpy|set)", re.IGNORECASE)
-_COPY_NAME = re.compile(r"__amd_rocclr_(?:copy|fill)Buffer|MEMORY_COPY_|Mem(?:cpy|set)")
+_COPY_NAME = re.compile(r"__amd_rocclr_(?:copy|fill)Buffer|MEMORY_COPY_|Mem(?:cpy|set)|%copy\b")
 _TENSOR_CORES = re.compile(r"[tx]f32|tensorop|s1688|s16816|nvjet")
 
 

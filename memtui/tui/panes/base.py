@@ -203,3 +203,7 @@ class ProfilePane(Pane):
 
     def show_target(self, target: Target) -> None:
         """A finding leads here. Its selection and its metric have been taken on already."""
+
+    def next_device(self) -> bool:
+        """For a pane whose devices are not those with memory. Returns whether it went to another."""
+        return False

@@ -11,7 +11,7 @@ from memtui.analysis.timing.causes import Cause, advice
 from memtui.analysis.timing.lanes import Place
 from memtui.analysis.timing.launches import Landing, kernel_of, launch_of
 from memtui.analysis.timing.losses import Loss
-from memtui.analysis.timing.split import busy_devices, main_device
+from memtui.analysis.timing.split import busy_devices
 from memtui.analysis.timing.tracks import OUTLINE, Holds
 from memtui.model.errors import Error
 from memtui.report.layout import timeline
@@ -74,11 +74,8 @@ class TimelinePane(ProfilePane):
 
     def question(self) -> Query[Sheet]:
         view = self.view
-        if (lane := self._lane) is not None and lane.place.device and self._wanted is None:
-            self._device = lane.place.device
-        device = main_device(view.profile, self._device or view.selection.device)
         extent = view.extent if view.counts_time else None
-        where = (replace(view.selection, cursor=0), device, extent, view.columns)
+        where = (replace(view.selection, cursor=0), self._device, extent, view.columns)
         return Query(sheet, (view.profile, *where, self._opened, self._all_frames))
 
     def accept(self, answer: Sheet) -> None:
@@ -106,6 +103,17 @@ class TimelinePane(ProfilePane):
     def go_to(self, row: int) -> None:
         self._wanted = None
         super().go_to(row)
+        if (lane := self._lane) is not None and lane.place.device is not None:
+            self._device = lane.place.device
+
+    def next_device(self) -> bool:
+        names = list(busy_devices(self.view.profile))
+        if self.sheet is None or len(names) < 2 or not self.view.counts_time:
+            return False
+        self._device = self.host.cycle("device", names, self.sheet.device or "")
+        self._go_to_row(Place(self._device, None))
+        self.view.show_device(self._device)
+        return True
 
     def show_target(self, target: Target) -> None:
         self._device = target.selection.device
@@ -200,7 +208,7 @@ class TimelinePane(ProfilePane):
     def detail(self) -> Line:
         profile, lane = self.view.profile, self._lane
         if loss := self._loss:
-            return [("→ ", "key"), (advice(profile, loss.cause), "")]
+            return [("→ ", "key"), (advice(profile, loss.root), "")]
         if lane is None:
             return []
         if (item := lane.track.at(self.view.position)) is None:
@@ -257,7 +265,7 @@ class TimelinePane(ProfilePane):
         rank = max(0, min(rank, len(loss.pieces) - 1))
         piece = np.argpartition(-loss.pieces.lengths, rank)[rank]
         self._gap = loss.cause, rank
-        self.host.say(f"Gap {rank + 1:,} of {len(loss.pieces):,}, longest first.", "dim")
+        self.host.say(f"Number {rank + 1:,} by length. → goes to the next.", "dim")
         return int(loss.pieces.start[piece]), int(loss.pieces.end[piece])
 
     def _move(self, direction: int) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.findings.detectors import findings
 from memtui.analysis.memory.curve import column_edges, column_of
 from memtui.analysis.naming.kernels import demangled
 from memtui.analysis.naming.sites import operator_frames, site_of
@@ -12,7 +13,7 @@ from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing import lanes, tracks
 from memtui.analysis.timing.causes import Cause, advice
 from memtui.analysis.timing.losses import Loss, losses
-from memtui.analysis.timing.split import busy_devices, stretch_of
+from memtui.analysis.timing.split import busy_devices, main_device, stretch_of
 from memtui.analysis.timing.tracks import OUTLINE, Holds, Track
 from memtui.model import units
 from memtui.model.profile import Profile
@@ -70,7 +71,7 @@ def sheet(
     for row in rows:
         matches = tracks.matching(profile, selection, row.track)
         drawn.append(LaneRow(*row, matches, timeline.draw(profile, row.track, matches, edges)))
-    totals, found = None, []
+    totals, found, device = None, [], device or _first_device(profile, selection)
     if device is not None:
         stretch = stretch_of(profile, device, time_window(profile, selection))
         totals, found = (
@@ -82,10 +83,16 @@ def sheet(
     return Sheet(device, view or (0, 0), drawn, lanes.unlisted(profile, rows), totals, found, table)
 
 
+def _first_device(profile: Profile, selection: Selection) -> str | None:
+    """The one that the first screen speaks of."""
+    idle = (each.device for each in findings(profile) if each.kind == "idle")
+    return main_device(profile, next(idle, selection.device))
+
+
 def _loss_row(profile: Profile, loss: Loss, span_ns: int) -> tuple[object, ...]:
     share = None if loss.cause == Cause.LEAD_IN else loss.lost_ns / span_ns
     title = loss.title + " (an upper bound)" * (loss.cause == Cause.SYNC)
-    return loss.lost_ns, share, loss.gaps, title, advice(profile, loss.cause)
+    return loss.lost_ns, share, loss.gaps, title, advice(profile, loss.root)
 
 
 def lane_label(lane: LaneRow, opened: frozenset[int]) -> str:

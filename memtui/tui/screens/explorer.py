@@ -179,6 +179,8 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
             self.say("Move the cursor with [ and ], then press v again to end the window.", "dim")
 
     def do_device(self) -> None:
+        if self.pane.next_device():
+            return
         view = self.view
         names = [memory.device for memory in view.profile.timelines]
         if len(names) > 1:
