@@ -115,19 +115,21 @@ def _common_function(ledger: Ledger, rows: Indexes) -> str | None:
 
 
 def _rate(ledger: Ledger, rows: Indexes, pattern: Pattern) -> tuple[float, float]:
-    """The mean of what is kept each time, over its spacing in steps; and that spacing."""
-    size = sum_by(ledger.born[rows], ledger.blocks.size[rows], ledger.steps + 2)
-    when = np.flatnonzero(size)
-    if len(when) > 2 and size[when[0]] > 2 * size[when[1:]].max():
-        when = when[1:]  # warm-up
-    gaps = np.diff(when) if len(when) > 1 else np.ones(1)
+    """The mean of what is kept each time, over its spacing in steps; and that spacing.
+
+    The blocks come from three steps or more.
+    """
+    when, time = np.unique(ledger.born[rows], return_inverse=True)
+    size = sum_by(time, ledger.blocks.size[rows], len(when))
+    if size[0] > 2 * size[1:].max():
+        when, size = when[1:], size[1:]  # warm-up
+    gaps = np.diff(when)
     spacing = float(np.median(gaps) if pattern == Pattern.CYCLE else gaps.mean())
     # The last step also holds what is merely current, and the first can lack its input.
-    if len(when) > 2 and len(distinct(size[when[:-1]])) == 1:
-        when = when[:-1]
-    elif len(when) > 3 and len(distinct(size[when[1:-1]])) == 1 and size[when[0]] < size[when[1]]:
-        when = when[1:-1]
-    return float(size[when].mean()) / spacing if len(when) else 0, spacing
+    steady = size[1:-1] if size[0] < size[1] else size[:-1]
+    if len(steady) > 1 and len(distinct(steady)) == 1:
+        size = steady
+    return float(size.mean()) / spacing, spacing
 
 
 def _leak(ledger: Ledger, parts: list[_Part]) -> Leak:

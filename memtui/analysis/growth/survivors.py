@@ -89,7 +89,7 @@ class _Group:
     @cached_property
     def teeth(self) -> list[Indexes]:
         """The piles from three steps or more that were freed at once."""
-        if self.longest_life < MIN_REPEATS - 1:
+        if self.longest_life < MIN_REPEATS:
             return []
         born, freed = self.ledger.born[self.let_go], self.ledger.freed[self.let_go]
         steps_in_pile = np.bincount(unpack_pair(distinct(pack_pair(freed, born)))[0])
