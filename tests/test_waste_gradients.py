@@ -116,6 +116,60 @@ def test_graphs_that_leak_are_only_a_leak(tmp_path):
     assert pick(run.load().summary()["findings"], "kind") == ["leak"]
 
 
+def test_each_function_has_a_finding_of_its_own_beside_one_that_leaks(tmp_path):
+    run = Program(tmp_path)
+    for number in range(3):
+        with run.step(number):
+            run.model("keep", 4 * MIB)
+            run.train()
+            run.free(run.model("first", MIB))
+            run.free(run.model("second", 2 * MIB))
+    assert pick(wastes(run.load()), "site", "wasted_bytes", "calls") == [
+        ("a.py:1 second", 2 * MIB, 3),
+        ("a.py:1 first", MIB, 3),
+    ]
+
+
+@pytest.mark.parametrize(("dropped", "wasted"), [(MIB, [MIB]), (MIB - 1, [])])
+def test_a_function_is_only_a_leak_if_most_of_its_graphs_bytes_leak(tmp_path, dropped, wasted):
+    run = Program(tmp_path)
+    for number in range(3):
+        with run.step(number):
+            run.train()
+            run.free(run.model("evaluate", dropped))
+            run.model("evaluate", MIB)
+    assert pick(wastes(run.load()), "wasted_bytes") == wasted
+
+
+@pytest.mark.parametrize(("stays", "calls"), [(MIB - 1, [2]), (MIB, [])])
+def test_a_graph_is_dropped_if_most_of_its_bytes_are_freed(tmp_path, stays, calls):
+    run, freed = Program(tmp_path), []
+    run.train()
+    for _ in range(2):
+        with run.inside("a.py(1): train"), run.inside(FORWARD):
+            for size in (stays, MIB):
+                block = run.alloc(size, "aten::mm", **{"Sequence number": run.number})
+                run.number += 1
+        freed.append(block)
+    for block in freed:
+        run.free(block)
+    assert pick(wastes(run.load()), "calls") == calls
+
+
+def test_calls_that_build_no_graph_are_not_counted(tmp_path):
+    run = Program(tmp_path)
+    run.evaluate(3, frozen=True)
+    run.evaluate(2)
+    assert pick(wastes(run.load()), "calls") == [2]
+
+
+def test_with_no_function_of_the_users_the_model_is_the_site(tmp_path):
+    run = Run(tmp_path)
+    for number in range(2):
+        run.free(run.alloc(MIB, FORWARD, "aten::mm", **{"Sequence number": number}))
+    assert pick(wastes(run.load()), "site") == ["Net_0"]
+
+
 @needs_corpus
 def test_of_the_programs_with_a_known_verdict_only_one_has_it():
     found = [
