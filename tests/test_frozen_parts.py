@@ -1,0 +1,51 @@
+"""Results are remembered by what they were worked out from, so none of that may change."""
+
+from dataclasses import MISSING, FrozenInstanceError, fields, replace
+
+import pytest
+from timelines import HILLS, profile_with, timeline
+
+from memtui.analysis.findings.finding import Finding, Severity, Target
+from memtui.analysis.findings.oom_room import room_at
+from memtui.analysis.growth.ledger import Ledger
+from memtui.analysis.memory.curve import sampled
+from memtui.analysis.naming.steps import clock
+from memtui.analysis.selecting.selection import Focus, Selection
+from memtui.analysis.tree.skeleton import Grouping
+from memtui.analysis.tree.values import tree
+from memtui.model.builders.nesting import Nest
+from memtui.model.calls import Calls
+from memtui.model.columns import ints
+from memtui.model.lanes import Kernels, Overheads, Spans, Syncs
+from memtui.model.memory import Allocator, Blocks, Layout, Oom, Pool, Segments
+from memtui.model.stacks import NO_STACK
+
+
+def filled(part):
+    """With a column of one number in each field that it requires."""
+    required = [each for each in fields(part) if each.default is MISSING]
+    return part(*[ints([1])] * len(required))
+
+
+def test_a_part_that_holds_arrays_is_frozen_and_equal_only_to_itself():
+    one, zero = ints([1]), ints([0])
+    blocks = Blocks(one, one, one + 1, one * NO_STACK, address=zero)
+    segments = Segments(zero, one, zero, zero, one * 9, one < 0)
+    layout = Layout((Pool("pool"),), segments, blocks, one, blocks.freed)
+    profile = profile_with(memory := timeline(*HILLS, blocks=blocks, allocator=Allocator(layout)))
+    selection, room = Selection(memory.device, 1), room_at(memory, Oom(1, 8, NO_STACK))
+    live = tree(profile, selection, Grouping(), "live")
+    ledger = Ledger(profile, memory, blocks, clock(profile, memory))
+    finding = Finding("leak", Severity.NOTICE, None, "", Target(selection))
+    kernels = filled(Kernels)
+    assert (ledger.steps, finding.device, len(filled(Calls))) == (0, "cuda:0", 1)
+    assert kernels.duration_ns.tolist() == [0]
+    for part in (
+        *(profile, profile.stacks, memory, blocks, memory.allocator, layout, segments),
+        *(kernels, *map(filled, (Calls, Spans, Syncs, Overheads)), Nest.of(zero, zero, one)),
+        *(live, live.skeleton, live.table(), live.table().column("name").data),
+        *(room, room.state, ledger, finding, Focus(), sampled(profile, "cuda:0", (0, 50), 2)),
+    ):
+        assert len({part, part, replace(part)}) == 2, part
+        with pytest.raises(FrozenInstanceError):
+            setattr(part, fields(part)[0].name, None)
