@@ -3,6 +3,9 @@
 import pytest
 from loops import KEEP, MAIN, OTHER, K, Loop, within
 from scripted import BACKWARD, FORWARD, pick
+from snapshots import GIB, MIB, Recording, frames
+
+import memtui
 
 GENERATE = "lib.py(2): generate"
 
@@ -193,3 +196,37 @@ def test_a_chain_is_the_models_input_if_the_models_work_grows_in_most_steps(run,
         run.join(2 * K * step, OTHER, log="mask")
     assert run.verdict() == ("cannot_tell" if grows else "leak")
     assert not grows or "a.py:5 keep grows by 3.00 KiB a step" in run.reason
+
+
+@pytest.mark.parametrize(
+    ("outer", "has_updates", "verdict"),
+    [
+        ("generate", False, "leak"),
+        ("generate", True, "cannot_tell"),
+        ("step", False, "cannot_tell"),
+    ],
+)
+def test_in_a_snapshot_each_call_of_a_generator_is_a_generation_if_calls_are_the_steps(
+    tmp_path, outer, has_updates, verdict
+):
+    run, latest = Recording(), {}
+    base = run.segment(GIB)
+    join = {"filename": "??", "line": 0, "name": "at::_ops::cat::call(c10::IListRef<at::Tensor>)"}
+
+    def allocate(size, *sites):
+        block = run.alloc(base + len(run.events) * 8 * MIB, size)
+        run.events[-1]["frames"] = [frames(site)[0] for site in sites]
+        return block
+
+    for step in range(1, 5):
+        for log in "kv":
+            model = "torch/nn/modules/module.py:1 _call_impl"
+            block = allocate(step * MIB, "net.py:3 forward", model, f"lib.py:2 {outer}")
+            run.events[-1]["frames"].insert(0, join)
+            run.live[block]["frames"] = run.events[-1]["frames"]
+            if log in latest:
+                run.free(latest[log])
+            latest[log] = block
+        run.free(allocate(MIB, "torch/optim/sgd.py:2 step" if has_updates else "a.py:1 main"))
+    (found,) = memtui.load(run.dump(tmp_path)).summary()["leak_verdicts"]
+    assert (found["verdict"], found["steps"]) == (verdict, 4)

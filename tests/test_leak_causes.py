@@ -306,3 +306,13 @@ def test_only_leaks_beyond_the_twelfth_are_unlisted(run, sites, notes):
             run.alloc(K, f"a.py({line + 1}): keep")
     assert run.verdict() == "leak" and len(run.leaks) == min(sites, 12)
     assert [note.partition(" on ")[0] for note in run.notes if "smaller" in note] == notes
+
+
+@pytest.mark.parametrize(("after", "pattern"), [(FORWARD, "graph"), (UPDATE, "list")])
+def test_with_no_sequence_numbers_what_is_made_outside_a_pass_is_in_no_graph(run, after, pattern):
+    for _ in run.steps(4):
+        run.alloc(4 * K, KEEP, FORWARD, "aten::mm")
+        run.free(run.alloc(1, BACKWARD), BACKWARD)
+        run.alloc(2 * K, KEEP, "aten::clone")
+        run.free(run.alloc(1, after))
+    assert run.leak("pattern") == pattern

@@ -158,6 +158,7 @@ LIMITS = {
     "first time": lambda over: with_memory(position=ints([-LONGEST - over, 0])),
     "last time": lambda over: with_memory(position=ints([0, LONGEST + over])),
     "mark": lambda over: {"marks": (Mark("step", 0, LONGEST + over),)},
+    "last call": lambda over: {"calls": Calls(ints([0]), end=ints([2 * LONGEST + over]))},
     "all calls": lambda over: {
         "calls": Calls(ints([0] * 3), host_ns=ints([LONGEST // 2] * 2 + [over << 20 or UNKNOWN]))
     },

@@ -370,3 +370,21 @@ def test_rebinding_is_judged_for_each_line_of_the_update(run):
             run.free(old)
         run.alloc(7, "a.py(1): update")
     assert run.categories()[3:] == ["optimizer_state", "parameter", "parameter", "optimizer_state"]
+
+
+@pytest.mark.parametrize(("others", "category"), [(2, "parameter"), (3, "optimizer_state")])
+def test_rebinding_must_explain_most_of_what_its_line_has_kept(run, others, category):
+    weights = [run.alloc(size, LOADING) for size in (100, 200, 300)]
+    with within(run, UPDATE):
+        for _ in range(others):
+            run.alloc(7, "a.py(1): update")
+    rebinding(run, weights)
+    assert run.categories(100) == ["parameter", category]
+
+
+def test_only_what_would_be_a_parameter_can_be_a_buffer(run):
+    run.alloc(10, LOADING)
+    run.call(1, "torch/nn/modules/module.py(1): register_parameter")
+    run.alloc(20, BACKWARD)
+    run.call(1, "torch/nn/modules/module.py(1): register_buffer")
+    assert run.categories() == ["parameter", "gradient"]

@@ -10,7 +10,7 @@ from timelines import HILLS, profile_with, timeline
 
 from memtui import Error
 from memtui.analysis.memory import curve
-from memtui.analysis.selecting import masks
+from memtui.analysis.selecting import filters, masks
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Focus, Selection, default_device, select
 from memtui.model.builders.timelines import plan_timeline
@@ -37,7 +37,7 @@ from memtui.model.stacks import NO_STACK, STATIC
 )
 def test_the_named_points_of_a_window(window, start, peak, end):
     profile = profile_with(timeline(*HILLS))
-    found = [select(profile, at=at, **window).cursor for at in ("start", "peak", "end", None)]
+    found = [select(profile, at=at, **window).cursor for at in (*"start peak end".split(), None)]
     assert found == [start, peak, end, peak]
 
 
@@ -354,3 +354,22 @@ def test_the_columns_of_a_category_hold_its_live_blocks(trained, text):
         (Category.GRADIENT, 30, (3, 4)),
     ):
         assert parts[category].tolist() == [size * (point in points) for point in drawn.point]
+
+
+def test_a_focus_keeps_the_blocks_that_are_in_all_that_it_names(trained):
+    (memory,) = trained.timelines
+    on_two = Focus.on_blocks(trained, memory, ints([0, 2]), "two")
+    for focus, sizes in (
+        (on_two, [10, 30]),
+        (Focus(stacks=on_two.stacks), [10, 30]),
+        (Focus(category=Category.ACTIVATION), [20]),
+        (replace(on_two, category=Category.GRADIENT), [30]),
+    ):
+        kept = masks.keep_blocks(trained, Selection(focus=focus), memory, np.arange(3))
+        assert memory.blocks.size[kept].tolist() == sizes
+
+
+def test_a_search_that_passes_its_deadline_is_refused(monkeypatch):
+    monkeypatch.setattr(filters, "DEADLINE_S", -1)
+    with pytest.raises(Error, match="'a,b' is too slow"):
+        search(("a", "b"), [["x"]])

@@ -7,11 +7,18 @@ from timelines import HILLS, profile_with, timeline
 
 from memtui import Error
 from memtui.analysis import summary
-from memtui.analysis.memory.allocator import Use, device_figures, state_at
+from memtui.analysis.memory.allocator import (
+    Use,
+    device_figures,
+    idle_by_place,
+    pinned_bytes,
+    state_at,
+)
 from memtui.analysis.memory.live import rest_at, tensors
 from memtui.analysis.memory.whatif import what_if
 from memtui.analysis.selecting.selection import Selection, select
 from memtui.model.builders.timelines import instant_timeline
+from memtui.model.caching_allocator import Settings
 from memtui.model.columns import ints
 from memtui.model.memory import Blocks, Category, Layer, Layout, Oom, Pool, Segments
 from memtui.model.profile import Mark
@@ -244,3 +251,26 @@ def test_pieces_tile_their_segment_whatever_the_blocks_say(blocks, pieces, mispl
 def test_one_moment_has_no_peak_among_its_figures():
     moment = replace(instant_timeline("cpu", None, 9), reserved=ints([12]))
     assert [each.value for each in device_figures(moment, 0)] == [9, None, 12, None, None]
+
+
+@pytest.mark.parametrize(
+    ("is_expandable", "blocks", "pinned"),
+    [
+        (False, [(0, 5), (20, 5)], [10, 10]),
+        (True, [(0, 5), (20, 5)], [5, 5]),
+        (True, [(4, 6)], [4]),
+        (True, [(4, 7)], [13]),
+        (True, [(4, 7), (12, 2)], [7, 3]),
+    ],
+)
+def test_blocks_share_the_idle_bytes_of_the_segment_or_pages_that_they_touch(
+    is_expandable, blocks, pinned
+):
+    state = state_of([(0, 30, 0, is_expandable)], blocks)
+    found = pinned_bytes(state, Settings(large_segment_bytes=10))
+    assert (found[state.block >= 0].tolist(), found[state.block < 0].any()) == (pinned, False)
+
+
+def test_a_place_counts_the_segments_in_which_it_has_any_idle_byte():
+    state = state_of([(0, 10, 0, 0), (10, 10, 0, 0), (20, 10, 1, 0)], [(0, 10), (10, 9)])
+    assert idle_by_place(state, state.block < 0) == [("", 11, 2)]

@@ -393,3 +393,21 @@ def test_at_most_three_reasons_for_doubt_are_given(run):
     lives = [Life(n, made_in=(f"a.py({line}): f",)) for line in range(1, 6) for n in (2, 3)]
     assert run.play(3, lives).verdict() == "cannot_tell"
     assert sum(note.startswith("Cannot tell whether") for note in run.notes) == 3
+
+
+def test_in_a_period_a_place_is_judged_apart_from_the_others_whatever_its_sizes(run):
+    queue = [-1, -2, -3, -4]  # older than the recording
+    run.sizes, run.level = dict.fromkeys(queue, 9 * K), 36 * K
+    for repeat in range(6):
+        scratch = run.alloc(100 * K)
+        run.alloc((10 + repeat) * K)
+        queue.append(run.alloc(9 * K))
+        run.free(queue.pop(0))
+        run.free(scratch)
+    assert run.leak("bytes_per_step") == 25 * K // 2
+
+
+def test_a_pile_that_is_freed_outside_all_python_frames_is_no_cycle(run):
+    lives = [Life(n, 4, freed_in=()) for n in (1, 2, 3)]
+    run.play(6, lives).call(1, "torch/nn/functional.py(3): relu")
+    assert run.verdict() == "no_growth"
