@@ -62,7 +62,7 @@ def resident_bytes(process):
     return 0
 
 
-def once(command, keep_cache=False):
+def once(command, keep_cache=False, limit_s=None):
     if not keep_cache:
         shutil.rmtree(CACHE, ignore_errors=True)
         for stale in WORK.glob(".*.memcache"):  # ptmem keeps its cache beside the input
@@ -71,6 +71,9 @@ def once(command, keep_cache=False):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while True:
             peak = max(peak, resident_bytes(process.pid))
+            if limit_s and time.perf_counter() - started > limit_s:
+                process.kill()
+                return Cost(limit_s, peak / 1e6)
             with suppress(subprocess.TimeoutExpired):
                 if process.wait(0.025):
                     raise SystemExit(f"failed: {command}")
@@ -130,8 +133,11 @@ def gpu():
     ours, floor, split = in_turns(summary(path), floor, [*MEMTUI, "time", path], rounds=9)
     ratio = ours.seconds / floor.seconds
     row("Cold summary, 300 MB from a GPU, over the floor", ours, floor, ratio, most=1.5)
-    hta = once([workloads.peers() / "python", "-c", HTA, path.parent])
-    row("HTA's temporal breakdown over `time`", split, hta, hta.seconds / split.seconds, least=10)
+    hta = once([workloads.peers() / "python", "-c", HTA, path.parent], limit_s=60)
+    theirs = f"stopped at {hta}" if hta.seconds == 60 else hta
+    row(
+        "HTA's temporal breakdown over `time`", split, theirs, hta.seconds / split.seconds, least=10
+    )
 
 
 def snapshot():
