@@ -22,6 +22,18 @@ def test_a_leak_that_fills_the_device_is_the_cause_of_the_failure():
     assert found["leak"]["bytes_per_step"] == pytest.approx(400_000 * 4096 * 4, rel=0.001)
 
 
+def test_a_batch_that_is_too_large_is_not_called_fragmentation():
+    failure = found_in("oom_full")["oom"]
+    assert failure["cause"] == "full" and "expandable" not in failure["text"]
+    assert "activation" in failure["text"]
+
+
+def test_holes_between_live_blocks_are_fragmentation():
+    failure = found_in("oom_fragmented")["oom"]
+    assert (failure["cause"], failure["largest_free_bytes"]) == ("fragmented", 2 * GIB)
+    assert "expandable_segments" in failure["text"]
+
+
 def test_a_cap_on_the_process_is_told_from_a_full_device():
     (failure,) = found_in("oom_capped").values()
     assert "set_per_process_memory_fraction" in failure["text"] and not failure["survived"]

@@ -37,6 +37,10 @@ def train(batch, steps, kept=None):
             kept.append(output.detach().float())
 
 
+def oom_full():
+    train(batch=3_000_000, steps=1)
+
+
 def oom_leak():
     train(batch=400_000, steps=30, kept=[])
 
@@ -44,6 +48,14 @@ def oom_leak():
 def oom_capped():
     torch.cuda.set_per_process_memory_fraction(0.1)
     train(batch=200_000, steps=1)
+
+
+def oom_fragmented():
+    count = torch.cuda.mem_get_info()[0] // (2 * GIB)
+    block(count * 2 * GIB)  # one segment, which is free again at once
+    parts = [block(2 * GIB) for _ in range(count)]
+    del parts[::2]
+    block(6 * GIB)
 
 
 def survived():
