@@ -74,6 +74,9 @@ def packed_trace(path):
 def tile(text, path, copies):
     """A trace so many times over, each copy later than the last and with its own numbers."""
     first, last = text.index(b"\n  {\n", text.index(b"traceEvents")), text.rindex(b"],")
+    # Where the names of processes and threads follow the events, they are not repeated.
+    if (naming := text.find(b'"ph": "M"', text.rindex(b'"cpu_op"'))) >= 0:
+        last = text.rindex(b",\n  {\n", first, naming)
     before_a_number = rb'("ts": |"id": |"External id": |"correlation": |ProfilerStep#)(\d+)'
     parts = re.split(before_a_number, text[first:last])
     numbers = list(map(int, parts[2::3]))

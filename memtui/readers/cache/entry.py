@@ -21,6 +21,7 @@ _PREFIX = struct.Struct("<8sQII")
 """A magic number, the description's length, its checksum, and the arrays' checksum."""
 _MAGIC = b"memtui\0\1"
 _PAGE = 4096
+_PLAIN = frozenset([str, int, bool, type(None)])
 _CLASSES = {
     name: value
     for module in (caching_allocator, calls, frames, lanes, memory, profile, stacks)
@@ -53,6 +54,8 @@ class Packed:
 
     def _encode(self, value: Any) -> Any:
         """A plain tuple becomes a list, and all else that JSON lacks an object of one key."""
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, np.ndarray):
             if id(value) not in self._numbers:
                 self._numbers[id(value)] = len(self._arrays)

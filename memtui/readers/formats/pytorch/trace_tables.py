@@ -1,5 +1,7 @@
 """Which events of a PyTorch trace are which, and the arguments that are read of each."""
 
+from functools import lru_cache
+
 from memtui.model.columns import Indexes, Ints, unknowns
 from memtui.model.lanes import Activity
 from memtui.readers.formats.pytorch.flop_counts import needs_scalars
@@ -31,6 +33,7 @@ COLLECTIVE_FIELDS = (
 )
 
 
+@lru_cache(maxsize=1 << 14)
 def family(key: Key) -> str | None:
     if key.name in _MEMORY_EVENTS and key.cat.lower() not in _FAMILY_OF_CATEGORY:
         return "memory"

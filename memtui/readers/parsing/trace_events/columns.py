@@ -25,6 +25,7 @@ _EMPTY: dict[str, Any] = {}
 
 # Below this many microseconds, a double still rounds to the exact nanosecond.
 _EXACT_BELOW_US = 2.0**43
+_SAMPLE_BYTES = 8192
 _LARGEST_US = 4e15
 _FRACTIONAL_TS = re.compile(rb'"ts"\s*:\s*"?(\d{13,16})(\.\d+)"?(?=\s*[,}])')
 
@@ -109,11 +110,7 @@ class _Collector:
             events = [_tamed(event) for event in events if isinstance(event, dict)]
             ts_us, dur_us, key = _floats(events, "ts"), _floats(events, "dur"), self._keys(events)
 
-        if (
-            not self.split_times
-            and (ts_us >= _EXACT_BELOW_US).any()
-            and _FRACTIONAL_TS.search(piece)
-        ):
+        if not self.split_times and _has_rounded_times(piece, ts_us):
             self.split_times = True
             self.add(piece)
             return
@@ -200,6 +197,14 @@ def _get(events: list[Any], name: str, default: object = None) -> Iterator[Any]:
 def _packed(code: str, values: list[Any]) -> Any:
     """Several times faster than `np.array`, but it takes only numbers of the right type."""
     return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+
+
+def _has_rounded_times(piece: memoryview, ts_us: Any) -> bool:
+    """Searching all the text is slow. Of many times with decimals, some keep them as a double."""
+    if not (ts_us >= _EXACT_BELOW_US).any():
+        return False
+    look_whole = (ts_us != np.floor(ts_us))[~np.isnan(ts_us)].any()
+    return bool(_FRACTIONAL_TS.search(piece if look_whole else piece[:_SAMPLE_BYTES]))
 
 
 def _split_times(piece: memoryview) -> bytes:
