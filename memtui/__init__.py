@@ -10,14 +10,19 @@ from memtui.version import __version__
 
 if TYPE_CHECKING:
     from memtui.api import Error, Profile, load
+    from memtui.recorder import record
 
-__all__ = ["Error", "Profile", "__version__", "load"]
+__all__ = ["Error", "Profile", "__version__", "load", "record"]
 
 
 def __getattr__(name: str) -> object:
     """Import numpy only once it is needed, so that `memtui --help` is instant."""
     if name not in __all__:
         raise AttributeError(f"module 'memtui' has no attribute {name!r}")
+    if name == "record":
+        from memtui.recorder import record
+
+        return record
     from memtui import api
 
     return getattr(api, name)

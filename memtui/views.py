@@ -262,3 +262,6 @@ EXPLORER = View(
     "explore", "the explorer", (*SELECTION, AT, TOP), command="commands:without_a_screen"
 )
 """What runs when no view is named."""
+
+RECORD = View("record", "run a PyTorch script unchanged, and record it", (), yields_to_a_file=True)
+"""It is listed with the views, but reads no profile. `cli.record` has its flags."""

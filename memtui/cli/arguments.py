@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from memtui.cli import streams
 from memtui.model.errors import Error
 from memtui.version import __version__
-from memtui.views import EVERYWHERE, EXPLORER, VIEWS, View
+from memtui.views import EVERYWHERE, EXPLORER, RECORD, VIEWS, View
 
 DEMO = Path(__file__).parent.parent / "demo" / "demo.json.gz"
 
@@ -46,7 +46,7 @@ class _Once(argparse.Action):
 
 
 def _explorer_parser() -> Parser:
-    listing = "\n".join(f"  {view.name:<10} {view.about}" for view in VIEWS.values())
+    listing = "\n".join(f"  {view.name:<10} {view.about}" for view in (*VIEWS.values(), RECORD))
     parser = Parser(
         prog="memtui",
         usage="memtui [COMMAND] PATH [options]",
@@ -84,6 +84,13 @@ def _names_only_a_file(view: View, words: list[str]) -> bool:
     except Error:
         return False
     return options.paths == [view.name] and not options.demo
+
+
+def is_record(words: Sequence[str]) -> bool:
+    """`record` reads no profile, and what follows it is a script's: it has a parser of its own."""
+    if not words or words[0] != RECORD.name:
+        return False
+    return not _names_only_a_file(RECORD, list(words))
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

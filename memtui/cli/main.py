@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from memtui.cli import exit_codes, streams
-from memtui.cli.arguments import parse
+from memtui.cli.arguments import is_record, parse
 from memtui.cli.screen import can_draw
 from memtui.model.errors import Error
 from memtui.views import EXPLORER
@@ -29,8 +29,13 @@ def _dispatch(options: Namespace) -> int | None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     streams.replace_closed()
+    words = sys.argv[1:] if argv is None else argv
     try:
-        options = parse(sys.argv[1:] if argv is None else argv)
+        if is_record(words):
+            from memtui.cli.record import record
+
+            record(words[1:])
+        options = parse(words)
         status = _dispatch(options)
         sys.stdout.flush()
     except Error as error:
@@ -64,7 +69,8 @@ def _keep_freed_memory() -> None:
 def run() -> NoReturn:
     """The console script."""
     # memtui does no linear algebra, and a BLAS thread per core slows start-up on a large machine.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if not is_record(sys.argv[1:]):  # a recorded script would inherit it
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()  # importing makes no garbage; the explorer, which runs for long, turns it back on
     _keep_freed_memory()
     status = main()

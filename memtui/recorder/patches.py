@@ -1,0 +1,81 @@
+"""Runs our code before someone else's function, or after their import; and takes that back."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .safety import costing
+
+Undo = Callable[[], object]
+
+
+def replace(owner: Any, name: str, make: Callable[[Any], Any]) -> Undo:
+    """`make` takes a function and returns its wrapper. A later patch by someone else is left alone."""
+    original = getattr(owner, name)
+    wrapper = functools.wraps(original)(make(original))
+    setattr(owner, name, wrapper)
+
+    def undo() -> None:
+        if getattr(owner, name) is wrapper:
+            setattr(owner, name, original)
+
+    return undo
+
+
+def before(owner: Any, name: str, first: Callable[[], None]) -> Undo:
+    def make(original: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            first()
+            return original(*args, **kwargs)
+
+        return wrapper
+
+    return replace(owner, name, make)
+
+
+class _AfterImport:
+    """A finder that finds nothing itself. It lets the others, and follows their loader."""
+
+    def __init__(self, name: str, then: Callable[[], None]) -> None:
+        self._name, self._then, self._is_searching = name, then, False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        loader: Any = spec and spec.loader
+        if hasattr(loader, "exec_module") and "exec_module" not in vars(loader):
+            loader.exec_module = functools.partial(self._execute, loader)
+        return spec
+
+    def _execute(self, loader: Any, module: ModuleType) -> None:
+        del loader.exec_module
+        loader.exec_module(module)
+        if module.__name__ == self._name and self in sys.meta_path:
+            self.withdraw()
+            with costing(f"What depends on {self._name}"):
+                self._then()
+
+    def withdraw(self) -> None:
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+
+def after_import(name: str, then: Callable[[], None]) -> Undo:
+    finder = _AfterImport(name, then)
+    if name in sys.modules:
+        then()
+    else:
+        sys.meta_path.insert(0, finder)
+    return finder.withdraw

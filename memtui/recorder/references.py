@@ -1,0 +1,150 @@
+"""What one object refers to, and how to spell each reference. No code of the object's runs.
+
+A key or an index is never spelt out: it could be the user's data.
+"""
+
+import gc
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import torch
+
+from .storages import gradient_of, is_a
+
+ITEM, GRAPH = "[...]", ".grad_fn"
+CONTAINERS = (list, tuple, set, frozenset, deque, dict)
+ATOMS = frozenset(
+    [
+        type(None),
+        bool,
+        int,
+        float,
+        complex,
+        str,
+        bytes,
+        bytearray,
+        range,
+        CodeType,
+        BuiltinFunctionType,
+    ]
+)
+_PARTS_OF_MODULES = ("_modules", "_parameters", "_buffers")
+
+Reference = tuple[str, object]
+
+
+def container_kind(value: object) -> Any:
+    return next((kind for kind in CONTAINERS if is_a(value, kind)), None)
+
+
+def items(value: Any, kind: Any) -> list[object]:
+    """In one call each, which no other thread can interrupt."""
+    if kind is dict:
+        return list(dict.values(value)) + [
+            key for key in list(dict.keys(value)) if type(key) not in ATOMS
+        ]
+    return list(kind.__iter__(value))
+
+
+def _attributes(names: dict[Any, Any]) -> Iterator[Reference]:
+    for name, value in list(names.items()):
+        yield (f".{name}" if type(name) is str and name.isidentifier() else ITEM), value
+
+
+def _own_names(value: object) -> dict[str, Any]:
+    with suppress(Exception):
+        if type(names := object.__getattribute__(value, "__dict__")) is dict:
+            return names
+    return {}
+
+
+@cache
+def _slots(kind: type) -> list[tuple[str, Any]]:
+    own = (
+        item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items()
+    )
+    return [(name, slot) for name, slot in own if type(slot) is MemberDescriptorType]
+
+
+def _of_function(function: Any) -> Iterator[Reference]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # an empty cell
+            yield f".{name}", cell.cell_contents
+    yield ".__defaults__", function.__defaults__
+    yield ".__kwdefaults__", function.__kwdefaults__
+
+
+def references(value: Any) -> Iterator[Reference]:
+    """Besides a container's items. A module's globals are roots, so none leads into one."""
+    if is_a(value, ModuleType):
+        return
+    if is_a(value, type):
+        yield from (
+            each for each in _attributes(dict(vars(value))) if not each[0].startswith(".__")
+        )
+        return
+    names = _own_names(value)
+    if is_a(value, torch.nn.Module):
+        for part in _PARTS_OF_MODULES:
+            yield from _attributes(names.get(part) or {})
+        names = {name: each for name, each in list(names.items()) if name not in _PARTS_OF_MODULES}
+    yield from _attributes(names)
+    kind: Any = type(value)
+    for name, slot in _slots(kind):
+        with suppress(AttributeError):
+            yield f".{name}", slot.__get__(value)
+    if is_a(value, torch.Tensor):
+        yield ".grad", gradient_of(value)
+    elif type(value) is FunctionType:
+        yield from _of_function(value)
+    elif type(value) is MethodType:
+        yield ".__self__", value.__self__
+    elif type(value).__module__ == "numpy":
+        yield "", getattr(value, "base", None)
+    elif container_kind(value) is None and not is_a(value, torch.nn.Module):
+        # Such as a generator, a cache, an exception or a frame that has ended.
+        hidden = (
+            (names, value.f_globals, value.f_builtins, value.f_back)
+            if type(value) is FrameType
+            else (names,)
+        )
+        for each in gc.get_referents(value):
+            if not is_a(each, type) and not any(each is other for other in hidden):
+                yield "", each
+
+
+@cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def graph_of(tensor: Any) -> Any:
+    with suppress(RuntimeError), torch._C.DisableTorchFunction():
+        return tensor.grad_fn
+    return None
+
+
+def in_graph(node: Any) -> tuple[list[Any], list[object]]:
+    """The nodes before one, and what it saved. Nothing is unpacked, so nothing is recomputed."""
+    saved: list[object] = [*_own_names(node).values(), getattr(node, "variable", None)]
+    kind: Any = type(node)
+    for name in _saved_names(kind):
+        with suppress(RuntimeError):  # freed by a backward pass
+            held = getattr(node, name)
+            for each in held if isinstance(held, tuple) else (held,):
+                saved.append(getattr(each, "data", None))
+    with suppress(RuntimeError):
+        return [each for each, _ in node.next_functions if each is not None], saved
+    return [], saved

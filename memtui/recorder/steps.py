@@ -1,0 +1,170 @@
+"""Finds the steps of a program: its optimizer's updates, else the calls of its model."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary, ref
+
+import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from . import patches
+from .safety import costing
+
+
+class Listener(Protocol):
+    def work_begins(self) -> None:
+        """The first step is about to run."""
+
+    def step_ended(self) -> None: ...
+
+    def module_called(self) -> None: ...
+
+    def compiling(self) -> None:
+        """From now on, some code may be compiled."""
+
+
+class StepFinder:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._undo: list[patches.Undo] = []
+        self._module_hook: Any = None
+        self._optimizer_hook: Any = None
+        self._has_optimizer = False
+        self._optimizer: Callable[[], object] = lambda: None
+        self._has_begun = False
+        self._is_model: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+        """Every module seen, and whether it is a model and not a part of one."""
+        self._pacemaker: Callable[[], object] = lambda: None
+        self._is_inside = False
+        """Inside a call that is one step, however many models it calls."""
+
+    def install(self, has_optimizer: bool) -> None:
+        self._has_optimizer = has_optimizer
+        self._module_hook = register_module_forward_pre_hook(self._before_module)
+        self._hook_optimizers(hidden="torch._dynamo" in sys.modules)
+        self._undo += [
+            patches.before(torch.optim.Optimizer, "__init__", self._optimizer_made),
+            patches.replace(torch, "compile", self._noting_compiles),
+            patches.after_import("transformers.generation.utils", self._patch_generate),
+        ]
+
+    def remove(self) -> None:
+        self.stop_watching_modules()
+        if self._optimizer_hook is not None:
+            self._optimizer_hook.remove()
+        while self._undo:
+            self._undo.pop()()
+
+    def stop_watching_modules(self) -> None:
+        if self._module_hook is not None:
+            self._module_hook.remove()
+            self._module_hook = None
+
+    def detail_ended(self) -> None:
+        """Where the optimizer gives the steps, a hook on every module only costs time."""
+        if self._optimizer() is not None:
+            self.stop_watching_modules()
+
+    def _hook_optimizers(self, hidden: bool) -> None:
+        """A compiled `step` would trace a hook that is not hidden from the compiler."""
+        if self._optimizer_hook is not None:
+            self._optimizer_hook.remove()
+
+        def hook(optimizer: Any, *_: Any) -> None:
+            self._after_update(optimizer)
+
+        self._optimizer_hook = register_optimizer_step_post_hook(
+            torch.compiler.disable(hook) if hidden else hook
+        )
+
+    def _optimizer_made(self) -> None:
+        self._has_optimizer = True
+
+    def _after_update(self, optimizer: Any) -> None:
+        """Of several optimizers, the first to step counts, for as long as it lives."""
+        self._has_optimizer = True
+        if self._optimizer() is None:
+            self._optimizer = ref(optimizer)
+        if self._optimizer() is optimizer:
+            self._has_begun = True
+            self._listener.step_ended()
+
+    def _before_module(self, module: Any, _: Any) -> None:
+        self._listener.module_called()
+        if self._is_inside:
+            return
+        is_again = is_model = False
+        with costing("Steps without an optimizer"):
+            is_again = module in self._is_model
+            if not is_again:
+                self._is_model.update((part, False) for part in module.modules())
+                self._is_model[module] = next(module.parameters(), None) is not None
+            is_model = self._is_model[module]
+        if is_model:
+            self._model_called(module, is_again)
+
+    def _model_called(self, model: object, is_again: bool) -> None:
+        """With no optimizer, a step ends when the first model to be called twice is called again."""
+        if not self._has_begun:
+            # Evaluation before training is not the loop to record.
+            if torch.is_grad_enabled() or not self._has_optimizer:
+                self._has_begun = True
+                self._listener.work_begins()
+        elif is_again and not self._has_optimizer:
+            if self._pacemaker() is None:
+                self._pacemaker = ref(model)
+            if self._pacemaker() is model:
+                self._listener.step_ended()
+
+    def _as_one_call(self, function: Any, first: Callable[[], None] = lambda: None) -> Any:
+        was_called = False
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            nonlocal was_called
+            if torch.compiler.is_compiling():
+                return function(*args, **kwargs)
+            first()
+            if self._is_inside:
+                return function(*args, **kwargs)
+            self._model_called(call, was_called)
+            was_called = self._is_inside = True
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._is_inside = False
+
+        return call
+
+    def _patch_generate(self) -> None:
+        """Else each token would be a step."""
+        mixin = sys.modules["transformers.generation.utils"].GenerationMixin
+        self._undo.append(patches.replace(mixin, "generate", self._as_one_call))
+
+    def _compiling(self) -> None:
+        """The compiler would trace a hook on modules, and warns of one."""
+        if self._module_hook is not None:
+            self.stop_watching_modules()
+            self._hook_optimizers(hidden=True)
+            self._listener.compiling()
+
+    def _noting_compiles(self, compile: Any) -> Any:
+        def wrapper(model: Any = None, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(model, torch.nn.Module):
+                self._compiling()
+            compiled = compile(model, *args, **kwargs)
+            if isinstance(compiled, torch.nn.Module):
+                with costing("Steps of a compiled model"):
+                    self._count_calls(compiled)
+                return compiled
+            # Libraries compile functions as they are imported, and may never call them.
+            return compiled if model is None else self._as_one_call(compiled, self._compiling)
+
+        return wrapper
+
+    def _count_calls(self, compiled: Any) -> None:
+        """Its `forward` is the compiler's own wrapper, which is made anew when it is copied."""
+        compiled.forward = self._as_one_call(compiled.forward)

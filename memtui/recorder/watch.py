@@ -1,0 +1,106 @@
+"""A census now and then, for the rest of the run: how much each holder has, at which step."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from .holders import Census, Container, Path
+from .references import GRAPH, ITEM
+
+_MOST_HOLDERS = 40
+_MOST_LOOKS = 96
+_CHEAP_SECONDS = 0.05
+_NEW_GROWTH_BYTES = 16 << 10
+
+
+class _Look(NamedTuple):
+    step: int
+    totals: dict[tuple[Path, str], list[int]]
+
+
+class Holder(NamedTuple):
+    name: str
+    container: Container | None
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.next_step = 0
+        self.has_ended = False
+        """The last look came after the loop, when its variables may be gone."""
+        self._looks: list[_Look] = []
+        self._first: dict[Path, Container] = {}
+        self._latest: dict[Path, Container] = {}
+        self._growing: set[tuple[Path, str]] = set()
+        self._second_looks = 0
+
+    def add(self, step: int, found: Census, seconds: float) -> None:
+        """Looks grow rarer, so their cost fades. New growth gets two more soon, to measure it."""
+        if not self._looks:
+            self._first = found.containers
+        self._latest.update(found.containers)
+        if found.is_partial:  # what it missed would seem to be freed
+            self.next_step = 2 * step + 1
+            return
+        before = self._looks[-1].totals if self._looks else found.totals
+        grown = {
+            k
+            for k, now in found.totals.items()
+            if now[0] >= before.get(k, [0])[0] + _NEW_GROWTH_BYTES
+        }
+        if len(self._looks) > 1 and grown - self._growing:
+            self._second_looks = 2
+        self._growing |= grown
+        self._looks = [
+            *(look for look in self._looks if look.step < step),
+            _Look(step, found.totals),
+        ]
+        if len(self._looks) > _MOST_LOOKS:
+            del self._looks[2 : _MOST_LOOKS // 2 : 2]
+        spacing = 0.02 if self._second_looks else 0.25 if seconds < _CHEAP_SECONDS else 1
+        self._second_looks = max(0, self._second_looks - 1)
+        self.next_step = step + max(3, int(step * spacing))
+
+    def holder_of(self, path: Path) -> Holder:
+        """The container on a path that has grown most, else the whole path."""
+
+        def gain(length: int) -> int:
+            now, then = (each.get(path[:length]) for each in (self._latest, self._first))
+            return (now.items if now else 0) - (then.items if then else 0)
+
+        length = max(range(1, len(path) + 1), key=gain)
+        if gain(length) < 2:
+            length = len(path) - (path[-1] == ITEM)
+        name = "".join(path[:length])
+        function, is_local, variable = name.partition("():")
+        name = f"{variable} in {function}()" if is_local else name
+        return Holder(name, None if path[length - 1] == GRAPH else self._latest.get(path[:length]))
+
+    def as_json(self) -> dict[str, Any]:
+        """Only holders whose bytes changed, and of those the ones that changed most."""
+        series: defaultdict[tuple[Holder, str], list[list[Any]]] = defaultdict(
+            lambda: [[0] * len(self._looks), [0] * len(self._looks)]
+        )
+        holders: dict[Path, Holder] = {}
+        for at, look in enumerate(self._looks):
+            for (path, device), (size, count) in look.totals.items():
+                holder = holders.get(path) or holders.setdefault(path, self.holder_of(path))
+                series[holder, device][0][at] += size
+                series[holder, device][1][at] += count
+        change = {key: max(sizes) - min(sizes) for key, (sizes, _) in series.items()}
+        for sizes, counts in series.values():
+            if self.has_ended and len(sizes) > 1 and sizes[-1] < sizes[-2]:
+                sizes[-1] = counts[-1] = None
+        kept = sorted((key for key in series if change[key]), key=change.__getitem__)[::-1][
+            :_MOST_HOLDERS
+        ]
+        return {
+            "steps": [look.step for look in self._looks],
+            "holders": [
+                [*described(holder), device, *series[holder, device]] for holder, device in kept
+            ],
+        }
+
+
+def described(holder: Holder) -> list[Any]:
+    """Its name, and if it is a container, its kind, its length and whether that has a limit."""
+    return [holder.name, *(holder.container or (None, None, False))]
