@@ -242,6 +242,8 @@ class MemoryTimeline:
     """If the file gives no allocated level, what `allocated` holds instead: "reserved", say."""
     auxiliary: bool = False
     """A second allocator or a view of the whole process. It is not opened by default."""
+    repeats: str | None = None
+    """The device whose memory this shows a second time. Its leaks are judged there."""
     blocks: Blocks | None = None
     layers: tuple[Layer, ...] = ()
     static_bytes: int | None = None

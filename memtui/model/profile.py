@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN
 from memtui.model.frames import Phase
+from memtui.model.holders import Truth
 from memtui.model.lanes import Device, Kernels, Lane, Overheads, Spans, Syncs
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.stacks import Stacks
@@ -86,6 +87,7 @@ class Profile:
     """The host's first. Spans, kernels and syncs refer to these."""
     devices: tuple[Device, ...] = ()
     marks: tuple[Mark, ...] = ()
+    truth: Truth | None = None
     notes: tuple[str, ...] = ()
     """What was repaired or left out, and what this file cannot show."""
     hints: RecordingHints = RecordingHints()  # noqa: RUF009 - an immutable tuple

@@ -53,8 +53,15 @@ def _sorted(profile: Profile, memory: MemoryTimeline) -> _Sorted:
     for leak in growth(profile, memory).leaks:
         category[leak.blocks] = Category.RETAINED
     category[blocks.stack == BEFORE_RECORDING] = Category.BEFORE_RECORDING
+    are_weights_named = profile.truth is not None and blocks.category is not None
+    if are_weights_named:  # so what only looks like one is something else
+        is_guess = (category == Category.PARAMETER) | (category == Category.OPTIMIZER_STATE)
+        is_guess |= (category == Category.GRADIENT) & (blocks.freed == len(memory))
+        category[is_guess] = Category.UNKNOWN
     if blocks.category is not None:
         category = np.where(blocks.category == Category.UNKNOWN, category, blocks.category)
+    if are_weights_named:
+        return _Sorted(category, OlderLevel())
     return _Sorted(category, infer_older(profile, memory, category))
 
 

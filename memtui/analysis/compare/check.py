@@ -8,7 +8,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from memtui.analysis.compare.diff import Comparison, Side, changes
-from memtui.analysis.findings.leaks import leaks
+from memtui.analysis.findings.leaks import judged_on, leaks
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import holdings, why_no_blocks
 from memtui.analysis.naming.sites import largest_sites
@@ -198,7 +198,9 @@ def no_leaks(profile: Profile, scope: Scope) -> Iterator[Result]:
     if not (memories := _judged(profile, scope, NO_LEAKS)):
         yield _no_memory(NO_LEAKS, profile)._replace(limit=0)
     for memory in memories:
-        verdict = leaks(profile, memory)
+        if memory.repeats and scope.device is None:
+            continue
+        verdict = leaks(profile, judged_on(profile, memory))
         row = Result(NO_LEAKS, True, 0, 0, None, profile.name, None, memory.device)
         doubt = next((note.text for note in verdict.cannot_tell), _loss(profile, memory, scope))
         for leak in verdict.findings:

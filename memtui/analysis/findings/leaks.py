@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
+from memtui.analysis.findings.late_leaks import late_leaks
 from memtui.analysis.growth.ledger import Doubt, Leak, Pattern, Reason
 from memtui.analysis.growth.verdict import Growth, growth, has_history
 from memtui.analysis.memo import remembered
@@ -71,13 +72,26 @@ _DOUBTS = {
 
 
 def detect(profile: Profile) -> Verdict:
-    return Verdict.joined(leaks(profile, memory) for memory in profile.timelines)
+    return Verdict.joined(
+        leaks(profile, memory) for memory in profile.timelines if not memory.repeats
+    )
+
+
+def judged_on(profile: Profile, memory: MemoryTimeline) -> MemoryTimeline:
+    """A second view of a device's memory has that device's verdict."""
+    return profile.timeline(memory.repeats) or memory
 
 
 @remembered
 def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
-    found, device = growth(profile, memory), memory.device
-    remarks = []
+    found, device, late = growth(profile, memory), memory.device, late_leaks(profile, memory)
+    remarks = [
+        Note(
+            device,
+            f"{leak.holder} grows in the detailed steps, but is bounded, stops or is emptied.",
+        )
+        for leak in found.levelled
+    ]
     if len(found.leaks) > _MOST_FINDINGS:
         unlisted = plural(len(found.leaks) - _MOST_FINDINGS, "smaller leak")
         remarks.append(Note(device, f"{unlisted} on {device} not listed."))
@@ -89,11 +103,12 @@ def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
                 f"{slight} growing by under 1 KiB a step, or by a few tiny blocks, not listed.",
             )
         )
-    doubts = () if found.leaks else found.doubts
+    doubts = () if found.leaks or late else found.doubts
     reasons = dict.fromkeys(_why_not(memory, found.clock, doubt) for doubt in doubts)
     return Verdict(
-        findings=tuple(
-            _finding(profile, memory, found, leak) for leak in found.leaks[:_MOST_FINDINGS]
+        findings=(
+            *(_finding(profile, memory, found, leak) for leak in found.leaks[:_MOST_FINDINGS]),
+            *late,
         ),
         cannot_tell=tuple(Note(device, reason) for reason in list(reasons)[:MIN_REPEATS]),
         remarks=tuple(remarks),
@@ -102,11 +117,12 @@ def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
 
 def leak_verdict(profile: Profile, memory: MemoryTimeline) -> dict[str, Any]:
     """As in JSON. What a file has lost could hide a leak."""
+    device, memory = memory.device, judged_on(profile, memory)
     found = leaks(profile, memory)
     losses = (loss.text for loss in profile.losses if loss.device in (None, memory.device))
     reason = next((note.text for note in found.cannot_tell), next(losses, None))
     return {
-        "device": memory.device,
+        "device": device,
         "verdict": "leak" if found.findings else "cannot_tell" if reason else "no_growth",
         "steps": growth(profile, memory).clock.steps,
         "reason": None if found.findings else reason,
@@ -117,6 +133,7 @@ def in_brief(profile: Profile, device: str | None) -> tuple[str, bool]:
     """For a device with no leak: its verdict in a few words, and whether that is good news."""
     if (memory := profile.timeline(device)) is None or not has_history(memory):
         return "", False
+    memory = judged_on(profile, memory)
     verdict, clock = leak_verdict(profile, memory)["verdict"], growth(profile, memory).clock
     if verdict == "no_growth":
         return f"No growth in {plural(clock.steps, _unit(clock))}", True
@@ -151,8 +168,12 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
     name = (
         f"Possible {_HEADLINES[leak.pattern].lower()}" if is_inferred else _HEADLINES[leak.pattern]
     )
-    headline = f"{name}: +{size(leak.bytes_per_step)} per {unit} {where}"
-    if leak.holder not in (None, leak.site):
+    rate = f"{name}: +{size(leak.bytes_per_step)} per {unit}"
+    headline = f"{rate} {where}"
+    if leak.seen_holder is not None:
+        made = f", made at {leak.site}" if leak.site else ""
+        headline = f"{rate}{made}, held by {leak.seen_holder.label}"
+    elif leak.holder not in (None, leak.site):
         headline += f", likely kept by {leak.holder}"
     else:
         headline += f" ({len(when)} of {plural(clock.steps, unit)})"
@@ -229,7 +250,7 @@ def _freed_later(memory: MemoryTimeline, leak: Leak, last: int) -> str | None:
 
 
 def _keeper(leak: Leak) -> str | None:
-    if leak.pattern in (Pattern.CONCATENATION, Pattern.CYCLE):
+    if leak.pattern in (Pattern.CONCATENATION, Pattern.CYCLE) or leak.seen_holder:
         return None
     limit = "A profile shows who allocated a block, not who keeps it"
     if leak.holder is None:

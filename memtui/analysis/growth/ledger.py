@@ -14,6 +14,7 @@ from memtui.analysis.naming.steps import Clock
 from memtui.model.caching_allocator import SMALLEST_BLOCK_BYTES
 from memtui.model.columns import Indexes, Ints, Mask, sum_by
 from memtui.model.frames import Kind
+from memtui.model.holders import Holder
 from memtui.model.memory import Blocks, MemoryTimeline
 from memtui.model.profile import Profile
 
@@ -45,6 +46,8 @@ class Leak(NamedTuple):
     """The function that most likely keeps the blocks."""
     spacing: float = 1
     """The steps from one growth to the next."""
+    seen_holder: Holder | None = None
+    """If a recorder saw who keeps them. `holder` is then its name."""
 
 
 class Reason(Enum):

@@ -18,6 +18,7 @@ from memtui.analysis.growth.ledger import (
     Pattern,
     Reason,
 )
+from memtui.analysis.growth.recorded import with_holders
 from memtui.analysis.growth.survivors import survivors
 from memtui.analysis.memo import remembered
 from memtui.analysis.naming.loops import outermost_loop
@@ -40,6 +41,8 @@ class Growth(NamedTuple):
     doubts: tuple[Doubt, ...] = ()
     slight: int = 0
     """How many more causes grow, too slowly to matter."""
+    levelled: tuple[Leak, ...] = ()
+    """What grows here, and a recorder saw stop later."""
 
 
 def has_history(memory: MemoryTimeline) -> bool:
@@ -48,6 +51,12 @@ def has_history(memory: MemoryTimeline) -> bool:
 
 @remembered
 def growth(profile: Profile, memory: MemoryTimeline) -> Growth:
+    found = _of_the_steps(profile, memory)
+    leaks, levelled = with_holders(profile, memory, found.leaks)
+    return found._replace(leaks=leaks, levelled=levelled)
+
+
+def _of_the_steps(profile: Profile, memory: MemoryTimeline) -> Growth:
     if memory.blocks is None or not has_history(memory):
         return Growth(Clock(None, ints()), doubts=(Doubt(Reason.FEW_STEPS),))
     steps = clock(profile, memory)

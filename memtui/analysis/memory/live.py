@@ -156,6 +156,7 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         Column("format", "Format", Unit.TEXT, Labels(which, of_tensor("format"))),
         Column("site", "Site", Unit.TEXT, Labels(site, labels)),
         Column("inferred", "Inferred", Unit.FLAG, inferred.astype(np.int64), has_inferred),
+        Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder"))),
     )
     links = {"block": held.block, "stack": held.stack}
     notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)

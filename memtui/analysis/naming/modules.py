@@ -18,9 +18,11 @@ class Modules(NamedTuple):
     tree: Stacks
     """The modules as stacks of their own."""
     of_stack: Ints
+    have_full_names: bool
 
     def path(self, node: int) -> str:
-        return ".".join(frame.name or frame.type for frame in self.tree.unwind(node))
+        names = [frame.name or frame.type for frame in self.tree.unwind(node)]
+        return ".".join(names[-1:] if self.have_full_names else names)
 
 
 @remembered
@@ -43,4 +45,4 @@ def modules(profile: Profile) -> Modules:
             node[stack] = builder.add([module(frame.name, frame.type)], int(node[above[stack]]))
     of_stack = np.where(decider < 0, builder.add([NO_MODULE]), node[decider])
     of_stack[1 : UNATTRIBUTED + 1] = np.arange(1, UNATTRIBUTED + 1)
-    return Modules(builder.build(), of_stack)
+    return Modules(builder.build(), of_stack, profile.truth is not None)

@@ -163,7 +163,7 @@ def skeleton_of(profile: Profile, grouping: Grouping, memory_only: bool = False)
 
 def _upright(profile: Profile, grouping: Grouping, key: Key) -> Skeleton:
     if grouping.by == "module":
-        tree, of_stack = modules(profile)
+        tree, of_stack = modules(profile)[:2]
         return Skeleton(tree, of_stack, np.zeros(0, np.int64), np.arange(len(tree)))
     stacks = profile.stacks
     visible = stacks.where(lambda frame: grouping.all_frames or _matters(frame))

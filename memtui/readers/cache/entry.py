@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import orjson
 
-from memtui.model import caching_allocator, calls, frames, lanes, memory, profile, stacks
+from memtui.model import caching_allocator, calls, frames, holders, lanes, memory, profile, stacks
 from memtui.model.profile import Profile
 
 _PREFIX = struct.Struct("<8sQII")
@@ -24,7 +24,7 @@ _PAGE = 4096
 _PLAIN = frozenset([str, int, bool, type(None)])
 _CLASSES = {
     name: value
-    for module in (caching_allocator, calls, frames, lanes, memory, profile, stacks)
+    for module in (caching_allocator, calls, frames, holders, lanes, memory, profile, stacks)
     for name, value in vars(module).items()
     if isinstance(value, type) and value.__module__ == module.__name__
 }

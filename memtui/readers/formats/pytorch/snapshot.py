@@ -71,27 +71,24 @@ def _parse(source: Source) -> Profile:
         return _profile(source, root)
 
 
-def _profile(source: Source, root: dict[str, Any]) -> Profile:
-    builder = StackBuilder()
+def _is_converted(root: dict[str, Any]) -> bool:
+    segments = root["segments"]
+    return bool(root.get("device_traces") and segments) and not any(
+        "segment_type" in s for s in segments
+    )
+
+
+def devices_of(source: Source, root: dict[str, Any], builder: StackBuilder) -> list[Device]:
     traces = dict(enumerate(root.get("device_traces") or ()))
     segments: defaultdict[int, list[Any]] = defaultdict(list)
     for segment in root["segments"]:
         segments[int(segment.get("device", 0))].append(segment)
-    converted = (
-        bool(traces) and bool(segments) and not any("segment_type" in s for s in root["segments"])
-    )
-    if converted:
-        source.note("This snapshot was converted from a profiler run, so it has no real segments.")
-    if root.get("host_segments") or root.get("host_traces"):
-        source.note_loss(
-            "The snapshot's pinned host memory is not read, and was left out.", "pinned"
-        )
-    settings = _settings(root)
+    settings, host = _settings(root), len(traces) - 1 if _is_converted(root) else None
 
     def device(number: int) -> Device:
         collector = Collector(builder)
         collector.add(traces.get(number) or [])
-        name = "cpu" if converted and number == len(traces) - 1 else f"cuda:{number}"
+        name = "cpu" if number == host else f"cuda:{number}"
         columns = collector.finish(segments[number])
         if collector.unusable:
             count = plural(collector.unusable, "record")
@@ -101,8 +98,18 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
         return Device(name, columns, settings, source.note)
 
     used = {*segments, *(number for number, events in traces.items() if events)}
-    devices = list(map(device, sorted(used)))
-    if not devices:
+    return list(map(device, sorted(used)))
+
+
+def _profile(source: Source, root: dict[str, Any]) -> Profile:
+    builder, converted = StackBuilder(), _is_converted(root)
+    if converted:
+        source.note("This snapshot was converted from a profiler run, so it has no real segments.")
+    if root.get("host_segments") or root.get("host_traces"):
+        source.note_loss(
+            "The snapshot's pinned host memory is not read, and was left out.", "pinned"
+        )
+    if not (devices := devices_of(source, root, builder)):
         raise Unreadable(f"the snapshot is empty: no device had memory. {_RECORD}")
 
     origin_us = min((int(d.time_us[0]) for d in devices if d.time_us is not None), default=None)
@@ -124,7 +131,7 @@ def _profile(source: Source, root: dict[str, Any]) -> Profile:
             operators="Operator times need a trace from torch.profiler.",
             allocator="Dump a real snapshot with torch.cuda.memory._dump_snapshot().",
         ),
-        fixes=fixes_for(settings),
+        fixes=fixes_for(devices[0].settings),
         origin_ns=None if origin_us is None else origin_us * 1000,
     )
 

@@ -16,11 +16,16 @@ from memtui.model.builders.span_tree import (
 from memtui.model.calls import Signature
 from memtui.model.columns import Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels, trace_memory
 from memtui.readers.formats.pytorch.fixes import FIXES
+from memtui.readers.formats.pytorch.recording.allocator import with_allocators
+from memtui.readers.formats.pytorch.recording.blocks import with_sightings
+from memtui.readers.formats.pytorch.recording.fields import Recording, recording_in
+from memtui.readers.formats.pytorch.recording.spans import edited, with_full_name
 from memtui.readers.formats.pytorch.trace_arithmetic import arithmetic
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described, overheads
@@ -56,6 +61,8 @@ def read(source: Source) -> Profile:
     events = read_events(source, DIALECT)
     builder = StackBuilder()
     frames = {key: _frame(key) for key in events.keys}
+    if (recording := recording_in(events.header, source)) is not None:
+        frames = {key: with_full_name(frame, recording) for key, frame in frames.items()}
     origin_ns = events.set_origin(
         events.having(lambda key: frames[key] is not None or family(key) == "memory")
     )
@@ -70,9 +77,12 @@ def read(source: Source) -> Profile:
     waits = events.ranges(lambda key: family(key) == "sync")
     drivers_own = overheads(events)
     events.dur = ints()  # no longer needed, and large
+    frame = frame_of_key[events.key[host.row]]
+    if recording is not None:
+        host, frame = edited(events, host, frame, builder, recording, origin_ns)
     tree = SpanTree(
         builder,
-        _host_spans(events, host, frame_of_key, builder),
+        _host_spans(events, host, frame, builder),
         merge_repeats=True,
         links=_backward_links(events),
         may_overwrite=True,
@@ -96,6 +106,8 @@ def read(source: Source) -> Profile:
     if calls is not None:
         counts = arithmetic(events, tree, calls, kernels, host.row, device.row)
         calls = replace(calls, arithmetic=counts)
+    if recording is not None:
+        timelines = _with_truth(timelines, recording, events, builder, origin_ns)
     return Profile(
         format="pytorch-trace",
         producer="PyTorch",
@@ -113,8 +125,26 @@ def read(source: Source) -> Profile:
         hints=_HINTS,
         fixes=FIXES,
         origin_ns=origin_ns,
-        rank=_rank(events.header),
+        rank=_rank(events.header) if recording is None else recording.rank,
+        truth=recording and recording.truth,
     )
+
+
+def _with_truth(
+    timelines: tuple[MemoryTimeline, ...],
+    recording: Recording,
+    events: Events,
+    builder: StackBuilder,
+    origin_ns: int,
+) -> tuple[MemoryTimeline, ...]:
+    source, base = events.source, events.header.get("baseTimeNanoseconds")
+    timelines = tuple(
+        with_sightings(memory, recording.sightings, origin_ns, source.note) for memory in timelines
+    )
+    if recording.allocator is None:
+        return timelines
+    epoch_ns = origin_ns + (base if isinstance(base, int) else 0)
+    return with_allocators(timelines, recording.allocator, source, builder, epoch_ns)
 
 
 def _frame(key: Key) -> Frame | None:
@@ -159,9 +189,7 @@ def label_marks(events: Events, wanted: Callable[[Key], bool]) -> tuple[Mark, ..
     return step_labels.settled(marks)
 
 
-def _host_spans(
-    events: Events, host: Ranges, frame_of_key: Ints, builder: StackBuilder
-) -> HostSpans:
+def _host_spans(events: Events, host: Ranges, frame: Ints, builder: StackBuilder) -> HostSpans:
     details = events.argument("operator", "details", host.row)
     distinct = events.distinct["operator", "details"]
     for table in ("operator with scalars", "collective call"):
@@ -183,7 +211,7 @@ def _host_spans(
         threads=lanes.threads(events),
         start=host.start,
         end=host.end,
-        frame=frame_of_key[events.key[host.row]],
+        frame=frame,
         signature=details,
         signatures=signatures,
         sequence=_sequence_numbers(events, host),

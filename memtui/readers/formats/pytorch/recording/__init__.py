@@ -1,0 +1,1 @@
+"""What `memtui record` adds to a PyTorch trace, under the key `memtui`."""

@@ -1,0 +1,157 @@
+"""The key's fields, checked. Every version that was ever released must go on opening."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+from memtui.model.columns import LARGEST_BYTES, Ints, ints
+from memtui.model.holders import Holder, Truth, Watched
+from memtui.model.memory import Category, Tensor
+from memtui.model.text import clean
+from memtui.readers.source import Source
+
+NEWEST_VERSION = 1
+_LARGEST_NUMBER = 2**62
+_CATEGORY_OF_ROLE = {
+    "parameter": Category.PARAMETER,
+    "buffer": Category.STATIC,
+    "gradient": Category.GRADIENT,
+    "optimizer_state": Category.OPTIMIZER_STATE,
+}
+
+T = TypeVar("T")
+
+
+class Sighting(NamedTuple):
+    """A tensor, as seen at one moment."""
+
+    when: int | str
+    """`start`, `end`, or nanoseconds on the trace's clock."""
+    device: str
+    address: int
+    size_bytes: int
+    tensor: Tensor
+    category: Category = Category.UNKNOWN
+
+
+class Lines(NamedTuple):
+    thread: tuple[str, ...]
+    places: list[tuple[str, int]]
+    """A function and a line. Line 0 ends every line."""
+    place: Ints
+    time_ns: Ints
+
+
+class Recording(NamedTuple):
+    rank: int | None
+    end_ns: int | None
+    modules: dict[str, str]
+    lines: Lines
+    sightings: list[Sighting]
+    truth: Truth
+    allocator: dict[str, Any] | None
+    notes: list[str]
+
+
+def recording_in(header: dict[str, Any], source: Source) -> Recording | None:
+    if (given := header.get("memtui")) is None:
+        return None
+    try:
+        if _number(given["version"]) > NEWEST_VERSION:
+            source.note_loss(
+                "A newer memtui made this file: upgrade, to see its names and holders."
+            )
+            return None
+        found = _parsed(given)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError):
+        source.note_loss("What `memtui record` added to this trace is damaged, and was left out.")
+        return None
+    for note in found.notes:
+        source.note(note)
+    return found
+
+
+def _of(kind: type[T], value: Any) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(value)
+    return value
+
+
+def _text(value: Any) -> str:
+    return clean(_of(str, value))
+
+
+def _number(value: Any, limit: int = _LARGEST_NUMBER) -> int:
+    if not 0 <= _of(int, value) < limit:
+        raise ValueError(value)
+    return value
+
+
+def _optional(value: Any) -> int | None:
+    return None if value is None else _number(value)
+
+
+def _holder(name: Any, container: Any, items: Any, is_bounded: Any) -> Holder:
+    kind = None if container is None else _text(container)
+    return Holder(_text(name), kind, _optional(items), bool(is_bounded))
+
+
+def _sighting(
+    when: Any, storage: list[Any], name: str | None = None, holder: str | None = None
+) -> Sighting:
+    device, address, size, shape, dtype = storage
+    sizes = None if shape is None else tuple(map(_number, shape))
+    return Sighting(
+        when if when in ("start", "end") else _number(when),
+        _text(device),
+        (_number(address, 2**64) + 2**63) % 2**64 - 2**63,
+        _number(size, LARGEST_BYTES),
+        Tensor(name, sizes, _text(dtype), holder=holder),
+    )
+
+
+def _watched(steps: list[Any], row: list[Any]) -> Watched:
+    """A look with no figure is one at which the holder could not be seen."""
+    device, sizes, counts = row[4:]
+    looks = [
+        (_number(step), _number(size), _number(count))
+        for step, size, count in zip(steps, sizes, counts, strict=True)
+        if size is not None
+    ]
+    if any(first[0] >= second[0] for first, second in pairwise(looks)):
+        raise ValueError(steps)
+    steps_seen, sizes_seen, counts_seen = zip(*looks)
+    return Watched(_holder(*row[:4]), _text(device), steps_seen, sizes_seen, counts_seen)
+
+
+def _lines(given: dict[str, Any]) -> Lines:
+    places = [(_text(function), _number(line, 10**9)) for function, line in given["places"]]
+    marks = list(zip(given["place"], given["time_ns"], strict=True))
+    return Lines(
+        tuple(map(str, given["thread"])),
+        places,
+        ints(_number(place, len(places)) for place, _ in marks),
+        ints(_number(time) for _, time in marks),
+    )
+
+
+def _parsed(given: dict[str, Any]) -> Recording:
+    holders = [_holder(*row) for row in given["holders"]]
+    sightings = [
+        _sighting(when, storage, name=_text(name))._replace(category=_CATEGORY_OF_ROLE[role])
+        for when, *storage, role, name in given["tensors"]
+    ]
+    sightings += [
+        _sighting("end", storage, holder=holders[_number(at)].name)
+        for *storage, at in given["held"]
+    ]
+    watch, allocator = given["watch"], given["allocator"]
+    return Recording(
+        _optional(given["rank"]),
+        _optional(given["end_ns"]),
+        {_text(name): _text(full) for name, full in given["modules"].items()},
+        _lines(given["lines"]),
+        sightings,
+        Truth(tuple(holders), tuple(_watched(watch["steps"], row) for row in watch["holders"])),
+        None if allocator is None else _of(dict, allocator),
+        list(map(_text, given["notes"])),
+    )

@@ -1,0 +1,244 @@
+"""Files that `memtui record` wrote. Those in `data/recordings` must open in every later release."""
+
+import ast
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from corpus import DATA, content
+from screens import Session
+from traces import frame, memory, span
+
+import memtui
+from memtui.analysis.growth.watched import growing, has_levelled
+from memtui.model.holders import Holder, Watched
+from memtui.readers.cache import store
+
+RECORDINGS = DATA / "recordings"
+LEAK = RECORDINGS / "cuda_leak.json.gz"
+WEIGHT_BYTES = 4 * (2 * 1024 * 4096 + 4096 + 1024)
+KIB = 1024
+
+
+def findings(path, kind):
+    return [each for each in memtui.load(path).summary()["findings"] if each["kind"] == kind]
+
+
+def test_version_1_has_the_leaks_line_and_holder(cli):
+    (found,) = findings(LEAK, "leak")
+    assert found["text"].startswith(
+        "Leak: +32.0 MiB per step, made at train_cuda.py:20 <module>, held by history (list, 4 items)."
+    )
+    assert found["holder"] == "history" and "likely" not in found["text"]
+    rows = cli.rows("check", LEAK, "--no-leaks", status=1)
+    assert [row["device"] for row in rows if row["passed"] is False] == ["cuda:0"]
+
+
+def test_version_1_has_names_for_tensors_and_modules():
+    profile = memtui.load(LEAK)
+    rows = {row["name"]: row for row in profile.tensors(at="end")}
+    assert (rows["0.weight"]["shape"], rows["0.weight"]["born"]) == ([4096, 1024], 0)
+    assert rows["2.bias.momentum_buffer"]["category"] == "optimizer_state"
+    assert rows["0.weight"]["holder"] == "model[...].weight"
+    summary = profile.summary(at="end")
+    (device,) = (each for each in summary["devices"] if each["name"] == "cuda:0")
+    for category in ("parameter", "gradient", "optimizer_state"):
+        assert device["categories"][category] == WEIGHT_BYTES
+    assert not device["inferred_categories"]
+    assert {"Sequential", "0", "2"} <= {row["name"] for row in profile.ops(by="module")}
+    assert "memtui/recorder" not in json.dumps(profile.tree(metric="host", all_frames=True))
+
+
+def test_version_1_has_the_allocator_beside_the_time():
+    profile = memtui.load(LEAK)
+    assert profile.time()[0]["compute_ns"] > 0
+    ends = {each["name"]: each["end_bytes"] for each in profile.summary()["devices"]}
+    pools = profile.allocator(device="cuda:0 allocator", at="end")
+    assert sum(pool["used_bytes"] for pool in pools) == pytest.approx(ends["cuda:0"], rel=0.01)
+
+
+def test_version_1_explains_a_failure_long_after_the_detailed_steps():
+    path = RECORDINGS / "cuda_late_oom.json.gz"
+    (failure,), (leak,) = findings(path, "oom"), findings(path, "leak")
+    assert "train_cuda.py:20" in failure["text"] and not failure["survived"]
+    assert (leak["holder"], leak["site"]) == ("history", None)
+    assert leak["bytes_per_step"] == pytest.approx(4 * 2**30, rel=0.05)
+    verdicts = {
+        each["device"]: each["verdict"] for each in memtui.load(path).summary()["leak_verdicts"]
+    }
+    assert verdicts["cuda:0"] == verdicts["cuda:0 allocator"] == "leak"
+
+
+def test_version_1_tells_a_failure_in_the_first_step_once():
+    (failure,) = findings(RECORDINGS / "cuda_first_oom.json.gz", "oom")
+    assert failure["site"] == "train_cuda.py:14 <module>"
+
+
+@pytest.mark.parametrize("path", sorted(RECORDINGS.glob("*.gz")), ids=lambda path: path.name)
+def test_it_is_the_same_from_the_cache_and_every_pane_shows_it(monkeypatch, path):
+    monkeypatch.setattr(store, "WORTHWHILE_BYTES", 0)
+    assert memtui.load(path).summary() == memtui.load(path).summary()
+    with Session(path) as ui:
+        assert ui.lines[1].startswith(" ! ")
+        assert ui.press("1j2j3j4j5j6jd6j").app.return_code is None
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"version": 2}, "A newer memtui"),
+        ({"tensors": [[1]]}, "is damaged"),
+        ({"held": [["cpu", 1, -5, None, "float32", 0]]}, "is damaged"),
+        ({"lines": None}, "is damaged"),
+        ({"allocator": {"stacks": 5}}, "history is damaged"),
+    ],
+)
+def test_a_key_that_cannot_be_read_is_a_loss_and_the_trace_still_opens(tmp_path, change, words):
+    document = json.loads(content(LEAK))
+    document["memtui"] |= change
+    (path := tmp_path / "changed.json").write_text(json.dumps(document))
+    profile = memtui.load(path)
+    assert any(words in note for note in profile.notes) and profile.ops()
+
+
+def scripted(tmp_path, events, **fields):
+    empty = {"version": 1, "rank": None, "end_ns": None, "modules": {}, "allocator": None}
+    empty |= {key: [] for key in ("tensors", "holders", "held", "notes")}
+    empty |= {"lines": {"thread": [], "places": [], "place": [], "time_ns": []}}
+    key = {**empty, "watch": {"steps": [], "holders": []}, **fields}
+    (path := tmp_path / "scripted.json").write_text(
+        json.dumps({"schemaVersion": 1, "traceEvents": events, "memtui": key})
+    )
+    return memtui.load(path)
+
+
+def test_a_block_has_the_line_that_was_running_until_lines_end(tmp_path):
+    events = [frame("a.py(1): f", 0, 100), frame("a.py(20): missed", 50, 10)]
+    events += [memory(ts, ts, ts, 0) for ts in (15, 35, 55, 75, 95)]
+    lines = {"thread": [1, 1], "places": [["f", 2], ["f", 3], ["g", 9], ["", 0]]}
+    lines |= {"place": [0, 1, 2, 3], "time_ns": [10_000, 30_000, 52_000, 80_000]}
+    rows = scripted(tmp_path, events, lines=lines).tensors(at="end", sort="+born", filter="a.py")
+    assert [row["site"].split()[0][5:] for row in rows] == ["2", "3", "20", "3", "1"]
+
+
+def test_an_address_names_only_the_block_that_is_there_at_that_moment(tmp_path):
+    events = [span("aten::mm", 0, 99), memory(10, 8, 64, 64), memory(20, 8, -64, 0)]
+    events += [memory(30, 8, 64, 64), memory(40, 8, -64, 0), memory(50, 8, 32, 32)]
+    tensors = [
+        [ns, "cuda:0", 8, 64, [16], "float32", "gradient", "w.grad"] for ns in (35_000, 55_000)
+    ]
+    profile = scripted(tmp_path, events, tensors=tensors)
+    assert [profile.tensors(at=at)[0]["name"] for at in (1, 3, 5)] == [
+        "aten::mm",
+        "w.grad",
+        "aten::mm",
+    ]
+
+
+def test_older_weights_that_the_level_lacks_are_added_with_a_note(tmp_path):
+    weight = ["cuda:0", 4096, 1000, [250], "float32", "parameter", "w"]
+    events = [span("aten::mm", 0, 99), memory(10, 8, 64, 64)]
+    profile = scripted(tmp_path, events, tensors=[["start", *weight], ["end", *weight]])
+    assert profile.summary()["devices"][0]["peak_bytes"] == 1024 + 64
+    assert profile.tensors()[0]["name"] == "w" and "added to the curve" in " ".join(profile.notes)
+    gone = scripted(tmp_path, events, tensors=[["start", *weight]])
+    assert gone.summary()["devices"][0]["peak_bytes"] == 64
+
+
+def series(counts, each=64 * KIB, bounded=False):
+    """`counts` are by step, after a first look at step 0."""
+    tensors = (0, *counts.values())
+    sizes = tuple(each * count for count in tensors)
+    return Watched(Holder("kept", "list", 1, bounded), "cpu", (0, *counts), sizes, tensors)
+
+
+@pytest.mark.parametrize(
+    ("counts", "levelled", "rate"),
+    [
+        ({5: 5, 10: 10, 20: 20}, False, 64),
+        ({5: 0, 320: 0, 420: 20, 430: 30}, False, 64),  # the rate is from when it had begun
+        ({5: 0, 320: 0, 420: 8}, False, 5),
+        ({5: 0, 320: 0, 420: 7}, False, None),
+        ({5: 0, 10: 1, 20: 2, 30: 3}, False, 6),
+        ({5: 0, 10: 1, 20: 2}, False, None),
+        ({5: 5, 20: 20, 25: 20}, False, 64),
+        ({5: 5, 20: 20, 26: 20}, True, None),
+        ({5: 0, 10: 9, 40: 9, 50: 18, 80: 18}, False, 14),  # it has paused as long before
+        ({5: 0, 10: 9, 40: 9, 50: 18, 81: 18}, True, None),
+        ({5: 5, 10: 10, 13: 1, 30: 20}, True, None),
+        ({5: 5, 10: 10, 13: 1, 30: 21}, False, 35),
+        ({5: 5, 10: 5}, True, None),
+        ({5: 5, 9: 5}, False, None),
+        ({5: 5}, False, None),
+    ],
+)
+def test_the_watch_tells_growth_from_levelling_off(counts, levelled, rate):
+    found = growing(series(counts))
+    assert (has_levelled(series(counts)), found and found.bytes_per_step // KIB) == (levelled, rate)
+
+
+def test_a_bounded_queue_and_a_list_of_scalars_are_no_leaks():
+    counts = {5: 5, 10: 10, 100: 100}
+    assert has_levelled(series(counts, bounded=True)) and not growing(series(counts, bounded=True))
+    assert growing(series(counts, KIB)) and not growing(series(counts, KIB - 1))
+    assert not growing(series({5: 5, 10: 10, 36: 36}, KIB))
+
+
+def test_what_the_watch_saw_level_off_is_no_leak(tmp_path):
+    document = json.loads(content(LEAK))
+    sizes, counts = [0, 4 << 25, 9 << 25, 9 << 25], [0, 4, 9, 9]
+    holder = ["history", "list", 9, False, "cuda:0", sizes, counts]
+    document["memtui"]["watch"] = {"steps": [0, 5, 10, 50], "holders": [holder]}
+    (path := tmp_path / "levelled.json").write_text(json.dumps(document))
+    assert not findings(path, "leak")
+    assert any(
+        "history grows in the detailed steps" in n for n in memtui.load(path).summary()["notes"]
+    )
+
+
+def test_the_recorder_imports_only_torch_the_standard_library_and_itself():
+    imported = set()
+    for path in (Path(memtui.__file__).parent / "recorder").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {each.name for each in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level < 2
+                imported |= set() if node.level else {node.module}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"torch"}
+
+
+@pytest.mark.parametrize(
+    ("words", "why"),
+    [
+        ([], "name a script"),
+        (["no-such.py"], "no-such.py: there is no such script"),
+        (["--steps", "0", "a.py"], "steps must be 1 or more"),
+        (["-o", "missing/out.json", "a.py"], "its folder is missing"),
+        (["-o", "a.py", "a.py"], "this is the script itself"),
+        (["--python", "no-such-python", "a.py"], "no-such-python was not found"),
+    ],
+)
+def test_bad_usage_is_refused_before_anything_runs(tmp_path, monkeypatch, cli, words, why):
+    monkeypatch.chdir(tmp_path)
+    Path("a.py").write_text("")
+    assert why in cli.error("record", *words)
+
+
+def test_the_script_keeps_its_own_site_module_arguments_and_status(tmp_path, monkeypatch):
+    """With a torch that is only an empty file, which the script never imports."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    Path("torch.py").write_text("")
+    Path("sitecustomize.py").write_text("THEIRS = 1")
+    probe = (
+        "import os, sys; print(sys.argv, sys.modules['sitecustomize'].THEIRS, sorted(os.environ))"
+    )
+    Path("a.py").write_text(f"{probe}; sys.exit(5)")
+    recorded, bare = (
+        subprocess.run([sys.executable, *words, "a.py", "-o"], capture_output=True, text=True)
+        for words in (["-m", "memtui", "record"], [])
+    )
+    assert (recorded.stdout, recorded.stderr, recorded.returncode) == (bare.stdout, "", 5)
