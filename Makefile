@@ -3,14 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEED ?= 1
 COUNT ?= 200
+TORCH ?= 2.13.0
+TORCH_VENV := $(VENV)/torch-$(TORCH)
 
-.PHONY: demo test lint check bench screenshots fuzz mutate score clean
+.PHONY: demo test test-record lint check bench screenshots fuzz mutate score clean
 
 demo: $(VENV)/.run  ## Open the explorer on the bundled trace
 	@$(BIN)/memtui --demo
 
 test: $(VENV)/.test  ## Run the tests
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-record: $(VENV)/.test $(TORCH_VENV)/.installed  ## Run the recorder on real scripts; TORCH= is the version
+	MEMTUI_TORCH_PYTHON=$(TORCH_VENV)/bin/python $(BIN)/pytest -q -n auto --maxprocesses 4 tests/recording
 
 lint: $(VENV)/.dev  ## ruff on all code, strict mypy on the source, and the import contracts
 	$(BIN)/ruff check .
@@ -41,6 +46,11 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(TORCH_VENV)/.installed: | $(BIN)/python
+	$(PYTHON) -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check torch==$(TORCH) transformers accelerate
+	@touch $@
 
 $(VENV)/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .

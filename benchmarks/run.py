@@ -1,10 +1,11 @@
 """Times memtui beside its peers, and prints the table of docs/performance.md. Linux only.
 
-Usage: python run.py [trace] [huge] [gpu] [snapshot] [plan] [screen] [timeline]. Every figure that
-has a target is a ratio of two measurements that were taken in turns.
+Usage: python run.py [trace] [huge] [gpu] [snapshot] [plan] [screen] [timeline] [recorder]. Every
+figure that has a target is a ratio of two measurements that were taken in turns.
 """
 
 import compileall
+import json
 import os
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 from typing import NamedTuple
 
 import workloads
@@ -158,6 +159,32 @@ def plan():
     row("Plan of 100,000 nodes over 10,000", large, small, large.seconds / small.seconds, most=12)
 
 
+def recorder():
+    python, script = workloads.peers() / "python", [HERE / "steps.py", "200"]
+    record = [*MEMTUI, "record", "--python", python, "-o", WORK / "recording.json"]
+
+    def run(start):
+        return json.loads(subprocess.check_output([*start, *script], stderr=subprocess.DEVNULL))
+
+    runs = [(run(record), run([python])) for _ in range(5)]
+
+    def compare(measure, of_seconds, most):
+        ours, bare = (median(of_seconds(seconds) for seconds, _ in side) for side in zip(*runs))
+        row(measure, f"{ours * 1000:.1f} ms", f"{bare * 1000:.1f} ms", ours / bare, most=most)
+
+    # The fifth step also writes the file.
+    compare("A recorded step over a bare one", lambda seconds: mean(seconds[1:4]), 2.5)
+    compare("A later step over a bare one", lambda seconds: mean(seconds[5:]), 1.03)
+    late, early = (median(ours[1][at] for ours, _ in runs) for at in (-1, 20))
+    row(
+        "Its memory at step 200 over step 20",
+        f"{late:.0f} MB",
+        f"{early:.0f} MB",
+        late / early,
+        most=1.03,
+    )
+
+
 def launch_seconds(command, sign):
     with Terminal(command) as terminal:
         return terminal.wait_for_bytes(sign) - terminal.started
@@ -254,7 +281,10 @@ def keys(title, small, huge, kinds, moves):
 if __name__ == "__main__":
     os.environ["MEMTUI_CACHE_DIR"] = str(CACHE)
     compileall.compile_dir(HERE.parent / "memtui", quiet=1)  # as an installer does
-    parts = {part.__name__: part for part in (trace, huge, gpu, snapshot, plan, screen, timeline)}
+    parts = {
+        part.__name__: part
+        for part in (trace, huge, gpu, snapshot, plan, screen, timeline, recorder)
+    }
     print("| Measure | memtui | Against | Ratio | Target |\n|---|---|---|--:|---|")
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -1,0 +1,7 @@
+import torch
+from toy import llama, report
+
+model = llama().eval()
+for _ in range(8):
+    tokens = model.generate(torch.randint(1, 500, (1, 8)), max_new_tokens=3, do_sample=False)
+report(tokens.sum().item(), [model])

@@ -1,0 +1,238 @@
+"""`memtui record` on real scripts. `make test-record` gives these an interpreter that has torch."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+import memtui
+
+PYTHON = os.path.abspath(os.environ.get("MEMTUI_TORCH_PYTHON", ""))
+SCRIPTS = Path(__file__).parent / "scripts"
+PACKAGE = Path(memtui.__file__).parent
+pytestmark = pytest.mark.skipif("MEMTUI_TORCH_PYTHON" not in os.environ, reason="make test-record")
+
+LOOP = """
+from toy import train_step, training
+model, optimizer = training()
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(SCRIPTS))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.delenv("MEMTUI_DEBUG", raising=False)
+
+
+def run(*words):
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=300)
+
+
+def record(*words):
+    return run(
+        sys.executable, "-m", "memtui", "record", "--python", PYTHON, "-o", "out.json", *words
+    )
+
+
+def script(text, start=LOOP):
+    Path("train.py").write_text(start + dedent(text))
+    return "train.py"
+
+
+def recorded(name="out.json"):
+    return memtui.load(name, cache=False)
+
+
+def leaks(name="out.json"):
+    return [each for each in recorded(name).summary()["findings"] if each["kind"] == "leak"]
+
+
+def steps():
+    return [each["number"] for each in recorded().summary()["steps"]]
+
+
+def ours(done):
+    return [line for line in done.stderr.splitlines() if line.startswith("memtui: ")]
+
+
+def theirs(done):
+    return [line for line in done.stderr.splitlines() if line not in ours(done)]
+
+
+def is_undisturbed(done, bare):
+    assert (done.stdout, done.returncode, theirs(done)) == (
+        bare.stdout,
+        bare.returncode,
+        theirs(bare),
+    )
+    return True
+
+
+@pytest.mark.parametrize("path", sorted(SCRIPTS.glob("[lf]*_*.py")), ids=lambda path: path.stem)
+def test_an_ordinary_script_runs_as_ever_and_is_told_its_truth(path):
+    done = record(path)
+    assert done.returncode == 0 and is_undisturbed(done, run(PYTHON, path))
+    assert len(ours(done)) == 1 + ("compiled" in path.name), done.stderr
+    wanted = json.loads(done.stdout)
+    shown = recorded().summary(at="end")["devices"][0]["categories"]
+    assert all(shown.get(key, 0) == wanted[key] for key in ("parameter", "optimizer_state"))
+    lines = enumerate(path.read_text().splitlines(), 1)
+    marked = [
+        (number, line.partition("# leaks: ")[2]) for number, line in lines if "# leaks" in line
+    ]
+    assert len(leaks()) == len(marked) == path.name.startswith("leak")
+    for found, (number, holder) in zip(leaks(), marked):
+        assert found["holder"].endswith(holder) and found["site"].startswith(
+            f"{path.name}:{number} "
+        )
+
+
+def test_tensors_and_modules_have_their_own_names_and_no_key_is_stored():
+    record(SCRIPTS / "leak_local.py")
+    rows = {row["name"]: row for row in recorded().tensors(at="end")}
+    weight = "layers.1.mlp.0.weight"
+    assert (rows[weight]["shape"], rows[weight]["dtype"]) == ([128, 64], "float32")
+    assert rows[f"{weight}.exp_avg"]["category"] == "optimizer_state"
+    assert rows["layers.0.norm.running_mean"]["category"] == "static"
+    for step in (1, 3):
+        assert f"{weight}.grad" in {row["name"] for row in recorded().tensors(step=step, at="end")}
+    assert "layers.1.mlp" in {row["name"] for row in recorded().ops(by="module")}
+    text = Path("out.json").read_text()
+    assert "patient" not in text and "memtui-line" not in text and json.loads(text)["traceEvents"]
+
+
+def test_a_leak_that_starts_late_is_caught_and_skip_finds_its_line():
+    late = script("""
+        def main():
+            kept = []
+            for step in range(520):
+                output, _ = train_step(model, optimizer)
+                if step >= 400:
+                    kept.append(output * 2)
+        main()
+    """)
+    record(late)
+    (found,) = leaks()
+    assert (found["holder"], found["bytes_per_step"]) == ("kept in main()", 256 * 64 * 4)
+    record("--skip", 410, "--stop", late)
+    assert steps() == [410, 411, 412, 413, 414] and leaks()[0]["site"] == "train.py:10 main"
+
+
+def test_stop_ends_the_script_through_its_finally_blocks():
+    endless = script("""
+        try:
+            while True:
+                train_step(model, optimizer)
+        finally:
+            print("cleaned up")
+    """)
+    done = record("--stop", "--steps", 3, endless)
+    assert (done.returncode, done.stdout, steps()) == (0, "cleaned up\n", [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("raise KeyError(1)", 1),
+        ("raise SystemExit(7)", 7),
+        ("os.kill(os.getpid(), 2); time.sleep(9)", -signal.SIGINT),
+        ("os.kill(os.getpid(), 15); time.sleep(9)", -signal.SIGTERM),
+    ],
+)
+def test_it_saves_however_the_script_ends(ending, status):
+    name = script(f"""
+        import os, time
+        for _ in range(2):
+            train_step(model, optimizer)
+        {ending}
+    """)
+    done = record(name)
+    assert (done.returncode, steps()) == (status, [0, 1])
+    assert status < 0 or is_undisturbed(done, run(PYTHON, name))
+
+
+def test_the_script_sees_its_own_arguments_and_environment():
+    probe = """
+        import os, sys
+        print(sys.argv[1:], __name__, sys.path, sorted(os.environ), os.environ["PYTHONPATH"])
+    """
+    name = script(probe)
+    assert is_undisturbed(
+        record(name, "--steps", "-m", "x"), run(PYTHON, name, "--steps", "-m", "x")
+    )
+    assert is_undisturbed(record("-m", "train", "-o", "x"), run(PYTHON, "-m", "train", "-o", "x"))
+
+
+def test_it_makes_way_for_the_scripts_own_profiler():
+    name = script("""
+        import torch
+        train_step(model, optimizer)
+        with torch.profiler.profile() as profiler:
+            train_step(model, optimizer)
+        print(sum(event.name == "aten::addmm" for event in profiler.events()))
+    """)
+    done = record(name)
+    assert (done.returncode, done.stdout, steps()) == (0, "4\n", [0])
+    assert "its own profiler" in done.stderr
+
+
+def test_a_missing_private_api_costs_a_feature_and_one_line():
+    name = script("""
+        import torch
+        del torch._C._profiler._EventType
+        print([train_step(model, optimizer)[1] for _ in range(6)][-1])
+    """)
+    done = record(name)
+    assert is_undisturbed(done, run(PYTHON, name)) and len(steps()) == 5
+    assert len(ours(done)) == 2 and "names of modules could not be had" in ours(done)[0]
+
+
+def test_looking_for_holders_keeps_no_variable_alive():
+    name = script("""
+        import torch, weakref
+        def main():
+            for _ in range(12):
+                scratch = torch.ones(9)
+                weak = weakref.ref(scratch)
+                train_step(model, optimizer)
+                del scratch
+                assert weak() is None
+        main()
+    """)
+    assert record(name).returncode == 0
+
+
+def test_a_with_block_needs_only_torch(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(SCRIPTS), str(PACKAGE.parent)]))
+    name = script("""
+        import memtui
+        train_step(model, optimizer)
+        kept = []
+        with memtui.record("out.json", steps=4):
+            for _ in range(6):
+                kept.append(train_step(model, optimizer)[0] * 2)
+        print(sum(weight.nbytes for weight in model.parameters()))
+    """)
+    done = run(PYTHON, name)
+    assert steps() == [0, 1, 2, 3] and leaks()[0]["holder"] == "kept"
+    assert recorded().summary()["devices"][0]["categories"]["parameter"] == int(done.stdout)
+
+
+def test_each_rank_writes_a_file():
+    ranks = ("--master-addr", "127.0.0.1", "--master-port", 20_000 + os.getpid() % 9000)
+    launch = ("-m", "torch.distributed.run", "--nproc-per-node", 2, *ranks, SCRIPTS / "ranks.py")
+    done = record(*launch)
+    assert done.returncode == 0 and done.stdout == run(PYTHON, *launch).stdout
+    for rank in (0, 1):
+        summary = memtui.load(".", rank=rank, cache=False).summary()
+        assert (
+            summary["devices"][0]["categories"]["parameter"] == json.loads(done.stdout)["parameter"]
+        )
+        assert not summary["findings"] and len(summary["steps"]) == 5
