@@ -336,3 +336,12 @@ def test_the_headline_names_a_site_only_if_it_has_much_of_the_loss(tmp_path, spe
     run = Trace().kernel(10, 100).python("a.py(3): f", 100, 100 + spent).kernel(100 + spent, 500)
     text = finding(run.kernel(1500 - spent, 1600), tmp_path)["text"]
     assert ("work (a.py:3 f)" in text) == is_named
+
+
+def test_each_gap_after_a_sync_goes_to_the_last_long_wait_before_it(tmp_path):
+    run = Trace()
+    for line, at in enumerate(range(0, 4000, 1000), 1):
+        run.kernel(at + 10, at + 900).python(f"a.py({line}): log", at + 99, at + 901)
+        run.call("cudaMemcpy", at + 100, at + 900)
+    rows = run.kernel(4010, 4100).load(tmp_path).time(by="gap", sort="+start_ns")
+    assert [row["site"] for row in rows] == [f"a.py:{line} log" for line in (1, 2, 3, 4)]

@@ -175,3 +175,12 @@ def test_only_one_thread_is_called_main(tmp_path):
     run = Trace().step(1, 0, 200, tid=5).kernel(10, 100, tid=5).kernel(110, 200, tid=1)
     with Session(run.write(tmp_path)) as ui:
         assert [line[:9].strip() for line in ui.lines[10:12]] == ["▸main", "▸thread 1"]
+
+
+def test_a_kernel_leads_to_its_launch_on_a_thread_that_is_not_listed(tmp_path):
+    run = Trace().kernel(10, 500, tid=99)
+    for thread in range(1, lanes.MOST_THREADS + 1):
+        run.host("aten::add", 0, 5, tid=thread).host("aten::add", 6, 7, tid=thread)
+    with Session(run.write(tmp_path), size=(100, 70)) as ui:
+        assert "1 quiet lane left out" in ui.text
+        assert "cudaLaunchKernel" in detail(ui.press("j" * (lanes.MOST_THREADS + 1), "right", "J"))

@@ -14,6 +14,7 @@ from memtui.analysis.timing.losses import Loss
 from memtui.analysis.timing.split import busy_devices
 from memtui.analysis.timing.tracks import OUTLINE, Holds
 from memtui.model.errors import Error
+from memtui.model.text import plural
 from memtui.report.layout import timeline
 from memtui.report.layout.chart import MARGIN
 from memtui.report.layout.lines import Line, cells, pad, wrapped
@@ -145,7 +146,7 @@ class TimelinePane(ProfilePane):
 
     def caption(self) -> str:
         more = self.sheet.unlisted if self.sheet and self.sheet.lanes else 0
-        return f"{more:,} quiet lanes left out" if more else ""
+        return f"{plural(more, 'quiet lane')} left out" if more else ""
 
     def key_hints(self) -> tuple[tuple[str, str], ...]:
         return _LOSS_HINTS if self._loss else _LANE_HINTS
