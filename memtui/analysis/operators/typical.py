@@ -30,9 +30,17 @@ class WholeSteps(NamedTuple):
 
 
 @remembered
+def _starts(profile: Profile) -> list[Ints]:
+    """Of the calls and of the launches, in order. Each is a few runs that are in order already."""
+    calls, kernels = profile.calls, profile.kernels
+    columns = (calls and calls.start, kernels and kernels.window_start)
+    return [np.sort(each, kind="stable") for each in columns if isinstance(each, np.ndarray)]
+
+
+@remembered
 def whole_steps(profile: Profile, device: str | None, window: Window | None) -> WholeSteps:
     """A recording often ends with the empty start of one more step, which must not count."""
-    memory, calls, kernels = profile.timeline(device), profile.calls, profile.kernels
+    memory = profile.timeline(device)
     known = steps(profile, device) if memory is None or memory.axis == Axis.TIME else ()
     inside = sorted(
         (step.start, step.end)
@@ -41,10 +49,8 @@ def whole_steps(profile: Profile, device: str | None, window: Window | None) -> 
     )
     start, end = ints(each[0] for each in inside), ints(each[1] for each in inside)
     has_work = np.zeros(len(inside), bool)
-    for time in (calls and calls.start, kernels and kernels.window_start):
-        if isinstance(time, np.ndarray) and not has_work.all():
-            ordered = np.sort(time, kind="stable")  # it is a few runs that are in order already
-            has_work |= np.searchsorted(ordered, end, "right") > np.searchsorted(ordered, start)
+    for ordered in _starts(profile) if inside else ():
+        has_work |= np.searchsorted(ordered, end, "right") > np.searchsorted(ordered, start)
     return WholeSteps(start[has_work], end[has_work])
 
 
