@@ -38,7 +38,7 @@ class Cover:
     def lengths(self) -> Ints:
         return self.end - self.start
 
-    def where(self, kept: Mask | Indexes) -> "Cover":
+    def where(self, kept: Mask | Indexes | slice) -> "Cover":
         return Cover(self.start[kept], self.end[kept])
 
     @cached_property
@@ -59,6 +59,14 @@ class Cover:
 
     def between(self, start: Ints, end: Ints) -> Ints:
         return self.before(end) - self.before(start)
+
+    def last_begun(self, moments: Ints) -> Indexes:
+        """For each moment, the last range that has begun by then, or -1."""
+        return np.searchsorted(self.start, moments, "right") - 1
+
+    def clipped(self, start: int, end: int) -> "Cover":
+        """Every range stays in its place, if with no length."""
+        return Cover(np.clip(self.start, start, end), np.clip(self.end, start, end))
 
     def touching(self, start: int, end: int) -> slice:
         """The ranges that have a moment in another."""

@@ -51,7 +51,7 @@ class Idle:
     @cached_property
     def gap(self) -> Indexes:
         """The gap that each piece is in."""
-        return np.searchsorted(self.gaps.start, self.pieces.start, "right") - 1
+        return self.gaps.last_begun(self.pieces.start)
 
 
 @remembered
@@ -121,7 +121,7 @@ class _Diagnosis:
 
     def _running(self, pieces: Cover) -> Indexes:
         """The stack of the thread that was to end each piece's gap."""
-        gap = np.searchsorted(self.gaps.start, pieces.start, "right") - 1
+        gap = self.gaps.last_begun(pieces.start)
         return host.stacks_during(self.profile, self.lane[gap], pieces)
 
     def _held_up(self, late: Cover, lanes: Mask) -> tuple[list[_Blamed], Cover]:

@@ -72,17 +72,13 @@ def _loss(
     return Loss(cause, pieces, gaps, heaviest, site_of(profile, heaviest), int(by_site.max()))
 
 
-def clipped(pieces: Cover, stretch: Stretch) -> Cover:
-    return Cover(np.clip(pieces.start, *stretch), np.clip(pieces.end, *stretch))
-
-
 def idle_by_cause(
     profile: Profile, device: str, stretch: Stretch, stacks: Mask | None = None
 ) -> list[Loss]:
     """The largest first. Unless limited to some `stacks`, they add up to the idle time."""
     idle = idle_time(profile)[device]
     rows = idle.pieces.touching(*stretch)
-    pieces = clipped(Cover(idle.pieces.start[rows], idle.pieces.end[rows]), stretch)
+    pieces = idle.pieces.where(rows).clipped(*stretch)
     cause, stack, gap = idle.cause[rows], idle.stack[rows], idle.gap[rows]
     is_kept = (pieces.lengths > 0) & (True if stacks is None else stacks[stack])
     found = []
@@ -105,7 +101,7 @@ def _explained(profile: Profile, device: str, hidden: Loss) -> Loss:
 def host_meanwhile(profile: Profile, device: str, loss: Loss) -> str | None:
     """The site that the host was in for most of a loss. For a sync, that is not the sync's own."""
     idle = idle_time(profile)[device]
-    lane = idle.lane[np.searchsorted(idle.gaps.start, loss.pieces.start, "right") - 1]
+    lane = idle.lane[idle.gaps.last_begun(loss.pieces.start)]
     stack = host.stacks_during(profile, lane, loss.pieces)
     found = _loss(profile, loss.cause, loss.pieces, loss.gaps, stack, loss.pieces.lengths)
     return found.site if 2 * found.site_ns > loss.lost_ns and found.site != loss.site else None
@@ -184,7 +180,7 @@ def main_cause(profile: Profile, device: str, stretch: Stretch) -> Cause | None:
     """The largest cause of idle time, if there is enough of that to speak of."""
     idle = idle_time(profile)[device]
     rows = idle.pieces.touching(*stretch)
-    pieces = clipped(Cover(idle.pieces.start[rows], idle.pieces.end[rows]), stretch)
+    pieces = idle.pieces.where(rows).clipped(*stretch)
     lost = sum_by(idle.cause[rows], pieces.lengths, len(Cause))
     is_notable = lost.sum() >= NOTABLE_SHARE * (stretch[1] - stretch[0]) > 0
     return Cause(int(np.argmax(lost))) if is_notable else None

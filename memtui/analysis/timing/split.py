@@ -184,7 +184,9 @@ def lead_in(profile: Profile, device: str) -> Stretch | None:
 def follows_lead_in(profile: Profile, device: str, stretch: Stretch) -> bool:
     """The whole span does, and so does the first step."""
     span = busy_devices(profile)[device].span
-    if stretch == span or not stretch[0] == span[0] < stretch[1]:
-        return stretch == span
+    if stretch == span:
+        return True
+    if not stretch[0] == span[0] < stretch[1]:
+        return False
     steps = step_stretches(profile, device)
     return bool(((steps.start == stretch[0]) & (steps.end == stretch[1])).any())

@@ -17,7 +17,6 @@ from memtui.analysis.timing.gaps import idle_time
 from memtui.analysis.timing.losses import (
     NOTABLE_SHARE,
     caveats,
-    clipped,
     idle_by_cause,
     idle_lead_in,
     main_cause,
@@ -189,13 +188,13 @@ def _gap_columns(profile: Profile, device: str, stretch: Stretch, kept: Mask | N
     """A gap's cause and stack are those of its longest piece."""
     idle, kernels = idle_time(profile)[device], profile.kernels
     assert kernels is not None
-    lengths = clipped(idle.pieces, stretch).lengths
+    lengths = idle.pieces.clipped(*stretch).lengths
     rows = np.flatnonzero(lengths > 0)
     rows = rows[np.lexsort((-lengths[rows], idle.gap[rows]))]
     rows = rows[np.diff(idle.gap[rows], prepend=-1) > 0]
     rows = rows if kept is None else rows[kept[idle.stack[rows]]]
     gap, stack = idle.gap[rows], idle.stack[rows]
-    gaps = clipped(idle.gaps.where(gap), stretch)
+    gaps = idle.gaps.where(gap).clipped(*stretch)
     return [
         gaps.start,
         gaps.lengths,
