@@ -22,7 +22,6 @@ from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels, trace_memory
 from memtui.readers.formats.pytorch.fixes import FIXES
-from memtui.readers.formats.pytorch.recording.allocator import with_allocators
 from memtui.readers.formats.pytorch.recording.blocks import with_sightings
 from memtui.readers.formats.pytorch.recording.fields import Recording, recording_in
 from memtui.readers.formats.pytorch.recording.spans import edited, with_full_name
@@ -143,6 +142,9 @@ def _with_truth(
     )
     if recording.allocator is None:
         return timelines
+    # It brings in the whole snapshot reader, which no other trace needs.
+    from memtui.readers.formats.pytorch.recording.allocator import with_allocators
+
     epoch_ns = origin_ns + (base if isinstance(base, int) else 0)
     return with_allocators(timelines, recording.allocator, source, builder, epoch_ns)
 
