@@ -56,6 +56,9 @@ class Packed:
         """A plain tuple becomes a list, and all else that JSON lacks an object of one key."""
         if type(value) in _PLAIN:
             return value
+        if isinstance(value, tuple):
+            items = [item if type(item) in _PLAIN else self._encode(item) for item in value]
+            return items if type(value) is tuple else {type(value).__name__: items}
         if isinstance(value, np.ndarray):
             if id(value) not in self._numbers:
                 self._numbers[id(value)] = len(self._arrays)
@@ -67,9 +70,6 @@ class Packed:
             return {
                 type(value).__name__: [self._encode(getattr(value, f.name)) for f in fields(value)]
             }
-        if isinstance(value, tuple):
-            items = [self._encode(item) for item in value]
-            return items if type(value) is tuple else {type(value).__name__: items}
         return value
 
     def write(self, file: IO[bytes]) -> None:

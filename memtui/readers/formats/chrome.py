@@ -13,7 +13,7 @@ from memtui.model.text import plural
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.python_frames import python_frame
 from memtui.readers.parsing.trace_events import cutting, lanes
-from memtui.readers.parsing.trace_events.columns import Dialect, Number, Values
+from memtui.readers.parsing.trace_events.dialect import Dialect, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
 from memtui.readers.source import Source
 

@@ -16,7 +16,7 @@ from memtui.readers.formats.ascend.memory import reserved_only
 from memtui.readers.formats.pytorch import names, step_labels
 from memtui.readers.formats.pytorch.trace import label_marks
 from memtui.readers.parsing.trace_events import cutting, lanes
-from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events.dialect import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import read_events
 from memtui.readers.source import Source
 

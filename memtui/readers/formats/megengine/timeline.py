@@ -6,7 +6,6 @@ as a kernel. The worker's span is the call, and the kernel gives its device time
 
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from memtui.model.profile import Mark, Profile
 from memtui.model.stacks import BEFORE_RECORDING, StackBuilder
 from memtui.model.text import plural
 from memtui.readers.parsing.trace_events import cutting, lanes
-from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events.dialect import Dialect, Event, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, read_events
 from memtui.readers.source import Source
 
@@ -32,10 +31,10 @@ _PHASE_OF_SCOPE = {"backward": Phase.BACKWARD, "step": Phase.OPTIMIZER}
 _COMP_NODE = re.compile(r'(?:CompNode\(")?([a-z]+)(\d*)')
 
 
-def _prepare(event: dict[str, Any]) -> None:
+def _prepare(event: Event) -> None:
     """Take the tensor's id out of the name, or every tensor would be a key of its own."""
-    if isinstance(name := event.get("name"), str) and (found := _TENSOR_EVENT.fullmatch(name)):
-        event["name"] = f"{found[1]} *"
+    if isinstance(event.name, str) and (found := _TENSOR_EVENT.fullmatch(event.name)):
+        event.name = f"{found[1]} *"
 
 
 def _route(key: Key) -> str | None:

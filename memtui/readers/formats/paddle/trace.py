@@ -20,7 +20,7 @@ from memtui.readers.parsing import repair
 from memtui.readers.parsing.driver_calls import runtime_frame
 from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events import cutting, lanes
-from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events.dialect import Dialect, Event, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
 from memtui.readers.source import Source
 
@@ -50,12 +50,12 @@ _KINDS = {
 }
 
 
-def _prepare(event: dict[str, Any]) -> None:
+def _prepare(event: Event) -> None:
     """Names carry their duration, and `7(Python)` and `7(C++)` are one thread."""
-    if isinstance(name := event.get("name"), str):
-        event["name"] = _DURATION.sub("", name)
-    if isinstance(thread := event.get("tid"), str):
-        event["tid"] = thread.partition("(")[0]
+    if isinstance(event.name, str):
+        event.name = _DURATION.sub("", event.name)
+    if isinstance(event.tid, str):
+        event.tid = event.tid.partition("(")[0]
 
 
 def _route(key: Key) -> str | None:

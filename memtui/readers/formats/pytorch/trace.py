@@ -31,7 +31,7 @@ from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described
 from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
 from memtui.readers.parsing import driver_calls, repair
 from memtui.readers.parsing.trace_events import cutting, lanes
-from memtui.readers.parsing.trace_events.columns import Key
+from memtui.readers.parsing.trace_events.dialect import Key
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
 from memtui.readers.source import Source
 

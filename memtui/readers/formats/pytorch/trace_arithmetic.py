@@ -23,7 +23,7 @@ from memtui.readers.formats.pytorch import flop_counts
 from memtui.readers.formats.pytorch.flop_counts import Count
 from memtui.readers.formats.pytorch.trace_tables import family
 from memtui.readers.parsing.kernel_names import uses_tensor_cores
-from memtui.readers.parsing.trace_events.columns import Key
+from memtui.readers.parsing.trace_events.dialect import Key
 from memtui.readers.parsing.trace_events.events import Events
 
 _LARGEST_TOTAL = 2**62

@@ -12,7 +12,7 @@ from memtui.model.text import clean
 from memtui.readers.formats.pytorch.trace_tables import argument, family
 from memtui.readers.parsing.driver_calls import overhead_role
 from memtui.readers.parsing.kernel_names import activity
-from memtui.readers.parsing.trace_events.columns import Key
+from memtui.readers.parsing.trace_events.dialect import Key
 from memtui.readers.parsing.trace_events.events import Events, Ranges
 from memtui.readers.parsing.trace_events.lanes import number_in, stream_lane
 

@@ -6,7 +6,7 @@ from memtui.model.columns import Indexes, Ints, unknowns
 from memtui.model.lanes import Activity
 from memtui.readers.formats.pytorch.flop_counts import needs_scalars
 from memtui.readers.parsing.kernel_names import activity
-from memtui.readers.parsing.trace_events.columns import Dialect, Key, Number, Values
+from memtui.readers.parsing.trace_events.dialect import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events
 
 _FAMILY_OF_CATEGORY = {

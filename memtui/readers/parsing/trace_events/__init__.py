@@ -1,5 +1,6 @@
 """Reads Chrome trace events into columns, a piece at a time. Several producers write these.
 
-`cutting` finds event boundaries, `parsing` turns text into events, `columns` turns those
-into arrays, `workers` does so on every core, and `events` joins the results.
+A reader describes what it needs in a `dialect`. `cutting` finds event boundaries, `decoding`
+turns text into events, with `parsing` for damaged text, `columns` turns those into arrays,
+`workers` does so on every core, and `events` joins the results.
 """

@@ -1,66 +1,27 @@
 """Turns parsed events into arrays at once, so that no Python object outlives its piece."""
 
-import json
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import chain, compress, islice, repeat
-from operator import itemgetter
-from typing import Any, NamedTuple
+from itertools import compress, islice
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
-import orjson
 
 from memtui.model.columns import UNKNOWN, Interner, Ints
-from memtui.readers.parsing.trace_events import cutting
-from memtui.readers.parsing.trace_events.parsing import Outcome, parse
-
-_KEY_FIELDS = ("ph", "cat", "name", "pid", "tid")
-_BAD_VALUE = (TypeError, ValueError, OverflowError, AttributeError)
-_NEWLINE = orjson.Fragment(b"\n")
-_EMPTY: dict[str, Any] = {}
+from memtui.readers.parsing.trace_events import cutting, decoding
+from memtui.readers.parsing.trace_events.dialect import Dialect, Event, Key, Values
+from memtui.readers.parsing.trace_events.parsing import Outcome
 
 # Below this many microseconds, a double still rounds to the exact nanosecond.
 _EXACT_BELOW_US = 2.0**43
 _SAMPLE_BYTES = 8192
 _LARGEST_US = 4e15
 _FRACTIONAL_TS = re.compile(rb'"ts"\s*:\s*"?(\d{13,16})(\.\d+)"?(?=\s*[,}])')
-
-
-class Key(NamedTuple):
-    """What many events have in common. Work per name is done once per key."""
-
-    ph: str
-    cat: str
-    name: str
-    pid: str
-    tid: str
-
-
-class Number(NamedTuple):
-    """An integer among an event's `args`, under the first of these names that it has."""
-
-    names: tuple[str, ...]
-    top_level: bool = False
-
-
-class Values(NamedTuple):
-    """Several `args` of any type. Each distinct combination is kept once."""
-
-    names: tuple[str, ...]
-
-
-class Dialect(NamedTuple):
-    """Which arguments a producer's reader needs, beyond each event's key and times."""
-
-    tables: Mapping[str, Mapping[str, Number | Values]]
-    route: Callable[[Key], str | None]
-    """The table that events of this key go to, if any."""
-    prepare: Callable[[dict[str, Any]], None] | None = None
-    """Edits each event first. It costs a Python call per event."""
 
 
 @dataclass
@@ -92,6 +53,9 @@ class _Collector:
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        self.arguments = {
+            table: decoding.Arguments(fields.values()) for table, fields in dialect.tables.items()
+        }
         self.outcome = Outcome()
         self.raw_keys: Interner[tuple[Any, ...]] = Interner()
         self.keys: list[Key] = []
@@ -102,14 +66,8 @@ class _Collector:
 
     def add(self, piece: memoryview) -> None:
         outcome = Outcome()
-        events = parse(_split_times(piece) if self.split_times else piece, outcome)
-        try:
-            ts_us, dur_us, key = _floats(events, "ts"), _floats(events, "dur"), self._keys(events)
-        except _BAD_VALUE:
-            outcome.damage["lost"] += sum(not isinstance(event, dict) for event in events)
-            events = [_tamed(event) for event in events if isinstance(event, dict)]
-            ts_us, dur_us, key = _floats(events, "ts"), _floats(events, "dur"), self._keys(events)
-
+        events = decoding.events_in(_split_times(piece) if self.split_times else piece, outcome)
+        ts_us, dur_us, key = _floats(events, "ts"), _floats(events, "dur"), self._keys(events)
         if not self.split_times and _has_rounded_times(piece, ts_us):
             self.split_times = True
             self.add(piece)
@@ -121,19 +79,12 @@ class _Collector:
         outcome.damage.update(self.outcome.damage)
         self.outcome = outcome
 
-    def _keys(self, events: list[Any]) -> Ints:
+    def _keys(self, events: list[Event]) -> Ints:
         if self.dialect.prepare:
             for event in events:
                 self.dialect.prepare(event)
-        number = self.raw_keys.__getitem__
-        try:
-            key = _packed(
-                "i", list(map(number, map(itemgetter(*map(_as_parsed, _KEY_FIELDS)), events)))
-            )
-        except KeyError:
-            key = _packed(
-                "i", list(map(number, zip(*(_get(events, name) for name in _KEY_FIELDS))))
-            )
+        spelled = map(attrgetter(*Key._fields), events)
+        key = _packed("i", list(map(self.raw_keys.__getitem__, spelled)))
         if len(self.raw_keys) > len(self.keys):
             raw = islice(reversed(self.raw_keys), len(self.raw_keys) - len(self.keys))
             new = [Key(*["" if part is None else str(part) for part in parts]) for parts in raw][
@@ -145,32 +96,28 @@ class _Collector:
             self.table_of_key = np.append(self.table_of_key, routes)
         return key
 
-    def _add_arguments(self, events: list[Any], table_of_event: Ints) -> None:
+    def _add_arguments(self, events: list[Event], table_of_event: Ints) -> None:
         routed = table_of_event.tobytes()
         for number, (table, fields) in enumerate(self.dialect.tables.items(), 1):
             if number in routed:
                 chosen = list(compress(events, (table_of_event == number).tobytes()))
-                args = list(_get(chosen, "args", _EMPTY))
-                try:
-                    columns = [self._column(table, name, chosen, args) for name in fields]
-                except TypeError:
-                    args = [given if isinstance(given, dict) else _EMPTY for given in args]
-                    columns = [self._column(table, name, chosen, args) for name in fields]
-                for name, column in zip(fields, columns):
-                    self.parts[table, name].append(column)
+                args = self.arguments[table].of(chosen)
+                for name in fields:
+                    self.parts[table, name].append(self._column(table, name, chosen, args))
 
-    def _column(self, table: str, name: str, events: list[Any], args: list[Any]) -> Ints:
+    def _column(self, table: str, name: str, events: list[Event], args: list[Any]) -> Ints:
         wanted = self.dialect.tables[table][name]
-        if isinstance(wanted, Number):
-            return _integers(events if wanted.top_level else args, wanted.names)
-        number = self.values.setdefault((table, name), Interner()).__getitem__
-        given = [_get(args, each) for each in wanted.names]
-        try:  # one call for the whole piece, with a raw newline after each event's values
-            text = orjson.dumps(list(chain.from_iterable(zip(*given, repeat(_NEWLINE)))))
-            rows = text[1:-3].split(b",\n,")
-        except orjson.JSONEncodeError:
-            rows = [_dumps([each.get(key) for key in wanted.names])[1:-1] for each in args]
-        return _packed("i", list(map(number, rows)))
+        if isinstance(wanted, Values):
+            number = self.values.setdefault((table, name), Interner()).__getitem__
+            rows = map(b",".join, zip(*(decoding.field(args, each) for each in wanted.names)))
+            return _packed("i", list(map(number, rows)))
+        if wanted.top_level:
+            return _integers(map(attrgetter(*wanted.names), events))
+        column = _integers(decoding.field(args, wanted.names[0]))
+        for other in wanted.names[1:]:
+            if column.min() == UNKNOWN:
+                column = np.where(column == UNKNOWN, _integers(decoding.field(args, other)), column)
+        return column
 
     def finish(self) -> Batch:
         columns = {name: np.concatenate(parts) for name, parts in self.parts.items()}
@@ -180,18 +127,11 @@ class _Collector:
                 columns[TS] != UNKNOWN
             )
         del columns[_FRACTION]
-        values = {name: list(interner) for name, interner in self.values.items()}
+        values = {}
+        for (table, name), texts in self.values.items():
+            count = len(self.dialect.tables[table][name].names)
+            values[table, name] = [decoding.respelled(text, count) for text in texts]
         return Batch(self.keys, columns, values, self.outcome)
-
-
-def _as_parsed(name: str) -> str:
-    """orjson reuses its key strings, and a dict finds the very same string without comparing it."""
-    (same,) = orjson.loads(b'{"%s":0}' % name.encode())
-    return same
-
-
-def _get(events: list[Any], name: str, default: object = None) -> Iterator[Any]:
-    return map(dict.get, events, repeat(_as_parsed(name)), repeat(default))
 
 
 def _packed(code: str, values: list[Any]) -> Any:
@@ -214,12 +154,8 @@ def _split_times(piece: memoryview) -> bytes:
     return b"".join(parts)
 
 
-def _floats(events: list[Any], name: str) -> Any:
-    values = list(_get(events, name, np.nan))
-    try:
-        return _packed("d", values)
-    except struct.error:
-        return np.fromiter(values, np.float64)
+def _floats(events: list[Event], name: str) -> Any:
+    return _packed("d", list(map(attrgetter(name), events)))
 
 
 def _nanoseconds(microseconds: Any) -> Ints:
@@ -232,15 +168,12 @@ def _nanoseconds(microseconds: Any) -> Ints:
     return np.where(valid, time_ns, UNKNOWN)
 
 
-def _integers(holders: list[Any], names: tuple[str, ...]) -> Ints:
-    values = list(_get(holders, names[0], UNKNOWN))
+def _integers(given: Iterable[Any]) -> Ints:
+    values = list(given)
     try:
-        column = _packed("q", values)
+        return _packed("q", values)
     except struct.error:
-        column = _packed("q", list(map(integer, values)))
-    if len(names) > 1 and column.min() == UNKNOWN:
-        return np.where(column == UNKNOWN, _integers(holders, names[1:]), column)
-    return column
+        return _packed("q", list(map(integer, values)))
 
 
 def integer(value: Any) -> int:
@@ -250,29 +183,6 @@ def integer(value: Any) -> int:
         number = int(value, 16) if is_hex else Decimal(value)
         if not -(2**63) < number < 2**64:
             return UNKNOWN
-    except (*_BAD_VALUE, ArithmeticError):
+    except (TypeError, ValueError, ArithmeticError):
         return UNKNOWN
     return (int(number) + 2**63) % 2**64 - 2**63
-
-
-def _tamed(event: dict[str, Any]) -> dict[str, Any]:
-    """The event without the fields that are of the wrong type."""
-    for name in _KEY_FIELDS:
-        if isinstance(event.get(name), (list, dict)):
-            del event[name]
-    for name in ("ts", "dur", "ts_fraction"):
-        try:
-            event[name] = float(event[name])
-        except (*_BAD_VALUE, KeyError):
-            event.pop(name, None)
-    return event
-
-
-def _dumps(values: list[Any]) -> bytes:
-    try:
-        return orjson.dumps(values)
-    except orjson.JSONEncodeError:  # a lone surrogate, a huge integer or endless nesting
-        try:
-            return json.dumps(values).encode()
-        except (ValueError, RecursionError):
-            return orjson.dumps([None] * len(values))

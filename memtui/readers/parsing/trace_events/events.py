@@ -16,7 +16,8 @@ from memtui.model.errors import Unreadable
 from memtui.model.text import plural
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.trace_events import cutting, workers
-from memtui.readers.parsing.trace_events.columns import DUR, KEY, TS, Dialect, Key, Values
+from memtui.readers.parsing.trace_events.columns import DUR, KEY, TS
+from memtui.readers.parsing.trace_events.dialect import Dialect, Key, Values
 from memtui.readers.source import Source, is_padding
 
 _SECOND_TRACE = "A second trace, or more events, after the end of the first was left out."
@@ -191,7 +192,7 @@ def read_events(source: Source, dialect: Dialect) -> Events:
         columns.pop(TS),
         columns.pop(DUR),
         columns,
-        {name: [json.loads(b"[%s]" % text) for text in texts] for name, texts in values.items()},
+        {name: list(map(json.loads, texts)) for name, texts in values.items()},
         _header(source, opening.decode(errors="replace"), outcome.tail),
     )
 

@@ -1,4 +1,4 @@
-"""Turns one piece of the event array into events. Only a damaged piece leaves orjson."""
+"""Saves what it can of a piece of the event array that is damaged, or that holds its end."""
 
 import re
 from collections import Counter

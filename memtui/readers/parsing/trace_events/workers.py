@@ -6,7 +6,8 @@ from itertools import cycle
 
 from memtui.readers.parallel import processes
 from memtui.readers.parsing.trace_events import cutting
-from memtui.readers.parsing.trace_events.columns import Batch, Dialect, to_batch
+from memtui.readers.parsing.trace_events.columns import Batch, to_batch
+from memtui.readers.parsing.trace_events.dialect import Dialect
 from memtui.readers.source import Source
 
 PIECE_BYTES = 1 << 18

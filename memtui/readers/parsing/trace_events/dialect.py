@@ -1,0 +1,61 @@
+"""How a reader says what it needs of a trace's events."""
+
+from collections.abc import Callable, Mapping
+from math import nan
+from typing import Any, NamedTuple
+
+import msgspec
+
+Scalar = str | int | float | bool | None
+_NO_ARGS = msgspec.Raw(b"{}")
+
+
+class Key(NamedTuple):
+    """What many events have in common. Work per name is done once per key."""
+
+    ph: str
+    cat: str
+    name: str
+    pid: str
+    tid: str
+
+
+class Event(msgspec.Struct, gc=False):
+    """The fields that every reader needs. Times are in microseconds."""
+
+    ph: Scalar = None
+    cat: Scalar = None
+    name: Scalar = None
+    pid: Scalar = None
+    tid: Scalar = None
+    ts: float = nan
+    dur: float = nan
+    id: Any = None
+    args: msgspec.Raw = _NO_ARGS
+    """Still text. Only the events that go to a table have theirs parsed."""
+    ts_fraction: float = nan
+    """Ours: the decimals of a `ts` that is too large for a double to hold them."""
+
+
+class Number(NamedTuple):
+    """An integer among an event's `args`, under the first of these names that it has."""
+
+    names: tuple[str, ...]
+    top_level: bool = False
+    """It is a field of the `Event` itself."""
+
+
+class Values(NamedTuple):
+    """Several `args` of any type. Each distinct combination is kept once."""
+
+    names: tuple[str, ...]
+
+
+class Dialect(NamedTuple):
+    """Which arguments a producer's reader needs, beyond each event's key and times."""
+
+    tables: Mapping[str, Mapping[str, Number | Values]]
+    route: Callable[[Key], str | None]
+    """The table that events of this key go to, if any."""
+    prepare: Callable[[Event], None] | None = None
+    """Edits each event first. It costs a Python call per event."""
