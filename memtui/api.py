@@ -15,9 +15,9 @@ from memtui.analysis.tree.skeleton import TreeBy
 from memtui.analysis.tree.values import Metric
 from memtui.model import profile as model
 from memtui.model.errors import Error
+from memtui.readers.choosing import open_profile
 from memtui.readers.folders import discover
 from memtui.report.writers import envelope
-from memtui.runs import open_profile
 from memtui.views import VIEWS, View
 
 __all__ = ["Error", "Profile", "load"]

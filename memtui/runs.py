@@ -1,18 +1,17 @@
-"""Folders of profiles: picking one, or measuring them all, here or on a Dask cluster."""
+"""Folders of profiles: measuring them all, here or on a Dask cluster."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
 from memtui.analysis.compare.job import Job
-from memtui.analysis.compare.ranks import Rank, job, measure, rank_in_name, rank_table
+from memtui.analysis.compare.ranks import Rank, job, measure, rank_table
 from memtui.analysis.table import Table
 from memtui.model.errors import Error
-from memtui.model.profile import Profile
+from memtui.model.ranks import rank_in_name
 from memtui.model.text import plural
-from memtui.readers.folders import Found
 from memtui.readers.loading import Input, load
 from memtui.readers.parallel import processes
 from memtui.readers.source import Progress
@@ -61,37 +60,6 @@ def measure_file(
         return measure(load(chosen, progress, use_cache=use_cache, workers=workers))
     except Error as error:
         return Rank(chosen.name, rank_in_name(chosen.name), error=str(error))
-
-
-def rank_of(profile: Profile) -> int | None:
-    return rank_in_name(profile.name) if profile.rank is None else profile.rank
-
-
-def open_profile(
-    among: Found, rank: int | None, progress: Progress | None, use_cache: bool
-) -> Profile:
-    """The profile of one rank, or else the first. A note says so if there was a choice."""
-    likely_first = sorted(
-        among.inputs, key=lambda each: rank is not None and rank_in_name(each.name) != rank
-    )
-    failure = None
-    for chosen in likely_first:
-        try:
-            profile = load(chosen, progress, use_cache=use_cache)
-        except Error as error:
-            failure = failure or error
-            continue
-        if rank is None or rank == rank_of(profile):
-            notes = [*profile.notes, *among.notes]
-            if len(among.inputs) > 1 and rank is None:
-                notes.append(
-                    f"This is {profile.name}, one of {len(among.inputs)} profiles:"
-                    " --rank N chooses another, and `memtui ranks` lists them."
-                )
-            return replace(
-                profile, notes=(*notes, *([f"Passed over {failure}"] if failure else []))
-            )
-    raise failure or Error(f"none of these profiles has rank {rank}; `memtui ranks` lists them")
 
 
 def survey(

@@ -13,11 +13,12 @@ from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, 
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.table import Table, Unit
 from memtui.tui import keys
-from memtui.tui.panes import registry
+from memtui.tui.panes import base, registry
 from memtui.tui.panes.base import ProfilePane
 from memtui.tui.queries import Query
 from memtui.tui.screens.explorer import ExplorerScreen
 from memtui.tui.screens.ranks import RanksScreen
+from memtui.views import function_at
 
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
 SNAPSHOT = DATA / "synthetic-oom-fragmented.pickle"
@@ -28,8 +29,6 @@ def mark_table(profile):
 
 
 class MarksPane(ProfilePane):
-    title = "Marked moments"
-    brief_title = "Marks"
     hints = (("u", "greet"),)
     own_keys = (keys.Keys("u", "greet the mark", {"u": "greet"}),)
 
@@ -40,9 +39,17 @@ class MarksPane(ProfilePane):
         self.host.say(f"Hello, {self.value('name')}")
 
 
+MARKS = registry.Entry("Marked moments", "base:MarksPane", "Marks")
+
+
 @pytest.fixture
 def six_panes(monkeypatch):
-    monkeypatch.setattr(registry, "PANES", (*registry.PANES, MarksPane))
+    monkeypatch.setattr(base, "MarksPane", MarksPane, raising=False)
+    monkeypatch.setattr(registry, "PANES", (*registry.PANES, MARKS))
+
+
+def pane_types():
+    return [function_at(f"tui.panes.{entry.place}") for entry in registry.PANES]
 
 
 def with_findings(monkeypatch, make):
@@ -85,20 +92,21 @@ def test_a_new_pane_needs_only_its_class_and_an_entry(six_panes):
 @pytest.mark.parametrize("width", [30, 60, 100])
 def test_every_digit_shows_and_can_be_clicked(six_panes, width):
     with Session(TRANSFORMER, size=(max(width, 3 * len(registry.PANES) + 15), 24)) as ui:
-        for digit, pane in reversed(list(enumerate(registry.PANES, 1))):
+        for digit, pane in reversed(list(enumerate(pane_types(), 1))):
             y, tabs = tabs_of(ui)
             ui.click(tabs.index(f" {digit}") + 1, y)
             assert type(ui.app.screen.pane) is pane
 
 
 def test_a_pane_may_ask_to_open_first(six_panes, monkeypatch):
-    monkeypatch.setattr(MarksPane, "opens_first", lambda self: True)
+    eager = MARKS._replace(opens_first=lambda view: True)
+    monkeypatch.setattr(registry, "PANES", (*registry.PANES[:-1], eager))
     with Session(TRANSFORMER) as ui:
         assert "Marked moments" in ui.text
 
 
-def test_the_header_names_the_digit_that_the_findings_have(monkeypatch):
-    monkeypatch.setattr(registry, "PANES", (MarksPane, *registry.PANES))
+def test_the_header_names_the_digit_that_the_findings_have(six_panes, monkeypatch):
+    monkeypatch.setattr(registry, "PANES", (MARKS, *registry.PANES[:-1]))
     with Session(SNAPSHOT, size=(110, 24)) as ui:
         assert ui.lines[1].endswith("+1 in pane 6")
 
@@ -112,15 +120,15 @@ def test_every_key_has_a_method_that_takes_its_arguments():
             for method in methods:
                 inspect.signature(method).bind("self", *map(int, arguments))
 
-    check(keys.ACTIONS, (*registry.PANES, ExplorerScreen, RanksScreen))
-    for pane in registry.PANES:
+    check(keys.ACTIONS, (*pane_types(), ExplorerScreen, RanksScreen))
+    for pane in pane_types():
         check(keys.actions_of(pane.own_keys), [pane])
 
 
 def test_no_key_has_two_meanings():
     shared = [key for group in keys.sections(5).values() for row in group for key in row.actions]
     assert len(shared) == len(set(shared))
-    for pane in registry.PANES:
+    for pane in pane_types():
         assert not keys.actions_of(pane.own_keys).keys() & keys.ACTIONS.keys()
 
 
@@ -211,3 +219,10 @@ def test_remedies_stand_out_from_evidence(monkeypatch):
         text = ui.press("5").text
     assert "\n   Evidence for case0." in text and text.count("→") == 1
     assert re.search(r"\n   → Mend case0.*\n     \w", text)
+
+
+def test_a_pane_that_is_not_shown_is_not_made():
+    with Session(TRANSFORMER) as ui:
+        assert [pane.title for pane in ui.app.screen.panes.made()] == ["Stacks"]
+        assert "Self host" in ui.press("2").text
+        assert len(ui.app.screen.panes.made()) == 2

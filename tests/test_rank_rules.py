@@ -3,7 +3,8 @@
 import pytest
 from scripted import US, Run, pick
 
-from memtui.analysis.compare.ranks import Rank, job, median_of, rank_in_name, rank_table
+from memtui.analysis.compare.ranks import Rank, job, median_of, rank_table
+from memtui.model.ranks import rank_in_name
 
 
 def outliers(*peaks):

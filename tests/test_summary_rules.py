@@ -16,6 +16,7 @@ from memtui.analysis.memory.allocator import (
 )
 from memtui.analysis.memory.live import rest_at, tensors
 from memtui.analysis.memory.whatif import what_if
+from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.selecting.selection import Selection, select
 from memtui.model.builders.timelines import instant_timeline
 from memtui.model.caching_allocator import Settings
@@ -32,7 +33,7 @@ def refusals(*points):
 def test_the_cursor_is_at_the_failure_else_the_peak_else_a_refusal_else_a_point():
     marks = (Mark("step", 35, 45, step=7),)  # new work, so the refusals before it were survived
     profile = profile_with(memory := timeline(*HILLS, ooms=refusals(1, 2, 5)), marks=marks)
-    assert [summary.cursor_words(profile, memory, point) for point in range(6)] == [
+    assert [cursor_words(profile, memory, point) for point in range(6)] == [
         "at point 0",
         "at the refused request",
         "at the peak",

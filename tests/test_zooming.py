@@ -7,9 +7,10 @@ import pytest
 from scripted import BACKWARD, FORWARD, LOADING, UPDATE, US, Run, by_name, inputs, pick
 
 from memtui.analysis.memory.live import tensors
+from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.operators.table import Only, groupings, operators, row_stacks
 from memtui.analysis.selecting.selection import Focus, select
-from memtui.analysis.summary import cursor_words, highlight, marked_time, peak_sentence
+from memtui.analysis.summary import highlight, marked_time, peak_sentence
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import metrics, tree
 from memtui.readers.loading import Input, load

@@ -8,14 +8,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KEPT_PER_FUNCTION = 12
 _NOT_YET = object()
+_SENT_ALONG: set[Callable[..., Any]] = set()
 
 
 class _Memo(dict[Callable[..., Any], dict[tuple[Any, ...], Any]]):
     """For each function, its results by their arguments, the latest used last."""
 
-    def __reduce__(self) -> tuple[type["_Memo"], tuple[()]]:
-        """An owner that is sent to another process goes without it."""
-        return _Memo, ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An owner that is sent to another process goes without most of it."""
+        return _Memo, ({function: self[function] for function in _SENT_ALONG & self.keys()},)
 
 
 def _is_narrowed(arguments: tuple[Any, ...]) -> bool:
@@ -33,7 +34,7 @@ def remembered(function: Function) -> Function:
     @wraps(function)
     def cached(owner: Any, *arguments: Any) -> Any:
         # Through `vars`, since the model's classes are frozen.
-        results = vars(owner).setdefault("_memo", _Memo()).setdefault(function, {})
+        results = vars(owner).setdefault("_memo", _Memo()).setdefault(cached, {})
         result = results.pop(arguments, _NOT_YET)
         if result is _NOT_YET:
             result = function(owner, *arguments)
@@ -44,3 +45,10 @@ def remembered(function: Function) -> Function:
         return result
 
     return cast(Function, cached)
+
+
+def remembered_across_processes(function: Function) -> Function:
+    """As `remembered`, and the results are pickled with their owner."""
+    cached = remembered(function)
+    _SENT_ALONG.add(cached)
+    return cached

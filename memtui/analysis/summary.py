@@ -1,4 +1,4 @@
-"""The facts of `memtui summary`, and the explorer's first two lines."""
+"""The facts of `memtui summary`."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -10,7 +10,6 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import categories_at, holdings, inference_notes, inferred_at
 from memtui.analysis.naming.passes import moment
-from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.sites import largest_sites
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.operators.table import groupings, main_measure, operators
@@ -24,20 +23,6 @@ from memtui.model.stacks import is_attributed
 
 def summary_notes(profile: Profile, device: str | None) -> list[str]:
     return [*profile.notes, *inference_notes(profile, device), *unanswered(profile, device)]
-
-
-def cursor_words(profile: Profile, memory: MemoryTimeline, point: int) -> str:
-    """Where the cursor is, to follow the word "live"."""
-    if memory.axis == Axis.INSTANT:
-        return "at the recorded moment"
-    if any(oom.point == point for oom in final_refusals(profile, memory)):
-        return "at the failure"
-    if point != memory.peak and any(oom.point == point for oom in memory.ooms):
-        return "at the refused request"
-    if point == memory.peak:
-        return "at the peak"
-    where = moment(profile, memory, point)
-    return f"at point {point:,}" + (f" ({where})" if where else "")
 
 
 def peak_sentence(profile: Profile, memory: MemoryTimeline, window: Window | None = None) -> str:
@@ -69,7 +54,7 @@ def highlight(profile: Profile, device: str | None) -> str:
             parts.append(f"Most memory: {site.rpartition('/')[2]} ({size / memory.peak_bytes:.0%})")
     if (measure := main_measure(profile)).endswith("_ns"):
         by = groupings(profile)[0]
-        table = operators(profile, Selection(device), by).top(3)
+        table = operators(profile, Selection(device), by, with_typical=False).top(3)
         for at, (name, share) in enumerate(zip(table.shown_values("name"), table.values("share"))):
             if share and (table.link("key", at) >= 0 or table.link("part", at) > 0):
                 side = "device" if "device" in measure else "host"

@@ -3,14 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from memtui.analysis.compare.ranks import rank_in_name
 from memtui.cli import console
 from memtui.cli.inputs import read
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
+from memtui.model.ranks import rank_in_name, rank_of
 from memtui.readers.folders import Found, discover, is_folder
 from memtui.readers.loading import Input
-from memtui.runs import rank_of, survey
+from memtui.runs import survey
 
 
 class Baseline:

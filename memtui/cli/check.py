@@ -6,17 +6,16 @@ from collections.abc import Iterator
 
 from memtui.analysis.compare import check as gates
 from memtui.analysis.compare.check import MAX_GROWTH, MAX_PEAK, NO_LEAKS, Result
-from memtui.analysis.compare.ranks import rank_in_name
 from memtui.cli import console, exit_codes, streams
 from memtui.cli.baseline import Baseline
 from memtui.cli.inputs import found, read
 from memtui.model import units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
+from memtui.model.ranks import rank_in_name, rank_of
 from memtui.readers.folders import Found
 from memtui.readers.loading import Input
 from memtui.report import text
-from memtui.runs import rank_of
 
 
 def _growth(given: str) -> gates.Growth:

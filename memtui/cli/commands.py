@@ -7,7 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from memtui.analysis.memory.allocator import device_figures
-from memtui.analysis.summary import cursor_words, summary_fields, summary_notes
+from memtui.analysis.naming.passes import cursor_words
+from memtui.analysis.summary import summary_fields, summary_notes
 from memtui.cli import console
 from memtui.cli.inputs import found, open_one, read_all
 from memtui.model.errors import Error

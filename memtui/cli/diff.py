@@ -8,10 +8,10 @@ from memtui.analysis.selecting.selection import select
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
 from memtui.model.errors import Error
+from memtui.readers.choosing import open_profile
 from memtui.readers.folders import Found, discover
 from memtui.readers.source import Progress
 from memtui.report import text
-from memtui.runs import open_profile
 
 
 def sides(options: Namespace) -> list[Found]:

@@ -27,7 +27,7 @@ _USUAL_GZIP_RATIO = 10
 
 def app_of(options: Namespace) -> "Memtui":
     paths = [DEMO] if options.demo else list(map(Path, options.paths))
-    wait = processes.in_background(partial(_read, options, None)) if _is_instant(paths) else None
+    wait = processes.in_background(partial(_read_ahead, options)) if _is_instant(paths) else None
 
     from memtui.tui.app import Memtui
 
@@ -63,7 +63,7 @@ def _is_instant(paths: list[Path]) -> bool:
 def _read(options: Namespace, progress: Callable[[float], None] | None) -> Any:
     """A comparison; or the files found and their survey; or a profile and a selection."""
     from memtui.cli import inputs
-    from memtui.runs import open_profile, survey
+    from memtui.readers.choosing import open_profile
 
     if options.command == "diff":
         from memtui.cli import diff
@@ -71,9 +71,25 @@ def _read(options: Namespace, progress: Callable[[float], None] | None) -> Any:
         return diff.comparison(options, diff.sides(options), progress)
     among, use_cache = inputs.found(options), not options.no_cache
     if len(among.inputs) > 1 and options.rank is None:
+        from memtui.runs import survey
+
         return among, survey(among.inputs, progress, use_cache)
     profile = open_profile(among, options.rank, progress, use_cache)
     return profile, inputs.selection_of(options, profile)
+
+
+def _read_ahead(options: Namespace) -> Any:
+    """There is time to spare, so begin on the first screen too. The profile remembers that."""
+    from memtui.analysis.categories.blocks import older_level
+    from memtui.analysis.overview import overview
+    from memtui.model.profile import Profile
+
+    result = _read(options, None)
+    if options.command != "diff" and isinstance(result[0], Profile):
+        overview(result[0], result[1].device)
+        if (memory := result[0].timeline(result[1].device)) is not None:
+            older_level(result[0], memory)  # which sorts every block into its category
+    return result
 
 
 def _page(options: Namespace, paths: list[Path], result: Any) -> "BaseScreen":

@@ -2,15 +2,19 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from memtui.analysis.selecting.selection import Selection, select
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
+from memtui.readers.choosing import open_profile
 from memtui.readers.folders import Found, discover
 from memtui.readers.loading import Input, load
-from memtui.runs import Survey, open_profile, survey
+
+if TYPE_CHECKING:
+    from memtui.runs import Survey
 
 
 def found(options: argparse.Namespace) -> Found:
@@ -27,7 +31,9 @@ def read_one(options: argparse.Namespace, among: Found) -> Profile:
         return open_profile(among, options.rank, progress, use_cache=not options.no_cache)
 
 
-def read_all(options: argparse.Namespace, among: Found) -> Survey:
+def read_all(options: argparse.Namespace, among: Found) -> "Survey":
+    from memtui.runs import survey  # it brings in every comparison of ranks
+
     scheduler = getattr(options, "scheduler", None)
     with console.progress("reading") as progress:
         measured = survey(among.inputs, progress, not options.no_cache, scheduler)

@@ -7,9 +7,10 @@ from memtui.analysis.findings.finding import Finding
 from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at, inferred_at
+from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.operators.table import groupings, operators
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.summary import cursor_words, device_facts, marked_time, peak_sentence
+from memtui.analysis.summary import device_facts, marked_time, peak_sentence
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.table import device_time
 from memtui.analysis.tree.skeleton import Grouping
@@ -67,7 +68,7 @@ def _sections(
         heading = f"live {where}" if metric == "live" else f"by {stacks.title.lower()}"
         heading += {"host": " time", "device": " time", "allocated": " bytes"}.get(metric, "")
         yield f"Stacks {heading}", stacks.limited(None, top * 3)
-    table = operators(profile, selection, groupings(profile)[0])
+    table = operators(profile, selection, groupings(profile)[0], with_typical=False)
     if len(table):
         yield "Top operators", table.top(top)
     if len(marked := marked_time(profile, selection.device, selection.window)):

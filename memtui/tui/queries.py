@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
 Answer = TypeVar("Answer", covariant=True)
@@ -19,6 +20,11 @@ class Query(Generic[Answer]):
     args: tuple[Any, ...]
 
     def run(self) -> Answer:
+        """It is worked out once."""
+        return self._answer
+
+    @cached_property
+    def _answer(self) -> Answer:
         return self.function(*self.args)
 
 

@@ -10,7 +10,7 @@ from memtui.analysis.categories.older import OlderLevel, infer_older
 from memtui.analysis.categories.training import by_phases, follow_precedent
 from memtui.analysis.categories.weights import find_buffers, find_constructed, find_rebound_weights
 from memtui.analysis.growth.verdict import growth
-from memtui.analysis.memo import remembered
+from memtui.analysis.memo import remembered_across_processes
 from memtui.analysis.naming.code import having
 from memtui.model import forest
 from memtui.model.columns import (
@@ -37,7 +37,7 @@ def older_level(profile: Profile, memory: MemoryTimeline) -> OlderLevel:
     return OlderLevel() if memory.blocks is None else _sorted(profile, memory).older
 
 
-@remembered
+@remembered_across_processes
 def _sorted(profile: Profile, memory: MemoryTimeline) -> _Sorted:
     blocks = memory.blocks
     assert blocks is not None

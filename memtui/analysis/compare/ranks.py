@@ -1,6 +1,5 @@
 """A row per rank or cycle, and which of them stand apart."""
 
-import re
 from statistics import median
 from typing import NamedTuple
 
@@ -16,8 +15,8 @@ from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.split import busy_devices, main_device
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
+from memtui.model.ranks import rank_of
 
-_RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
 _APART_SHARE = 0.2
 _APART_DEVIATIONS = 5
 
@@ -40,11 +39,6 @@ class Rank(NamedTuple):
     steps: int = 0
 
 
-def rank_in_name(file: str) -> int | None:
-    found = _RANK_IN_NAME.findall(file)
-    return int(found[-1]) if found else None
-
-
 def measure(profile: Profile) -> Rank:
     device = default_device(profile)
     memory, known = profile.timeline(device), steps(profile, device)
@@ -53,7 +47,7 @@ def measure(profile: Profile) -> Rank:
     busy = busy_devices(profile)[accelerator] if accelerator else None
     return Rank(
         profile.name,
-        rank_in_name(profile.name) if profile.rank is None else profile.rank,
+        rank_of(profile),
         device,
         peak_bytes=memory.highest_bytes if memory else None,
         peak_reserved_bytes=memory.peak_reserved_bytes if memory else None,

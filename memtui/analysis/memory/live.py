@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui.analysis.categories.blocks import block_categories, older_level
+from memtui.analysis.memo import remembered
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
 from memtui.analysis.selecting.selection import Selection
@@ -84,12 +85,18 @@ def rest_at(profile: Profile, memory: MemoryTimeline, point: int, in_blocks: int
     return [part for part in rest if part.size]
 
 
+@remembered
+def _live_at(blocks: Blocks, point: int) -> Ints:
+    """Every pane asks, and it takes a pass over all blocks."""
+    return blocks.live_at(point)
+
+
 def holdings(profile: Profile, selection: Selection) -> Holdings:
     memory = profile.timeline(selection.device)
     if memory is None or memory.stand_in:
         return Holdings(ints(), ints(), ints())
     blocks = memory.blocks or _NO_BLOCKS
-    live = blocks.live_at(selection.cursor)
+    live = _live_at(blocks, selection.cursor)
     rest = rest_at(profile, memory, selection.cursor, int(blocks.size[live].sum()))
     rest = [part for part in rest if keeps_rest(profile, selection, *part)]
     if len(live) and (kept := keep_blocks(profile, selection, memory, live)) is not None:

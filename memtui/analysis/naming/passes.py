@@ -4,6 +4,7 @@ import numpy as np
 
 from memtui.analysis.memo import remembered
 from memtui.analysis.naming.phases import FORWARD, carried, is_birth_point, phases
+from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.steps import step_at, steps
 from memtui.model.columns import Ints
 from memtui.model.frames import Phase
@@ -30,3 +31,17 @@ def moment(profile: Profile, memory: MemoryTimeline, point: int) -> str:
     phase = Phase(int(phases(profile, memory)[point]))
     parts = [f"step {step.number}" if step else "", phase.name.lower() if phase else ""]
     return ", ".join(filter(None, parts))
+
+
+def cursor_words(profile: Profile, memory: MemoryTimeline, point: int) -> str:
+    """Where the cursor is, to follow the word "live"."""
+    if memory.axis == Axis.INSTANT:
+        return "at the recorded moment"
+    if any(oom.point == point for oom in final_refusals(profile, memory)):
+        return "at the failure"
+    if point != memory.peak and any(oom.point == point for oom in memory.ooms):
+        return "at the refused request"
+    if point == memory.peak:
+        return "at the peak"
+    where = moment(profile, memory, point)
+    return f"at point {point:,}" + (f" ({where})" if where else "")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from memtui.analysis.memo import remembered
+from memtui.analysis.memo import remembered, remembered_across_processes
 from memtui.analysis.naming.code import holding
 from memtui.model import forest
 from memtui.model.columns import Ints, Mask
@@ -81,7 +81,7 @@ def is_birth_point(memory: MemoryTimeline) -> Mask:
     return memory.change > 0 if memory.has_start else np.ones(len(memory), bool)
 
 
-@remembered
+@remembered_across_processes
 def phases(profile: Profile, memory: MemoryTimeline) -> Ints:
     """A phase per point. What is not stated is filled in from its neighbours.
 

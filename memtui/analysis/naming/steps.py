@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.memo import remembered
+from memtui.analysis.memo import remembered, remembered_across_processes
 from memtui.analysis.naming.loops import Loop, outermost_loop
 from memtui.analysis.naming.periods import MIN_REPEATS, period_points
 from memtui.analysis.naming.refusals import fatal_refusal
@@ -78,7 +78,7 @@ def _loop(profile: Profile, memory: MemoryTimeline | None) -> Loop:
     return outermost_loop(profile, memory)
 
 
-@remembered
+@remembered_across_processes
 def steps(profile: Profile, device: str | None) -> tuple[Step, ...]:
     """The steps that the user sees and selects. Marks always win, since they have numbers."""
     if marked := _marked(profile, device):

@@ -83,10 +83,13 @@ def operators(
     aggregate: Aggregate = "sum",
     only: Only | None = None,
     peak_tflops: float | None = None,
+    *,
+    with_typical: bool = True,
 ) -> Table:
     """A window counts whole every call that touches it, and only the memory events inside it.
 
     `peak_tflops` is the roof for every operator, in place of the device's own.
+    `with_typical` adds the median and the calls per step, which take a sort of every call.
     """
     if peak_tflops is not None and not _LEAST_PEAK_TFLOPS <= peak_tflops <= _MOST_PEAK_TFLOPS:
         raise Error(f"the peak must be from 0.001 to 1,000,000 TFLOP/s, not {peak_tflops}")
@@ -94,7 +97,8 @@ def operators(
     groups, measure = grouped(profile, rows, by, aggregate), main_measure(profile)
     if aggregate == "sum" and by == "module":
         groups.add_submodules(profile)
-    _add_typical(profile, selection, by, rows, groups)
+    if with_typical:
+        _add_typical(profile, selection, by, rows, groups)
     notes = _add_rates(profile, selection, by, aggregate, rows, groups, peak_tflops)
     if aggregate == "sum" and only is None and by not in ("kernel", "all"):
         for each in leftovers(profile, selection):

@@ -16,12 +16,19 @@ from memtui.model.stacks import ROOT
 
 
 @remembered
+def _spellings(profile: Profile) -> list[set[str]]:
+    """All that a pattern may find each frame by."""
+    frames = profile.stacks.frames
+    texts = ((frame.name, demangled(frame.name), frame.path, frame.label) for frame in frames)
+    return [set(filter(None, each)) for each in texts]
+
+
+@remembered
 def _nodes_matching(profile: Profile, field: str, patterns: tuple[str, ...]) -> Mask:
     """The nodes whose own frame matches."""
     frames = profile.stacks.frames
     if field == "any":
-        texts = ({frame.name, demangled(frame.name), frame.path, frame.label} for frame in frames)
-        found = search(patterns, texts)
+        found = search(patterns, _spellings(profile))
     else:
         found = search(patterns, ((getattr(frame, field),) for frame in frames))
     nodes: Mask = found[profile.stacks.frame]

@@ -9,6 +9,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from memtui.model.errors import Error
@@ -106,10 +107,15 @@ def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
                 return pickle.load(pipe)
         except (EOFError, pickle.UnpicklingError):
             return work()  # it failed there; let it fail here, where the error can be raised
-        finally:
-            os.waitpid(child, 0)
+        finally:  # a process takes some milliseconds to end
+            threading.Thread(target=_reap, args=(child,), daemon=True).start()
 
     return wait
+
+
+def _reap(child: int) -> None:
+    with suppress(ChildProcessError):  # where SIGCHLD is ignored, the system has done it
+        os.waitpid(child, 0)
 
 
 def _stop(pool: Any) -> None:

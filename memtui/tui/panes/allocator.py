@@ -6,9 +6,9 @@ import numpy as np
 
 from memtui.analysis.memory import allocator
 from memtui.analysis.memory.allocator import State, Use
+from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.naming.sites import site_of
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table
 from memtui.model import units
 from memtui.model.errors import Error
@@ -42,8 +42,6 @@ def _answer(profile: Profile, device: str | None, cursor: int, sort: Sort) -> _A
 
 
 class AllocatorPane(ProfilePane):
-    title = "Allocator"
-    brief_title = "Alloc"
     hints = (("h l", "block"), ("Enter", "its stack"), ("b", "map or tables"), ("s", "sort"))
 
     def __init__(self, host: ProfileHost) -> None:
@@ -53,12 +51,6 @@ class AllocatorPane(ProfilePane):
         self._place = (0, 0)
         """The row that h and l were last used on, and how far along it they went."""
         self._tables_scrolled = 0
-
-    def opens_first(self) -> bool:
-        """A bare dump of an allocator has nothing else to show."""
-        view, memory = self.view, self.view.memory
-        has_more = view.has_axis or view.profile.stacks.are_recorded
-        return bool(memory and memory.allocator) and not has_more
 
     def question(self) -> Query[_Answer]:
         selection = self.view.selection

@@ -43,9 +43,6 @@ class RowStack(NamedTuple):
 
 class Pane(RowList):
     title = ""
-    """On its tab. A finding's `Target` names a pane by it."""
-    brief_title = ""
-    """On its tab when room is short, if the title is long."""
     hints: Sequence[tuple[str, str]] = ()
     """Keys for the footer, most useful first."""
     own_keys: Sequence[Keys] = ()
@@ -55,7 +52,7 @@ class Pane(RowList):
 
     def __init__(self, host: Host) -> None:
         super().__init__(classes="pane")
-        self.host = host
+        self.host, self.display = host, False
         self.table: Table | None = None
         """The rows on screen. None until the first answer."""
         self.sort: Sort = None
@@ -188,10 +185,6 @@ class ProfilePane(Pane):
     @property
     def view(self) -> ViewState:
         return self.host.view
-
-    def opens_first(self) -> bool:
-        """Whether the explorer should open here, since the first pane has little to show."""
-        return False
 
     def highlight(self) -> Query[Focus | None] | None:
         """The part of the profile that the highlighted row stands for. The curve draws it."""

@@ -66,8 +66,6 @@ def _cut(lines: list[Line], room: int) -> list[Line]:
 
 
 class FindingsPane(ProfilePane):
-    title = "Findings"
-
     def __init__(self, host: ProfileHost) -> None:
         super().__init__(host)
         self.found: tuple[Finding, ...] = ()

@@ -9,7 +9,7 @@ from memtui.analysis.operators.call_totals import Aggregate
 from memtui.analysis.operators.leftovers import leftover_stacks
 from memtui.analysis.operators.rows import kernel_stacks
 from memtui.analysis.operators.table import Only, OpsBy, groupings, operators, row_stacks
-from memtui.analysis.selecting.selection import Focus, Selection, both
+from memtui.analysis.selecting.selection import Focus, both
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.tree.values import Metric
 from memtui.model import forest, units
@@ -35,15 +35,8 @@ _DEEPER: dict[OpsBy, tuple[OpsBy, ...]] = {
 }
 
 
-def _table(
-    profile: Profile,
-    selection: Selection,
-    by: OpsBy,
-    aggregate: Aggregate,
-    only: Only | None,
-    sort: Sort,
-) -> Table:
-    return in_order(operators(profile, selection, by, aggregate, only), sort)
+def _table(unsorted: Query[Table], sort: Sort) -> Table:
+    return in_order(unsorted.run(), sort)
 
 
 def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
@@ -56,8 +49,6 @@ def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
 
 
 class OperatorsPane(ProfilePane):
-    title = "Operators"
-    brief_title = "Ops"
     hints = (
         ("Enter", "drill in"),
         ("s", "sort"),
@@ -74,9 +65,7 @@ class OperatorsPane(ProfilePane):
         self.aggregate: Aggregate = "sum"
         self.only: Only | None = None
         self._return_to: int | None = None
-
-    def opens_first(self) -> bool:
-        return not self.view.profile.timelines
+        self._unsorted: Query[Table] | None = None
 
     def turn_to(self, metric: Metric) -> Callable[[], None]:
         """Rank by the metric. An operator has no live bytes, so that one leaves the order alone."""
@@ -92,7 +81,10 @@ class OperatorsPane(ProfilePane):
 
     def question(self) -> Query[Table]:
         profile, selection = self.view.profile, replace(self.view.selection, cursor=0)
-        return Query(_table, (profile, selection, self.by, self.aggregate, self.only, self.sort))
+        wanted = Query(operators, (profile, selection, self.by, self.aggregate, self.only))
+        if wanted != self._unsorted:  # else it has its answer already, and only the order is new
+            self._unsorted = wanted
+        return Query(_table, (self._unsorted, self.sort))
 
     def accept(self, answer: Table) -> None:
         self.table, self._shown_by = answer, self.by

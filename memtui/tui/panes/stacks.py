@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.analysis.summary import cursor_words
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
 from memtui.analysis.tree.values import Metric, Tree, default_metric, heaviest_stack, metrics, tree
 from memtui.model.frames import Kind
@@ -23,8 +23,6 @@ def _tree(
 
 
 class StacksPane(TreePane, ProfilePane):
-    title = "Stacks"
-
     def __init__(self, host: ProfileHost) -> None:
         super().__init__(host)
         self.metric = default_metric(self.view.profile, self.view.selection.device)

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from memtui.analysis.memory.live import tensors
-from memtui.analysis.naming.passes import moment
+from memtui.analysis.naming.passes import cursor_words, moment
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.analysis.summary import cursor_words
 from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.memory import Axis, Category
@@ -37,7 +36,6 @@ def block_focus(
 
 
 class TensorsPane(ProfilePane):
-    title = "Tensors"
     hints = (("Enter", "its stack"), ("s", "sort"), ("/", "filter"), ("t", "details"))
 
     def __init__(self, host: ProfileHost) -> None:

@@ -46,7 +46,6 @@ _LOSS_HINTS = (("Enter", "its longest gap"), ("→", "the next"), ("t", "stack")
 
 
 class TimelinePane(ProfilePane):
-    title = "Timeline"
     fills_width = True
     own_keys = (
         Keys("← →", "previous and next call or kernel; on a cause, its gaps by length", {}),
@@ -69,9 +68,6 @@ class TimelinePane(ProfilePane):
         """The kernel whose launch was visited last. All kernels of a graph share one."""
         self._first_loss = 0
         self._row_of_line: list[int | None] = []
-
-    def opens_first(self) -> bool:
-        return not self.view.profile.timelines and bool(busy_devices(self.view.profile))
 
     def question(self) -> Query[Sheet]:
         view = self.view

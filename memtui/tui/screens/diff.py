@@ -14,6 +14,7 @@ from memtui.model import forest
 from memtui.model.text import basename
 from memtui.report.layout.lines import Line, cells, joined, shorten
 from memtui.tui.panes.base import Pane, RowStack, Sort, in_order
+from memtui.tui.panes.deck import Deck
 from memtui.tui.panes.host import Host
 from memtui.tui.panes.tree import TreePane
 from memtui.tui.queries import Query
@@ -117,7 +118,7 @@ class DiffScreen(PanedScreen[Pane]):
         self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
     ) -> None:
         self._tree, self._table = _StacksPane(self, compared), _ChangesPane(self, compared)
-        super().__init__([self._tree, self._table, _TimePane(self, compared)], paths)
+        super().__init__(Deck[Pane].of(self._tree, self._table, _TimePane(self, compared)), paths)
         self.format_name, self._leave = compared.after.profile.format, leave
         self._notes, self._headlines = compared.notes(), compared.headlines()
 

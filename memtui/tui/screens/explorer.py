@@ -8,7 +8,6 @@ from textual.widget import Widget
 
 from memtui.analysis.findings.finding import Finding
 from memtui.analysis.memory.live import why_no_blocks
-from memtui.analysis.operators.table import main_measure
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.tree.values import Metric, metrics
@@ -18,14 +17,14 @@ from memtui.report.layout.chart import MARGIN
 from memtui.report.layout.lines import Line
 from memtui.tui.panes import registry
 from memtui.tui.panes.base import ProfilePane
-from memtui.tui.panes.findings import FindingsPane
-from memtui.tui.panes.stacks import StacksPane
+from memtui.tui.panes.deck import Deck
 from memtui.tui.queries import Asker
 from memtui.tui.screens.paned import PanedScreen
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.curve import CurveView
 from memtui.tui.widgets.header import Header
+from memtui.views import function_at
 
 _SMALL_ROWS = 30_000
 
@@ -42,15 +41,22 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
     ) -> None:
         """`leave` goes back to the table of ranks, if that is where this was opened from."""
         self.view = ViewState(profile, selection)
-        super().__init__([pane_type(self) for pane_type in registry.PANES], paths)
+        entries = registry.PANES
+        titles = [(entry.title, entry.brief_title or entry.title) for entry in entries]
+        super().__init__(Deck(titles, lambda index: self._make(entries[index])), paths)
         self.format_name, self._leave = profile.format, leave
-        self.pane = next((pane for pane in self.panes[::-1] if pane.opens_first()), self.pane)
+        opening = (entry.title for entry in entries[::-1] if entry.opens_first(self.view))
+        self.pane = self._pane_titled(next(opening, self.pane.title))
         self.curve = CurveView(self.view, lambda: self.pane.highlight())
-        findings_digit = self.panes.index(self._pane_titled(FindingsPane.title)) + 1
+        findings_digit = self.panes.index_of("Findings") + 1
         self.header = Header(self.view, self._what_if_outcome, findings_digit)
 
+    def _make(self, entry: registry.Entry) -> ProfilePane:
+        pane: ProfilePane = function_at(f"tui.panes.{entry.place}")(self)
+        return pane
+
     def _pane_titled(self, title: str) -> ProfilePane:
-        return {pane.title: pane for pane in self.panes}[title]
+        return self.panes[self.panes.index_of(title)]
 
     def _what_if_outcome(self) -> str:
         return self.curve.drawing.outcome if self.curve.drawing else ""
@@ -122,6 +128,8 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
 
     def show_callers(self, focus: Focus) -> None:
         """By the metric that the operators are sorted by, so that the numbers carry over."""
+        from memtui.analysis.operators.table import main_measure
+
         profile = self.view.profile
         key = self.pane.sort[0] if self.pane.sort else ""
         key = key if key.endswith(("_ns", "_bytes", "_count")) else main_measure(profile)
@@ -129,10 +137,10 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         available = metrics(profile, self.view.selection.device)
         metric = wanted if wanted in available else available[-1] if available else wanted
         focus = replace(focus, label=f"callers of {focus.label}")
-        self.view.enter(focus.label, focus, self._lead_to(StacksPane.title, metric))
+        self.view.enter(focus.label, focus, self._lead_to("Stacks", metric))
 
     def show_blocks(self, focus: Focus) -> None:
-        self.view.enter(focus.label, focus, self._lead_to(StacksPane.title, "live"))
+        self.view.enter(focus.label, focus, self._lead_to("Stacks", "live"))
 
     def show_finding(self, finding: Finding) -> None:
         """The target replaces what was selected, which could hide the very thing that it shows."""

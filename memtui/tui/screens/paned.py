@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic
 
 from textual import events
 from textual.app import ComposeResult
@@ -17,11 +17,10 @@ from memtui.report.layout.grid import shown_columns
 from memtui.report.layout.lines import Line
 from memtui.tui import keys
 from memtui.tui.panes.base import Pane
+from memtui.tui.panes.deck import Deck, PaneType
 from memtui.tui.panes.host import Choice
 from memtui.tui.queries import Asker
-from memtui.tui.screens import details
 from memtui.tui.screens.base import BaseScreen
-from memtui.tui.screens.overlays import Menu, TextPage, help_page
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.prompt import Prompt
 from memtui.tui.widgets.rows import Clicked
@@ -29,20 +28,19 @@ from memtui.tui.widgets.tabs import Tabs
 
 _SIDE_BY_SIDE_FROM = (120, 30)
 
-PaneType = TypeVar("PaneType", bound=Pane)
-
 
 class PanedScreen(BaseScreen, Generic[PaneType]):
     """It is its panes' `Host`."""
 
     format_name: str | None = None
 
-    def __init__(self, panes: Sequence[PaneType], inputs: Sequence[Path]) -> None:
+    def __init__(self, panes: Deck[PaneType], inputs: Sequence[Path]) -> None:
         super().__init__()
         self.panes, self.inputs = panes, inputs
         self.pane = panes[0]
-        self._partner = panes[min(1, len(panes) - 1)]
+        self._partner = 1
         """The pane beside the first, when there is room for two."""
+        self._row = Horizontal(id="panes")
         self._wide = False
         self._good_filter: Filter | None = None
 
@@ -74,6 +72,8 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
     def choose(
         self, title: str, choices: Sequence[str], current: int, then: Callable[[int], None]
     ) -> None:
+        from memtui.tui.screens.overlays import Menu
+
         def chosen(index: int) -> None:
             then(index)
             self.update()
@@ -94,7 +94,8 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
             self.take(self.queries.answer_now(self.askers()))
         yield from self.top()
         yield Bar("tabs", lambda width: [self._tabs().line(width)])
-        yield Horizontal(*self.panes, id="panes")
+        with self._row:
+            yield from self.panes.made()
         yield Bar("detail", self._detail)
         yield self.footer
 
@@ -105,7 +106,8 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
         return keys.actions_of(self.pane.own_keys).get(key) or super().action_of(key)
 
     def askers(self) -> list[Asker]:
-        return [self.pane, *(pane for pane in self.panes if pane.display and pane is not self.pane)]
+        shown = (pane for pane in self.panes.made() if pane.display and pane is not self.pane)
+        return [self.pane, *shown]
 
     def hints(self) -> Sequence[tuple[str, str]]:
         return (*self.pane.key_hints(), ("?", "help"), ("q", "quit"))
@@ -123,15 +125,22 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
     def show_pane(self, chosen: PaneType) -> None:
         self.pane = chosen
         if chosen is not self.panes[0] and not chosen.fills_width:
-            self._partner = chosen
+            self._partner = self._index
         is_paired = self._wide and not chosen.fills_width
-        for pane in self.panes:
-            pane.display = pane is chosen or (is_paired and pane in (self.panes[0], self._partner))
+        shown = (self.panes[0], self.panes[self._partner]) if is_paired else (chosen,)
+        for pane in self.panes.made():
+            pane.display = pane in shown
             pane.has_keys = pane is chosen
             pane.set_class(pane.has_keys, "current")
 
+    @property
+    def _index(self) -> int:
+        return self.panes.index_of(self.pane.title)
+
     def update(self) -> None:
-        for pane in self.panes:
+        for pane in self.panes.made():
+            if pane.display and pane.parent is None and self._row.is_attached:
+                self._row.mount(pane)
             # These words are ours, never the file's: a border's title is read as markup.
             title = f"{pane.title}: {caption}" if (caption := pane.caption()) else pane.title
             if pane.display and self.has_class("tall") and pane.border_title != title:
@@ -139,9 +148,8 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
         super().update()
 
     def _tabs(self) -> Tabs:
-        titles = [(pane.title, pane.brief_title or pane.title) for pane in self.panes]
         caption = "" if self.has_class("tall") else self.pane.caption()  # else on its border
-        return Tabs(titles, self.panes.index(self.pane), caption)
+        return Tabs(self.panes.titles, self._index, caption)
 
     def on_click(self, event: events.Click) -> None:
         if not self.query_one("#tabs").region.contains_point(event.screen_offset):
@@ -154,7 +162,7 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
         return [[(" ", ""), *self.pane.detail()]] if self.pane.row_count() else []
 
     def on_clicked(self, message: Clicked) -> None:
-        for pane in self.panes:
+        for pane in self.panes.made():
             if pane is message.widget:
                 self.show_pane(pane)
 
@@ -163,12 +171,14 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
             self.show_pane(self.panes[number - 1])
 
     def do_next_pane(self) -> None:
-        self.show_pane(self.panes[(self.panes.index(self.pane) + 1) % len(self.panes)])
+        self.show_pane(self.panes[self._index + 1])
 
     def do_previous_pane(self) -> None:
-        self.show_pane(self.panes[self.panes.index(self.pane) - 1])
+        self.show_pane(self.panes[self._index - 1])
 
     def do_help(self) -> None:
+        from memtui.tui.screens.overlays import help_page
+
         own = {pane.title: pane.own_keys for pane in self.panes if pane.own_keys}
         self.app.push_screen(help_page(self.notes(), {**keys.sections(len(self.panes)), **own}))
 
@@ -199,6 +209,9 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
             raise Error("There is no row here.")
 
     def do_details(self) -> None:
+        from memtui.tui.screens import details
+        from memtui.tui.screens.overlays import TextPage
+
         self.require_row()
         (table, row), stack = self.pane.described(), self.pane.stack()
         content = partial(details.detail_lines, table, row, stack, self.inputs[0].parent)

@@ -21,6 +21,7 @@ from memtui.readers.source import Progress
 from memtui.report.layout.lines import Line, joined, shorten, wrapped
 from memtui.runs import Survey
 from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.deck import Deck
 from memtui.tui.panes.host import Host
 from memtui.tui.queries import Query
 from memtui.tui.screens.base import BaseScreen
@@ -70,7 +71,7 @@ class RanksScreen(PanedScreen[Pane]):
     ) -> None:
         table = measured.table()
         self._list = _RanksPane(self, table)
-        super().__init__([self._list], [each.path for each in among.inputs])
+        super().__init__(Deck[Pane].of(self._list), [each.path for each in among.inputs])
         self._among, self._measured, self._choose, self._use_cache = (
             among,
             measured,

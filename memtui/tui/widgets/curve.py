@@ -13,13 +13,11 @@ from memtui.analysis.memory.whatif import what_if
 from memtui.analysis.naming.passes import moment
 from memtui.analysis.naming.steps import step_at
 from memtui.analysis.selecting.selection import Focus, Selection, Window
-from memtui.analysis.timing.split import busy_devices, main_device
 from memtui.model import units
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.layout.chart import MARGIN, Band, Chart, category_bands
 from memtui.report.layout.lines import Line, joined, spread, width_of
-from memtui.report.layout.timeline import PARTS
 from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
@@ -51,8 +49,8 @@ def _drawing(
         profile.timeline(selection.device),
         curve.sampled(profile, selection.device, extent, columns),
     )
-    if memory is None and (device := main_device(profile)) is not None:
-        return _busy_shares(profile, device, drawn)
+    if memory is None and (shares := _busy_shares(profile, drawn)):
+        return shares
     if memory is None:
         what = "kernels" if profile.kernels else "calls"
         legend = [(f"no memory events: the chart counts {what}", "dim")]
@@ -79,8 +77,13 @@ def _drawing(
     return Drawing(memory.device, drawn, bands, [("■ ", "share"), (name, "dim")], where)
 
 
-def _busy_shares(profile: Profile, device: str, drawn: curve.Sampled) -> Drawing:
+def _busy_shares(profile: Profile, drawn: curve.Sampled) -> Drawing | None:
     """With no memory to draw, the chart shows how busy the device is."""
+    from memtui.analysis.timing.split import busy_devices, main_device
+    from memtui.report.layout.timeline import PARTS
+
+    if (device := main_device(profile)) is None:
+        return None
     low, high = drawn.edges[:-1], np.maximum(drawn.edges[1:], drawn.edges[:-1] + 1)
     split = busy_devices(profile)[device].split(low, high)._asdict()
     bands: list[Band] = []

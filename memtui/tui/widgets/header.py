@@ -4,11 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from memtui.analysis.findings.detectors import findings
-from memtui.analysis.findings.finding import Finding
-from memtui.analysis.findings.leaks import in_brief
+from memtui.analysis.overview import Overview, overview
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.summary import highlight, peak_sentence
 from memtui.analysis.table import Unit
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import default_metric, tree
@@ -18,37 +15,31 @@ from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename, plural
 from memtui.report.layout.cells import cell
-from memtui.report.layout.lines import Line, Span, cells, joined, shorten, spread, width_of
+from memtui.report.layout.lines import Line, cells, joined, shorten, spread, width_of
 from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 
 
 class Facts(NamedTuple):
-    peak: str
-    findings: tuple[Finding, ...]
-    highlight: str
+    overview: Overview
     matched: str
-    growth: Span = ("", "")
 
 
 def _facts(profile: Profile, selection: Selection) -> Facts:
-    memory, matched = profile.timeline(selection.device), ""
+    matched = ""
     if selection.filter is not None:
         kept = tree(profile, selection, Grouping(), default_metric(profile, selection.device))
         unit = kept.unit if kept.whole else Unit.COUNT
         matched = f"{cell(int(kept.value[ROOT]), unit)} of {cell(kept.whole, unit)}"
-    peak = "" if memory is None else peak_sentence(profile, memory)
-    words, is_sound = in_brief(profile, selection.device)
-    growth = (words, "fine" if is_sound else "dim")
-    return Facts(peak, findings(profile), highlight(profile, selection.device), matched, growth)
+    return Facts(overview(profile, selection.device), matched)
 
 
 class Header(Canvas):
     def __init__(self, view: ViewState, what_if: Callable[[], str], findings_digit: int) -> None:
         super().__init__("header")
         self.view, self._what_if, self._findings_digit = view, what_if, findings_digit
-        self.facts = Facts("", (), "", "")
+        self.facts = Facts(Overview(), "")
 
     def question(self) -> Query[Facts]:
         selection = self.view.selection
@@ -79,7 +70,7 @@ class Header(Canvas):
             (profile.producer, ""),
             (rank, ""),
             (self.view.selection.device or "", "key"),
-            (self.facts.peak or length, "title"),
+            (self.facts.overview.peak or length, "title"),
         ]
         name = basename(profile.name.rstrip("/")) or profile.name
         while (
@@ -91,11 +82,10 @@ class Header(Canvas):
         return spread([(" ", ""), *joined([(shorten(name, room), "title"), *parts])], notes, width)
 
     def _verdict(self, width: int) -> Line:
-        found = self.facts.findings
-        if not found:
-            return spread(
-                [(" ", ""), *joined([self.facts.growth, (self.facts.highlight, "dim")])], [], width
-            )
+        known = self.facts.overview
+        if not (found := known.findings):
+            growth = (known.growth, "fine" if known.is_sound else "dim")
+            return spread([(" ", ""), *joined([growth, (known.highlight, "dim")])], [], width)
         style = found[0].severity.label
         others = f"+{len(found) - 1} in pane {self._findings_digit} "
         more: Line = [(others, "dim")] if len(found) > 1 else []
