@@ -11,6 +11,7 @@ from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.summary import summary_fields, summary_notes
 from memtui.cli import console
 from memtui.cli.inputs import found, open_one, read_all
+from memtui.model.builders.side_by_side import side_by_side
 from memtui.model.errors import Error
 from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
@@ -35,7 +36,12 @@ def summary(options: Namespace) -> None:
     if options.format == "csv":
         raise Error("summary has no CSV form; use --format json, or ops, tree, tensors or curve")
     profile, selection = open_one(options)
-    notes = summary_notes(profile, selection.device)
+    # These two are most of the work, and the profile remembers what each finds.
+    notes, _ = side_by_side(
+        lambda: summary_notes(profile, selection.device),
+        lambda: options.format == "json" or summary_report.top_operators(profile, selection),
+        len(profile.calls or ()),
+    )
     top, terminal = 8 if options.top is None else options.top, console.terminal(options)
     if options.format == "json":
         fields = {**writers.envelope(profile.format, notes), **summary_fields(profile, selection)}

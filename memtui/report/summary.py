@@ -36,6 +36,10 @@ def title(profile: Profile, selection: Selection) -> str:
     return " · ".join(parts)
 
 
+def top_operators(profile: Profile, selection: Selection) -> Table:
+    return operators(profile, selection, groupings(profile)[0], with_typical=False)
+
+
 def _sections(
     profile: Profile, selection: Selection, top: int
 ) -> Iterator[tuple[str, Table | Tree]]:
@@ -68,8 +72,7 @@ def _sections(
         heading = f"live {where}" if metric == "live" else f"by {stacks.title.lower()}"
         heading += {"host": " time", "device": " time", "allocated": " bytes"}.get(metric, "")
         yield f"Stacks {heading}", stacks.limited(None, top * 3)
-    table = operators(profile, selection, groupings(profile)[0], with_typical=False)
-    if len(table):
+    if len(table := top_operators(profile, selection)):
         yield "Top operators", table.top(top)
     if len(marked := marked_time(profile, selection.device, selection.window)):
         yield "Steps and phases", marked.top(top)

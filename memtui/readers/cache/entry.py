@@ -110,7 +110,7 @@ def unpack(path: Path, key: str) -> Profile | None:
 
 def _decode(value: Any, arrays: list[Any]) -> Any:
     if isinstance(value, list):
-        return tuple(_decode(item, arrays) for item in value)
+        return tuple([item if type(item) in _PLAIN else _decode(item, arrays) for item in value])
     if not isinstance(value, dict):
         return value
     ((name, content),) = value.items()
