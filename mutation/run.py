@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,8 @@ LEFT_OUT += ("piece_size", "test_plots", "plain_text_everywhere")
 PRELOADED = ("numpy", "orjson", "regex", "rich.console", "tabulate", "textual.app", "textual.pilot")
 MEMORY_BYTES = 4 << 30
 WAIT_S = 120
+SECOND_ROUND = 3
+"""A mutant that survives the first tests meets so many times as much of the others."""
 
 
 class Mutant(NamedTuple):
@@ -136,19 +139,37 @@ def run_tests(plugin, arguments, wait_s=None):
     return process.exitcode
 
 
-def tests_for(mutant, lines, seconds, budget_s):
-    """The quickest tests that run the mutant's line, as many as fit in the budget.
+def rounds_for(mutant, lines, seconds, budget_s):
+    """The tests that run the mutant's line: first the quickest, and then some of every file.
 
     No test is seen to run a constant, or code in a reader's child process. The tests that run
     anything in the file then stand in, or else all of them.
     """
     by_line = lines.contexts_by_lineno(os.path.abspath(mutant.file))
     names = by_line.get(mutant.line) or set().union(*by_line.values()) or seconds
+    quickest = sorted(seconds.keys() & set(names), key=seconds.get)
+    first = within(quickest, seconds, budget_s)
+    by_file = defaultdict(list)
+    for name in quickest[len(first) :]:
+        by_file[name.partition("::")[0]].append(name)
+    in_turns = filter(None, chain.from_iterable(zip_longest(*by_file.values())))
+    return filter(None, (first, within(in_turns, seconds, SECOND_ROUND * budget_s)))
+
+
+def within(names, seconds, budget_s):
     chosen = {}
-    for name in sorted(seconds.keys() & set(names), key=seconds.get):
+    for name in names:
         if sum(chosen.values()) < budget_s:
             chosen[name] = seconds[name]
     return chosen
+
+
+def outcome_of(chosen):
+    files = sorted({name.partition("::")[0] for name in chosen})
+    status = run_tests(Trial(chosen), ["--tb=no", *files], WAIT_S)
+    if status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        return "survived"
+    return "hung" if status < 0 else "failed"
 
 
 @contextmanager
@@ -176,13 +197,11 @@ def measure(seed, count, budget_s):
     print(f"The tests pass. Mutating {len(sample)} of {len(every)} places. These survive:\n")
     outcomes = Counter()
     for mutant in sample:
-        chosen = tests_for(mutant, lines, seconds, budget_s)
-        files = sorted({name.partition("::")[0] for name in chosen})
         with planted(mutant) as change:
-            status = run_tests(Trial(chosen), ["--tb=no", *files], WAIT_S)
-        survived = status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        outcomes["survived" if survived else "hung" if status < 0 else "failed"] += 1
-        if survived:
+            tried = map(outcome_of, rounds_for(mutant, lines, seconds, budget_s))
+            outcome = next((each for each in tried if each != "survived"), "survived")
+        outcomes[outcome] += 1
+        if outcome == "survived":
             print(change, flush=True)
     killed = len(sample) - outcomes["survived"]
     print(
@@ -195,7 +214,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--budget", type=float, default=8, help="seconds of tests per mutant")
+    parser.add_argument("--budget", type=float, default=8, help="seconds of tests, in round one")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="memtui-mutate-") as copy:
         for name in COPIED:
