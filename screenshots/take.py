@@ -15,7 +15,6 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 from corpus import DATA  # noqa: E402
 from screens import Session  # noqa: E402
 
-from memtui.cli.arguments import DEMO  # noqa: E402
 from memtui.report.layout.lines import cells  # noqa: E402
 
 NARROW, WIDE = (80, 24), (160, 45)
@@ -38,7 +37,11 @@ SHOTS = {
     "ascend": ([DATA / "ascend"], MEDIUM, []),
     "paddle": ([DATA / "paddle_allocator"], MEDIUM, []),
     "tensorflow": ([DATA / "tf-mlp-memory.xplane.pb"], MEDIUM, []),
-    "diff": (["diff", DATA / "leak_before.json.gz", DEMO, "--explore"], MEDIUM, ["2"]),
+    "diff": (
+        ["diff", DATA / "leak_before.json.gz", DATA / "leak_after.json.gz", "--explore"],
+        MEDIUM,
+        ["2"],
+    ),
     "ranks": ([DATA / "ranks"], MEDIUM, []),
 }
 

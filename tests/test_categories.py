@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from corpus import CORPUS, DATA, needs_corpus, profile_of
+from corpus import CORPUS, DATA, LEAK, needs_corpus, profile_of
 from screens import Session
 from scripted import BACKWARD, FORWARD, LOADING, UPDATE, Run, pick
 from snapshots import MIB, Recording
@@ -13,7 +13,6 @@ from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import INFERENCE_NOTE
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Selection
-from memtui.cli.arguments import DEMO
 from memtui.model.memory import Category
 from memtui.tui import theme
 
@@ -525,5 +524,5 @@ def test_little_of_the_peak_is_unknown_in_programs_with_a_known_verdict():
 
 
 def test_the_blocks_of_a_leak_are_retained():
-    found, peak = categories(DEMO)
+    found, peak = categories(LEAK)
     assert found["retained"] == 7 * 1_024_000 and found.get("unknown", 0) < 0.1 * peak

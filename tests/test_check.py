@@ -5,11 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from corpus import DATA, content
+from corpus import DATA, LEAK, content
 from snapshots import Recording
 from traces import memory, span, write
-
-from memtui.cli.arguments import DEMO
 
 BEFORE = DATA / "leak_before.json.gz"
 KIB = 1024
@@ -23,13 +21,13 @@ KIB = 1024
         (["--no-leaks"], 1, "train.py:16 log_confidence"),
         (["--baseline", BEFORE, "--max-growth", "5%"], 1, "train.py:16 log_confidence"),
         (["--baseline", BEFORE, "--max-growth", "7MiB"], 0, "train.py:16 log_confidence"),
-        (["--baseline", DEMO], 0, None),
+        (["--baseline", LEAK], 0, None),
     ],
 )
 def test_check(cli, flags, status, site):
-    (row,) = cli.rows("check", DEMO, *flags, status=status)
+    (row,) = cli.rows("check", LEAK, *flags, status=status)
     assert (row["passed"], row["site"]) == (not status, site)
-    assert cli("check", DEMO, *flags, status=status).startswith("FAIL" if status else "PASS")
+    assert cli("check", LEAK, *flags, status=status).startswith("FAIL" if status else "PASS")
 
 
 def test_check_covers_every_rank(cli):
@@ -45,12 +43,12 @@ def test_check_exits_2_when_the_file_cannot_answer(cli, tmp_path):
         (DATA / "onnxruntime-cnn.json", ["--max-peak", "1GiB"], "no memory events"),
         (DATA / "mlp_small.json", ["--no-leaks"], "too little to tell"),
         (DATA / "mlp-leak.prof", ["--max-peak", "1GiB"], "peak may be missing"),
-        (DEMO, ["--baseline", DATA / "onnxruntime-cnn.json"], "no memory events"),
+        (LEAK, ["--baseline", DATA / "onnxruntime-cnn.json"], "no memory events"),
         (cut, ["--max-peak", "1GiB"], "cut off"),
     ]:
         assert cli.rows("check", path, *flags, status=2)[0]["passed"] is None
         assert cause in cli.err.splitlines()[-1]
-    assert "--max-peak" in cli.error("check", DEMO)
+    assert "--max-peak" in cli.error("check", LEAK)
 
 
 def on(device, event):
@@ -224,7 +222,7 @@ def test_the_level_that_a_window_begins_with_counts(tmp_path, cli):
 
 
 def test_a_window_after_the_recording_cannot_pass(cli):
-    cli("check", DEMO, "--max-peak", "1GiB", "--from", "100s", status=2)
+    cli("check", LEAK, "--max-peak", "1GiB", "--from", "100s", status=2)
     assert "after the recording ends" in cli.err
 
 
@@ -252,5 +250,5 @@ def test_a_loss_on_one_device_leaves_a_named_other_one_whole(tmp_path, cli):
 
 
 def test_a_repeated_flag_gets_a_note(cli):
-    cli("check", DEMO, "--max-peak", "1KiB", "--max-peak", "1GiB")
+    cli("check", LEAK, "--max-peak", "1KiB", "--max-peak", "1GiB")
     assert cli.err.count("--max-peak is given more than once") == 1

@@ -1,10 +1,9 @@
 import pytest
-from corpus import CORPUS, DATA, needs_corpus
+from corpus import CORPUS, DATA, LEAK, needs_corpus
 from screens import Session
 from traces import frame, memory, span, write
 
 import memtui
-from memtui.cli.arguments import DEMO
 
 BEFORE = DATA / "leak_before.json.gz"
 
@@ -15,19 +14,19 @@ def assert_sites_add_up(document):
 
 
 def test_the_leaking_function_comes_first(cli):
-    document = cli.json("diff", BEFORE, DEMO)
+    document = cli.json("diff", BEFORE, LEAK)
     assert (document["rows"][0]["name"], document["rows"][0]["delta_bytes"]) == (
         "train.py:16 log_confidence",
         7_168_000,
     )
     assert any("different moments" in note for note in document["notes"])
     assert_sites_add_up(document)
-    assert document["rows"] == memtui.load(BEFORE).diff(memtui.load(DEMO))
+    assert document["rows"] == memtui.load(BEFORE).diff(memtui.load(LEAK))
 
 
 def test_two_steps_of_one_run(cli):
-    assert cli.rows("diff", DEMO, "--steps", "3", "7")[0]["delta_bytes"] == 4 * 1_024_000
-    assert "--steps" in cli.error("diff", DEMO)
+    assert cli.rows("diff", LEAK, "--steps", "3", "7")[0]["delta_bytes"] == 4 * 1_024_000
+    assert "--steps" in cli.error("diff", LEAK)
 
 
 @needs_corpus
@@ -59,7 +58,7 @@ def test_an_edit_and_another_folder_do_not_make_everything_new(tmp_path, cli):
 
 
 def test_exploring_a_diff():
-    with Session("diff", BEFORE, DEMO, "--explore") as ui:
+    with Session("diff", BEFORE, LEAK, "--explore") as ui:
         assert "peak 8.22 MiB → 15.1 MiB (+6.84 MiB)" in ui.lines[0]
         assert ui.press("e").selected.startswith("+6.84 MiB") and "log_confidence" in ui.text
         assert "change in host time" in ui.press("mm").text

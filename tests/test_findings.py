@@ -3,12 +3,11 @@
 import random
 
 import pytest
-from corpus import DATA, profile_of, samples
+from corpus import DATA, LEAK, profile_of, samples
 from screens import Session
 from traces import frame, memory, random_events, span, write
 
 import memtui
-from memtui.cli.arguments import DEMO
 
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
 
@@ -21,7 +20,7 @@ def leaks(profile):
 @pytest.mark.parametrize(
     ("path", "wanted"),
     [
-        (DEMO, [("train.py:16 log_confidence", 1_024_000)]),
+        (LEAK, [("train.py:16 log_confidence", 1_024_000)]),
         (
             DATA / "synthetic-oom-fragmented.pickle",
             [("metrics.py:19 remember_embedding", 707_789_800)],
@@ -106,7 +105,7 @@ def test_the_steps_left_and_too_few_steps(tmp_path):
 
 
 def test_a_leak_is_the_second_line_and_selects_its_blocks_everywhere():
-    with Session("--demo") as ui:
+    with Session(LEAK) as ui:
         assert (
             ui.lines[1]
             == " ! Leak: +1000 KiB per step from train.py:16 log_confidence (8 of 8 steps)"

@@ -12,10 +12,11 @@ from screens import Session
 
 GOLDEN = ROOT / "tests" / "golden"
 SNAPSHOT = "synthetic-oom-fragmented.pickle"
+LEAK = "leak_after.json.gz"
 TRANSFORMER = "transformer_adamw.json.gz"
 
 COMMANDS = {
-    "summary-demo": "summary --demo",
+    "summary-leak": f"summary {LEAK}",
     "summary-two-devices": "summary synthetic-oom-expandable-2gpu.pickle",
     "summary-transformer": f"summary {TRANSFORMER}",
     **{f"summary-{name}": f"summary {file}" for name, file in ONE_OF_EACH.items()},
@@ -23,35 +24,36 @@ COMMANDS = {
         f"ops-by-{by}": f"ops {TRANSFORMER} --by {by} --top 5"
         for by in ("name", "shape", "type", "module", "call")
     },
-    "ops-mean-in-a-step": "ops --demo --aggregate mean --step 3 --top 5",
-    "ops-filtered": "ops --demo --filter size>1MiB --sort +name --top 5",
+    "ops-mean-in-a-step": f"ops {LEAK} --aggregate mean --step 3 --top 5",
+    "ops-filtered": f"ops {LEAK} --filter size>1MiB --sort +name --top 5",
     "ops-graph": "ops megengine_graph.json --top 5",
     "ops-kernels": "ops megengine_timeline.json.gz --by kernel --top 5",
     "ops-snapshot": f"ops {SNAPSHOT} --top 5",
-    "tree-live": "tree --demo --top 20",
+    "tree-live": f"tree {LEAK} --top 20",
     "tree-by-module": f"tree {TRANSFORMER} --by module --top 12",
     "tree-by-category": f"tree {TRANSFORMER} --by category --depth 1",
-    "tree-host-inverted": "tree --demo --metric host --invert --top 12",
-    "tree-allocated": "tree --demo --metric allocated --step 3 --top 12",
-    "tensors-trace": "tensors --demo --top 8",
+    "tree-host-inverted": f"tree {LEAK} --metric host --invert --top 12",
+    "tree-allocated": f"tree {LEAK} --metric allocated --step 3 --top 12",
+    "tensors-trace": f"tensors {LEAK} --top 8",
     "tensors-snapshot": f"tensors {SNAPSHOT} --at peak --top 8",
     "tensors-plan": "tensors mindspore_plan --top 8",
     "curve-trace": "curve mlp_small.json --top 12",
     "curve-plan": "curve mindspore_plan --from 2 --to 9",
     "allocator-snapshot": f"allocator {SNAPSHOT}",
     "allocator-paddle": "allocator paddle_allocator",
-    "whatif-drop": "whatif --demo --drop log_confidence",
+    "whatif-drop": f"whatif {LEAK} --drop log_confidence",
     "whatif-scale": f"whatif {TRANSFORMER} --drop category:activation --scale 0.5",
     "diff-files": "diff leak_before.json.gz programs/leak_cache.json.gz --top 12",
-    "diff-steps": "diff --demo --steps 3 7 --top 12",
+    "diff-steps": f"diff {LEAK} --steps 3 7 --top 12",
     "ranks": "ranks ranks",
     "check-ranks": "check ranks --max-peak 2MiB",
     "check-leak": "check programs/leak_cache.json.gz --no-leaks --baseline leak_before.json.gz",
     "megengine": "megengine megengine_graph.json --show-host --copy-time",
 }
 SCREENS = {
-    "first": ("--demo", (80, 24), ""),
-    "operators": ("--demo", (80, 24), "2"),
+    "first": (LEAK, (80, 24), ""),
+    "operators": (LEAK, (80, 24), "2"),
+    "demo": ("--demo", (80, 24), ""),
     "wide": (TRANSFORMER, (140, 36), ""),
     "allocator": (SNAPSHOT, (80, 24), "4"),
     "findings": (SNAPSHOT, (80, 24), "5"),

@@ -13,8 +13,10 @@ from traces import frame, memory, span
 
 import memtui
 from memtui.analysis.growth.watched import growing, has_levelled
+from memtui.cli.arguments import DEMO
 from memtui.model.holders import Holder, Watched
 from memtui.readers.cache import store
+from memtui.recorder.joins import joined_in
 
 RECORDINGS = DATA / "recordings"
 LEAK = RECORDINGS / "cuda_leak.json.gz"
@@ -29,7 +31,7 @@ def findings(path, kind):
 def test_version_1_has_the_leaks_line_and_holder(cli):
     (found,) = findings(LEAK, "leak")
     assert found["text"].startswith(
-        "Leak: +32.0 MiB per step, made at train_cuda.py:20 <module>, held by history (list, 4 items)."
+        "Leak: +32.0 MiB per step, made at train_cuda.py:20, held by history (list, 4 items)."
     )
     assert found["holder"] == "history" and "likely" not in found["text"]
     rows = cli.rows("check", LEAK, "--no-leaks", status=1)
@@ -242,3 +244,51 @@ def test_the_script_keeps_its_own_site_module_arguments_and_status(tmp_path, mon
         for words in (["-m", "memtui", "record"], [])
     )
     assert (recorded.stdout, recorded.stderr, recorded.returncode) == (bare.stdout, "", 5)
+
+
+def test_the_demo_is_a_recording_with_its_leaks_line_holder_and_keeper():
+    (found,) = findings(DEMO, "leak")
+    assert found["text"].startswith(
+        "Leak: +1000 KiB per step, made at train.py:17, held by kept (list, 9 items)."
+    )
+    assert "adds them to kept is train.py:18 log_confidence" in found["text"]
+    source = (DATA / "demo" / "train.py").read_text().splitlines()
+    assert "softmax" in source[16] and "kept.append" in source[17]
+    logits = [row for row in memtui.load(DEMO).tensors() if row["name"] == "aten::addmm"]
+    assert [row["module"] for row in logits] == ["head"]
+
+
+GROWING = {"steps": [0, 5, 10, 20, 40]}
+GROWING["holders"] = [
+    ["kept", "list", 40, False, "cuda:0", [0, 0, 1 << 20, 11 << 20, 31 << 20], [0, 0, 1, 11, 31]]
+]
+
+
+def test_a_late_leak_has_the_line_that_keeps_it(tmp_path):
+    watch = {**GROWING, "sites": {"kept": "my train.py:9 main"}}
+    (found,) = scripted(tmp_path, [memory(1, 8, 8, 0)], watch=watch).summary()["findings"]
+    assert found["site"] == "my train.py:9 main"
+    assert "after step 5, kept at my train.py:9, held by kept (list, 40 items)" in found["text"]
+
+
+def test_a_list_that_is_joined_after_its_loop_is_no_leak(tmp_path, cli):
+    profile = scripted(tmp_path, [memory(1, 8, 8, 0)], watch={**GROWING, "joined": ["kept"]})
+    assert not profile.summary()["findings"]
+    assert "kept grows with every step, by design" in " ".join(profile.summary()["notes"])
+
+
+@pytest.mark.parametrize(
+    ("source", "joined"),
+    [
+        ("for x in xs:\n  out.append(x)\ntorch.cat(out)", ["out"]),
+        ("with a:\n  for x in xs:\n    out.append(x)\n  np.stack([o.cpu() for o in out])", ["out"]),
+        ("def f():\n  while x:\n    out.extend(x)\n  return torch.cat(out)", ["out in f()"]),
+        ("for x in xs:\n  out.append(x)\n  torch.cat(out)", []),
+        ("torch.cat(out)\nfor x in xs:\n  out.append(x)", []),
+        ("for x in xs:\n  out.append(x)\ntorch.cat(other)", []),
+        ("for x in xs:\n  out.append(x)\nprint(len(out))", []),
+        ("def step(x):\n  out.append(x)\n  return torch.stack(out).mean()", []),
+    ],
+)
+def test_only_a_join_after_the_loop_counts(source, joined):
+    assert list(joined_in(source)) == joined

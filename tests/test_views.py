@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from corpus import DATA
+from corpus import DATA, LEAK
 from screens import Session
 
 import memtui
@@ -14,7 +14,6 @@ from memtui.analysis.findings import detectors
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
 from memtui.analysis.memory import live
 from memtui.analysis.selecting.selection import Selection
-from memtui.cli.arguments import DEMO
 from memtui.cli.main import main
 
 SNAPSHOT = DATA / "synthetic-oom-fragmented.pickle"
@@ -88,7 +87,7 @@ def test_a_new_kind_of_finding_is_a_function_and_a_line(cli, monkeypatch):
         return Verdict(tuple(finding(*each) for each in found), cannot_tell=notes)
 
     monkeypatch.setattr(detectors, "DETECTORS", (*detectors.DETECTORS, detect))
-    summary = cli.json("summary", DEMO)
+    summary = cli.json("summary", LEAK)
     listed = [(each["text"][:4], each["severity"]) for each in summary["findings"]]
     assert listed == [
         ("Dear", "critical"),
@@ -99,5 +98,5 @@ def test_a_new_kind_of_finding_is_a_function_and_a_line(cli, monkeypatch):
     remedy = {"text": "Do less.", "saved_bytes": None, "saved_ns": 5}
     assert summary["findings"][0]["remedies"] == [remedy]
     assert summary["notes"][-1] == "Too short."
-    with Session(DEMO) as ui:
+    with Session(LEAK) as ui:
         assert "! Dear" in ui.lines[1] and "Do less." in ui.press("5").text

@@ -30,6 +30,10 @@ class Watched(NamedTuple):
     steps: tuple[int, ...]
     bytes: tuple[int, ...]
     tensors: tuple[int, ...]
+    site: str | None = None
+    """The line that adds to it."""
+    is_joined: bool = False
+    """The script fills it in a loop and then joins its tensors, and it ran to its end."""
 
 
 class Truth(NamedTuple):

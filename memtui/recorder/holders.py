@@ -38,6 +38,8 @@ class Census:
     totals: dict[tuple[Path, str], list[int]] = field(default_factory=dict)
     """By path and device: bytes, and storages."""
     containers: dict[Path, Container] = field(default_factory=dict)
+    objects: dict[Path, Any] = field(default_factory=dict)
+    """Those containers themselves. So a census must not be kept."""
     is_partial: bool = False
 
 
@@ -136,6 +138,7 @@ class _Search:
         if length > self.found.containers.get(path, Container("", 0, False)).items:
             is_bounded = kind is deque and deque.maxlen.__get__(value) is not None
             self.found.containers[path] = Container(kind.__name__, length, is_bounded)
+            self.found.objects[path] = value
         every, inside = items(value, kind), _extended(path, ITEM)
         for item in every[-_SAMPLE:]:
             self._add(self._objects, item, inside, weight * max(1, len(every) / _SAMPLE))

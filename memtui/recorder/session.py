@@ -18,11 +18,13 @@ from .allocator import AllocatorHistory
 from .detail import NO_DETAIL, Detail, held_fields
 from .holders import Census, census
 from .interruptions import Interruptions
+from .joins import joined_lists
 from .names import Models
 from .output import Marks, RecordingFile
 from .profiler import Profiler
 from .safety import costing, lose, say
 from .settings import Settings, rank
+from .stakeout import Stakeout
 from .steps import StepFinder
 from .watch import Watch
 
@@ -45,6 +47,7 @@ class Session:
         """How many have ended."""
         self._quiet: Profiler | None = None
         self._detail: Detail | None = None
+        self._stakeout: Stakeout | None = None
         self._file: RecordingFile | None = None
         self._is_over = self._is_busy = self._is_compiled = self._had_its_turn = False
         self._notes: list[str] = []
@@ -112,6 +115,7 @@ class Session:
 
     def compiling(self) -> None:
         self._is_compiled = True
+        self._end_stakeout()
         if self._detail is None or not self._may_act:
             return
         with self._working():
@@ -134,7 +138,7 @@ class Session:
                 if self._step - self._detail.first_step >= self._settings.steps:
                     self._save()
             elif self._had_its_turn:
-                self._look()
+                self._stake_out(self._look())
                 self._update()
             elif self._step >= self._settings.skip:
                 self._start_detail()
@@ -184,12 +188,28 @@ class Session:
         self._interruptions.allow(_DETAIL_SECONDS)
 
     def _look(self, traceback: TracebackType | None = None, thorough: bool = False) -> Census:
+        self._end_stakeout()
         found, started = Census(), time.perf_counter()
         self._watch.next_step = 2 * self._step + 1  # in case it fails
         with costing("Who holds each tensor"):
             found = census(traceback, thorough)
             self._watch.add(self._step, found, time.perf_counter() - started)
         return found
+
+    def _stake_out(self, found: Census) -> None:
+        """It lasts until the next look at most."""
+        if self._is_compiled or sys.gettrace() is not None:
+            return
+        with costing("The line of a late leak"):
+            paths = found.objects.keys() & self._watch.suspects()
+            if paths:
+                self._stakeout = Stakeout({p: found.objects[p] for p in paths}, self._watch.sites)
+                self._stakeout.start()
+
+    def _end_stakeout(self) -> None:
+        if self._stakeout is not None:
+            self._stakeout.stop()
+            self._stakeout = None
 
     def _save(self, traceback: TracebackType | None = None) -> None:
         detail, quiet, self._detail, self._quiet = self._detail, self._quiet, None, None
@@ -239,6 +259,9 @@ class Session:
         with self._working():
             if self._allocator.has_failed:
                 self._snapshot = self._allocator.as_json()
+            if error is None:
+                with costing("Lists that are filled on purpose"):
+                    self._watch.joined = joined_lists()
             if not self._had_its_turn:
                 self._save(traceback)
             else:
@@ -253,6 +276,7 @@ class Session:
 
     def _withdraw(self) -> None:
         self._is_over = True
+        self._end_stakeout()
         self._steps.remove()
         self._interruptions.remove()
         while self._undo:

@@ -1,6 +1,6 @@
 """A census now and then, for the rest of the run: how much each holder has, at which step."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from .holders import Census, Container, Path
@@ -8,6 +8,7 @@ from .references import GRAPH, ITEM
 
 _MOST_HOLDERS = 40
 _MOST_LOOKS = 96
+_MOST_STAKEOUTS_EACH, _MOST_STAKEOUTS = 3, 12
 _CHEAP_SECONDS = 0.05
 _NEW_GROWTH_BYTES = 16 << 10
 
@@ -32,6 +33,11 @@ class Watch:
         self._latest: dict[Path, Container] = {}
         self._growing: set[tuple[Path, str]] = set()
         self._second_looks = 0
+        self.sites: dict[Path, str] = {}
+        """The line that adds to a container, where that was found."""
+        self.joined: set[str] = set()
+        """The lists whose tensors the script joins after its loop, by name."""
+        self._stakeouts: Counter[Path] = Counter()
 
     def add(self, step: int, found: Census, seconds: float) -> None:
         """Looks grow rarer, so their cost fades. New growth gets two more soon, to measure it."""
@@ -60,7 +66,23 @@ class Watch:
         self._second_looks = max(0, self._second_looks - 1)
         self.next_step = step + max(3, int(step * spacing))
 
-    def holder_of(self, path: Path) -> Holder:
+    def suspects(self) -> list[Path]:
+        """The containers that gained tensors since the look before, and whose line is not known.
+
+        Each counts as tried.
+        """
+        if len(self._looks) < 3 or self._stakeouts.total() >= _MOST_STAKEOUTS:
+            return []
+        before, now = self._looks[-2].totals, self._looks[-1].totals
+        grown = (
+            key for key in self._growing if now.get(key, [0, 0])[1] > before.get(key, [0, 0])[1]
+        )
+        paths = {self._container_on(path) for path, _ in grown} - self.sites.keys()
+        found = [path for path in paths if self._stakeouts[path] < _MOST_STAKEOUTS_EACH]
+        self._stakeouts.update(found)
+        return found
+
+    def _container_on(self, path: Path) -> Path:
         """The container on a path that has grown most, else the whole path."""
 
         def gain(length: int) -> int:
@@ -68,12 +90,14 @@ class Watch:
             return (now.items if now else 0) - (then.items if then else 0)
 
         length = max(range(1, len(path) + 1), key=gain)
-        if gain(length) < 2:
-            length = len(path) - (path[-1] == ITEM)
-        name = "".join(path[:length])
+        return path[: length if gain(length) >= 2 else len(path) - (path[-1] == ITEM)]
+
+    def holder_of(self, path: Path) -> Holder:
+        path = self._container_on(path)
+        name = "".join(path)
         function, is_local, variable = name.partition("():")
         name = f"{variable} in {function}()" if is_local else name
-        return Holder(name, None if path[length - 1] == GRAPH else self._latest.get(path[:length]))
+        return Holder(name, None if path[-1] == GRAPH else self._latest.get(path))
 
     def as_json(self) -> dict[str, Any]:
         """Only holders whose bytes changed, and of those the ones that changed most."""
@@ -93,7 +117,15 @@ class Watch:
         kept = sorted((key for key in series if change[key]), key=change.__getitem__)[::-1][
             :_MOST_HOLDERS
         ]
+        with_graphs = {holder.name for path, holder in holders.items() if GRAPH in path}
+        sites = {
+            holder.name: site
+            for path, holder in holders.items()
+            if (site := self.sites.get(self._container_on(path)))
+        }
         return {
+            "sites": sites,
+            "joined": sorted(self.joined & {holder.name for holder, _ in kept} - with_graphs),
             "steps": [look.step for look in self._looks],
             "holders": [
                 [*described(holder), device, *series[holder, device]] for holder, device in kept

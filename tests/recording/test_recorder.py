@@ -108,7 +108,7 @@ def test_tensors_and_modules_have_their_own_names_and_no_key_is_stored():
     assert "patient" not in text and "memtui-line" not in text and json.loads(text)["traceEvents"]
 
 
-def test_a_leak_that_starts_late_is_caught_and_skip_finds_its_line():
+def test_a_leak_that_starts_late_is_caught_with_its_line():
     late = script("""
         def main():
             kept = []
@@ -121,6 +121,7 @@ def test_a_leak_that_starts_late_is_caught_and_skip_finds_its_line():
     record(late)
     (found,) = leaks()
     assert (found["holder"], found["bytes_per_step"]) == ("kept in main()", 256 * 64 * 4)
+    assert found["site"] == "train.py:10 main"
     record("--skip", 410, "--stop", late)
     assert steps() == [410, 411, 412, 413, 414] and leaks()[0]["site"] == "train.py:10 main"
 

@@ -18,21 +18,30 @@ def late_leaks(profile: Profile, memory: MemoryTimeline) -> tuple[Finding, ...]:
     return tuple(_finding(profile, memory, found) for each in others if (found := growing(each)))
 
 
+def line_of(site: str) -> str:
+    """Without its function, so that a narrow screen has room for the holder too."""
+    line = site.rpartition(" ")[0]
+    return line if line.rpartition(":")[2].isdecimal() else site
+
+
 def _finding(profile: Profile, memory: MemoryTimeline, found: Growing) -> Finding:
     watched, holder = found.watched, found.watched.holder
     fix = profile.fixes.drop_graph if holder.is_graph else profile.fixes.keep_less
+    kept, unseen = "", "so its line is not known"
+    if watched.site:
+        kept, unseen = f" kept at {line_of(watched.site)},", "so the line is the one that keeps it"
     return Finding(
         kind="leak",
         severity=Severity.WARNING,
-        site=None,
+        site=watched.site,
         headline=f"Leak: +{size(found.bytes_per_step)} per step after step {found.since_step:,},"
-        f" held by {holder.label}",
+        f"{kept} held by {holder.label}",
         target=Target(Selection(memory.device, memory.peak)),
         cost=found.bytes_per_step,
         evidence=(
             f"By step {watched.steps[-1]:,} it held {watched.tensors[-1]:,} tensors,"
             f" {size(watched.bytes[-1])} in all.",
-            "The detailed steps do not show it, so its line is not known."
+            f"The detailed steps do not show it, {unseen}."
             f" `memtui record --skip {watched.steps[-2]}` would record steps that do.",
         ),
         remedies=(Remedy(fix),),

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
-from memtui.analysis.findings.late_leaks import late_leaks
+from memtui.analysis.findings.late_leaks import late_leaks, line_of
 from memtui.analysis.growth.ledger import Doubt, Leak, Pattern, Reason
 from memtui.analysis.growth.verdict import Growth, growth, has_history
+from memtui.analysis.growth.watched import watched_on
 from memtui.analysis.memo import remembered
 from memtui.analysis.naming.periods import MIN_REPEATS
 from memtui.analysis.naming.steps import Clock, Source
@@ -45,6 +46,8 @@ _FOUND_BY = {
     Source.LATER_CALLS: "The steps here are the model calls that follow the main loop.",
     Source.PERIOD: "The file marks no steps; the period is inferred from how its events repeat.",
 }
+_JOINED = "{} grows with every step, by design: the script joins its tensors after the loop."
+_LEVELLED = "{} grows in the detailed steps, but is bounded, stops or is emptied."
 _DOUBTS = {
     Reason.KEPT_TWICE: "{site} kept memory twice, {size} in all, and a third time would make it a"
     " leak. Record more steps.",
@@ -85,12 +88,12 @@ def judged_on(profile: Profile, memory: MemoryTimeline) -> MemoryTimeline:
 @remembered
 def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
     found, device, late = growth(profile, memory), memory.device, late_leaks(profile, memory)
-    remarks = [
-        Note(
-            device,
-            f"{leak.holder} grows in the detailed steps, but is bounded, stops or is emptied.",
-        )
+    joined = [name for name, each in watched_on(profile, device).items() if each.is_joined]
+    remarks = [Note(device, _JOINED.format(name)) for name in joined]
+    remarks += [
+        Note(device, _LEVELLED.format(leak.holder))
         for leak in found.levelled
+        if leak.holder not in joined
     ]
     if len(found.leaks) > _MOST_FINDINGS:
         unlisted = plural(len(found.leaks) - _MOST_FINDINGS, "smaller leak")
@@ -171,7 +174,7 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
     rate = f"{name}: +{size(leak.bytes_per_step)} per {unit}"
     headline = f"{rate} {where}"
     if leak.seen_holder is not None:
-        made = f", made at {leak.site}" if leak.site else ""
+        made = f", made at {line_of(leak.site)}" if leak.site else ""
         headline = f"{rate}{made}, held by {leak.seen_holder.label}"
     elif leak.holder not in (None, leak.site):
         headline += f", likely kept by {leak.holder}"
@@ -184,6 +187,7 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
         _timing(clock, leak, when),
         _freed_later(memory, leak, last),
         _keeper(leak),
+        _keeping_line(profile, memory, leak),
         _FOUND_BY.get(clock.source) if clock.source else None,
         _outlook(memory, found, steps_left),
     )
@@ -256,6 +260,13 @@ def _keeper(leak: Leak) -> str | None:
     if leak.holder is None:
         return f"{limit}: look for what holds the result."
     return f"{limit}; the likely keeper is {leak.holder}."
+
+
+def _keeping_line(profile: Profile, memory: MemoryTimeline, leak: Leak) -> str | None:
+    watched = watched_on(profile, memory.device).get(leak.holder or "")
+    if watched is None or watched.site in (None, leak.site):
+        return None
+    return f"The line that adds them to {leak.holder} is {watched.site}."
 
 
 def _lasting_rate(found: Growth) -> int:

@@ -40,9 +40,9 @@ def _rises(size: Ints, count: Ints) -> Ints:
 
 
 def has_levelled(watched: Watched) -> bool:
-    """It has a limit, or was emptied, or has been quiet for longer than ever while it grew."""
+    """It has a limit or an end, or was emptied, or has been quiet for longer than it ever was."""
     steps, size, count = _looks(watched)
-    if watched.holder.is_bounded:
+    if watched.holder.is_bounded or watched.is_joined:
         return True
     if len(steps) < 2:
         return False

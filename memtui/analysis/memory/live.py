@@ -6,11 +6,13 @@ import numpy as np
 
 from memtui.analysis.categories.blocks import block_categories, older_level
 from memtui.analysis.memo import remembered
+from memtui.analysis.naming.modules import modules
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.table import Column, Labels, Table, Unit
+from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
 from memtui.model.columns import UNKNOWN, Ints, Mask, ints, sum_by, take
+from memtui.model.frames import Kind
 from memtui.model.memory import Axis, Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, STATIC, UNATTRIBUTED
@@ -164,11 +166,22 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         Column("site", "Site", Unit.TEXT, Labels(site, labels)),
         Column("inferred", "Inferred", Unit.FLAG, inferred.astype(np.int64), has_inferred),
         Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder"))),
+        Column("module", "Module", Unit.TEXT, _module_paths(profile, held.stack), shown=False),
+        Column("stream", "Stream", Unit.INDEX, of_block(blocks.stream), shown=False),
     )
     links = {"block": held.block, "stack": held.stack}
     notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)
     table = Table(columns, np.arange(len(held.size)), notes, links=links)
     return table.sorted("bytes")
+
+
+def _module_paths(profile: Profile, stack: Ints) -> Labels:
+    found = modules(profile)
+
+    def path(node: int) -> str | None:
+        return found.path(node) if found.tree.kind[node] == Kind.MODULE else None
+
+    return Labels(found.of_stack[stack], Lazy(path, len(found.tree)))
 
 
 def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:

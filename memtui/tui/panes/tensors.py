@@ -18,6 +18,8 @@ from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.queries import Query
 
+_NAMED = ("parameter", "gradient", "optimizer_state", "static")
+
 
 def _table(profile: Profile, selection: Selection, sort: Sort) -> Table:
     return in_order(tensors(profile, selection), sort)
@@ -74,7 +76,10 @@ class TensorsPane(ProfilePane):
         what = (self.value("name"), cell(self.value("shape"), Unit.SHAPES), self.value("dtype"))
         site = self.value("site")
         name = " ".join(filter(None, what))
-        return joined([(name * (name != site), "title"), (site, "python"), (life, "")])
+        # A weight's name says who holds it.
+        holder = self.value("holder") if self.value("category") not in _NAMED else None
+        held = f"held by {holder}" if holder else ""
+        return joined([(name * (name != site), "title"), (held, ""), (site, "python"), (life, "")])
 
     def stack(self) -> RowStack:
         assert self.table is not None

@@ -105,7 +105,9 @@ def lane_label(lane: LaneRow, opened: frozenset[int]) -> str:
         mark = " " * (cells(name) <= room)
     room += not mark
     if cells(name) > room:  # as in `t …47072`
-        name = f"{head(name, 1)} …{tail(name, room - 3)}"
+        number = name.rpartition(" ")[2]
+        end = number if cells(number) <= room - 2 else f"…{tail(name, room - 3)}"
+        name = f"{head(name, 1)} {end}"
     return mark + name + " " * (room - cells(name))
 
 

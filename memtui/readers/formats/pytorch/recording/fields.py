@@ -109,9 +109,9 @@ def _sighting(
     )
 
 
-def _watched(steps: list[Any], row: list[Any]) -> Watched:
+def _watched(watch: dict[str, Any], row: list[Any]) -> Watched:
     """A look with no figure is one at which the holder could not be seen."""
-    device, sizes, counts = row[4:]
+    steps, holder, (device, sizes, counts) = watch["steps"], _holder(*row[:4]), row[4:]
     looks = [
         (_number(step), _number(size), _number(count))
         for step, size, count in zip(steps, sizes, counts, strict=True)
@@ -120,7 +120,9 @@ def _watched(steps: list[Any], row: list[Any]) -> Watched:
     if any(first[0] >= second[0] for first, second in pairwise(looks)):
         raise ValueError(steps)
     steps_seen, sizes_seen, counts_seen = zip(*looks)
-    return Watched(_holder(*row[:4]), _text(device), steps_seen, sizes_seen, counts_seen)
+    site, is_joined = watch.get("sites", {}).get(row[0]), row[0] in watch.get("joined", ())
+    site = None if site is None else _text(site)
+    return Watched(holder, _text(device), steps_seen, sizes_seen, counts_seen, site, is_joined)
 
 
 def _lines(given: dict[str, Any]) -> Lines:
@@ -151,7 +153,7 @@ def _parsed(given: dict[str, Any]) -> Recording:
         {_text(name): _text(full) for name, full in given["modules"].items()},
         _lines(given["lines"]),
         sightings,
-        Truth(tuple(holders), tuple(_watched(watch["steps"], row) for row in watch["holders"])),
+        Truth(tuple(holders), tuple(_watched(watch, row) for row in watch["holders"])),
         None if allocator is None else _of(dict, allocator),
         list(map(_text, given["notes"])),
     )

@@ -1,0 +1,54 @@
+"""What the recorder's two uses of `sys.settrace` share."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+
+class Tracer:
+    """A subclass says which frames to follow, and what to do at their events."""
+
+    def __init__(self) -> None:
+        # The same objects every time, so that they can be recognised again.
+        self._call_tracer, self._frame_tracer = self._on_call, self._on_event
+
+    def follows(self, frame: FrameType) -> bool:
+        raise NotImplementedError
+
+    def saw(self, frame: FrameType, event: str) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_on(self) -> bool:
+        return sys.gettrace() is self._call_tracer
+
+    def start(self) -> None:
+        if sys.gettrace() is not None:
+            raise RuntimeError("a debugger or a coverage tool is tracing already")
+        for frame in running_frames():
+            if self.follows(frame):
+                frame.f_trace = self._frame_tracer
+        sys.settrace(self._call_tracer)
+
+    def stop(self) -> None:
+        if self.is_on:
+            sys.settrace(None)
+        for frame in running_frames():
+            if frame.f_trace is self._frame_tracer:
+                frame.f_trace = None
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        return self._frame_tracer if self.follows(frame) else None
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
+        self.saw(frame, event)
+        return self._frame_tracer if self.is_on else None
+
+
+def running_frames() -> list[FrameType]:
+    """The innermost first."""
+    frames, frame = [], sys._getframe().f_back
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
