@@ -27,7 +27,7 @@ model, optimizer = training()
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(SCRIPTS))
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # torch is installed uncompiled
     monkeypatch.delenv("MEMTUI_DEBUG", raising=False)
 
 
