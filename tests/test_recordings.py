@@ -268,7 +268,10 @@ def test_a_late_leak_has_the_line_that_keeps_it(tmp_path):
     watch = {**GROWING, "sites": {"kept": "my train.py:9 main"}}
     (found,) = scripted(tmp_path, [memory(1, 8, 8, 0)], watch=watch).summary()["findings"]
     assert found["site"] == "my train.py:9 main"
-    assert "after step 5, kept at my train.py:9, held by kept (list, 40 items)" in found["text"]
+    assert (
+        "kept at my train.py:9, held by kept (list, 40 items). It began after step 5."
+        in found["text"]
+    )
 
 
 def test_a_list_that_is_joined_after_its_loop_is_no_leak(tmp_path, cli):
@@ -286,6 +289,7 @@ def test_a_list_that_is_joined_after_its_loop_is_no_leak(tmp_path, cli):
         ("for x in xs:\n  out.append(x)\n  torch.cat(out)", []),
         ("torch.cat(out)\nfor x in xs:\n  out.append(x)", []),
         ("for x in xs:\n  out.append(x)\ntorch.cat(other)", []),
+        ("for x in xs:\n  out.append(x)\ntorch.stack(out[-3:])", []),
         ("for x in xs:\n  out.append(x)\nprint(len(out))", []),
         ("def step(x):\n  out.append(x)\n  return torch.stack(out).mean()", []),
     ],

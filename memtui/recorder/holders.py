@@ -135,11 +135,13 @@ class _Search:
     def _visit_items(self, value: Any, kind: Any, path: Path, weight: float) -> None:
         if not (length := kind.__len__(value)):
             return
+        every, inside = items(value, kind), _extended(path, ITEM)
+        if all(type(item) in ATOMS for item in every[-_SAMPLE:]):
+            return  # such as a list of numbers beside a list of tensors, in one dictionary
         if length > self.found.containers.get(path, Container("", 0, False)).items:
             is_bounded = kind is deque and deque.maxlen.__get__(value) is not None
             self.found.containers[path] = Container(kind.__name__, length, is_bounded)
             self.found.objects[path] = value
-        every, inside = items(value, kind), _extended(path, ITEM)
         for item in every[-_SAMPLE:]:
             self._add(self._objects, item, inside, weight * max(1, len(every) / _SAMPLE))
 

@@ -19,7 +19,7 @@ class Interruptions:
     def __init__(self, time_is_up: Callable[[], None], terminated: Callable[[], None]) -> None:
         self._time_is_up, self._terminated = time_is_up, terminated
         self._handlers = {_TIME_IS_UP: self._on_time, signal.SIGTERM: self._on_termination}
-        self._timer: threading.Timer | None = None
+        self._cancelled = threading.Event()
 
     def install(self) -> None:
         for number, handler in self._handlers.items():
@@ -35,19 +35,18 @@ class Interruptions:
 
     def allow(self, seconds: float) -> None:
         self._cancel()
-        self._timer = threading.Timer(seconds, self._ring)
-        self._timer.daemon = True
-        self._timer.start()
+        self._cancelled = threading.Event()
+        # Unlike a `Timer`, it is not among the threads that a script can list and wait for.
+        _thread.start_new_thread(self._ring_after, (seconds, self._cancelled))
 
     def _is_ours(self, number: signal.Signals) -> bool:
         return bool(signal.getsignal(number) == self._handlers[number])
 
     def _cancel(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+        self._cancelled.set()
 
-    def _ring(self) -> None:
-        if self._is_ours(_TIME_IS_UP):
+    def _ring_after(self, seconds: float, cancelled: threading.Event) -> None:
+        if not cancelled.wait(seconds) and self._is_ours(_TIME_IS_UP):
             _thread.interrupt_main(_TIME_IS_UP)
 
     def _on_time(self, number: int, frame: FrameType | None) -> None:

@@ -12,14 +12,22 @@ from .code import is_users
 _JOINS = frozenset(["cat", "concat", "concatenate", "stack", "vstack", "hstack"])
 
 
-def joined_lists() -> set[str]:
-    """Their names, as `outputs` or `outputs in predict()`, in the user's modules."""
+def main_file() -> str | None:
+    """Python forgets it before the exit handlers run."""
+    return _file_of(sys.modules.get("__main__"))
+
+
+def _file_of(module: object) -> str | None:
+    is_module = issubclass(type(module), ModuleType)
+    file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+    return file if isinstance(file, str) else None
+
+
+def joined_lists(script: str | None) -> set[str]:
+    """Their names, as `outputs` or `outputs in predict()`, in the user's files."""
     found: set[str] = set()
-    for module in list(sys.modules.values()):
-        is_module = issubclass(type(module), ModuleType)
-        names = object.__getattribute__(module, "__dict__") if is_module else {}
-        file = names.get("__file__")
-        if isinstance(file, str) and file.endswith(".py") and is_users(file):
+    for file in {script, *map(_file_of, list(sys.modules.values()))}:
+        if file and file.endswith(".py") and is_users(file):
             with suppress(OSError, SyntaxError, ValueError), open_source(file) as source:
                 found.update(joined_in(source.read()))
     return found
@@ -50,8 +58,14 @@ def _joined(body: list[ast.stmt]) -> set[str]:
                 appended |= {method.value.id} if isinstance(method.value, ast.Name) else set()
         for call in calls:
             if isinstance(call.func, ast.Attribute) and call.func.attr in _JOINS and call.args:
-                used = {node.id for node in ast.walk(call.args[0]) if isinstance(node, ast.Name)}
-                joined |= used & (filled - appended)
+                joined |= _used_whole(call.args[0]) & (filled - appended)
         if any(isinstance(node, (ast.For, ast.While)) for node in ast.walk(statement)):
             filled |= appended
     return joined
+
+
+def _used_whole(argument: ast.expr) -> set[str]:
+    """The list itself, or the one that a comprehension runs over. `history[-3:]` is neither."""
+    if isinstance(argument, (ast.ListComp, ast.GeneratorExp)):
+        argument = argument.generators[0].iter
+    return {argument.id} if isinstance(argument, ast.Name) else set()

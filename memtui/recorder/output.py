@@ -13,7 +13,11 @@ from typing import IO, Any, NamedTuple
 
 VERSION = 1
 
-_MARK = re.compile(rb'"name": ?"memtui-(line|step|end) (\d+)"')
+_MARK = rb'"name": ?"memtui-(line|step|end) (\d+)"'
+_SCALARS = rb'"Concrete Inputs": ?\[(?:\s*"[^"]*",?)*\s*\]'
+_EDITED = re.compile(_MARK + b"|" + _SCALARS)
+_NEEDS_SCALARS = re.compile(rb'"name": ?"aten::\w*(?:conv|attention)')
+"""Their scalars are settings, such as a stride, which decide how much arithmetic they do."""
 _TIME = re.compile(rb'"ts": ?([\d.]+)')
 _THREAD = re.compile(rb'"pid": ?(\d+),\s*"tid": ?(\d+)')
 _EVENT_END = re.compile(rb"\}\s*\}\s*,")
@@ -35,9 +39,16 @@ class Marks(NamedTuple):
 
 
 def _copy_events(text: mmap.mmap, file: IO[bytes]) -> Marks:
-    """Up to the end of the last mark, without the marks."""
+    """Up to the last edit. The marks go, and so do scalar arguments, which could be data."""
     marks = Marks([], [], [], [])
-    for found in _MARK.finditer(text):
+    for found in _EDITED.finditer(text, 0):
+        if found.start() < text.tell():  # inside a mark
+            continue
+        if found[1] is None:
+            if not _NEEDS_SCALARS.match(text, text.rfind(b'"name"', 0, found.start())):
+                file.write(text.read(found.start() - text.tell()) + b'"Concrete Inputs": []')
+                text.seek(found.end())
+            continue
         start, closing = text.rfind(b"{", 0, found.start()), _EVENT_END.search(text, found.end())
         assert closing is not None
         event = text[start : closing.end()]

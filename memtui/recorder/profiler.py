@@ -1,6 +1,7 @@
 """PyTorch's profiler: quiet, for the allocator's sake, or in full."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
-from .safety import costing
+from .safety import costing, lose
 
 
 @contextmanager
@@ -48,10 +49,13 @@ class Profiler:
     def __init__(self, detailed: bool) -> None:
         self.detailed = detailed
         on_device = {"use_device": "cuda"} if detailed and torch.cuda.is_initialized() else {}
+        is_profiled = detailed and sys.getprofile() is not None
+        if is_profiled:  # Python has room for only one profiler
+            lose("Python's stacks", "the script runs a profiler of its own, such as cProfile")
         self._profile = profiler.profile(
             use_kineto=True,
             profile_memory=True,
-            with_stack=detailed,
+            with_stack=detailed and not is_profiled,
             record_shapes=detailed,
             **on_device,
         )
@@ -67,7 +71,13 @@ class Profiler:
 
     def stop(self) -> None:
         mark("memtui-end 0")
+        theirs: Any = sys.getprofile()
         self._profile.__exit__(None, None, None)
+        if sys.getprofile() is None:  # one that the script started meanwhile has just been ended
+            if type(theirs).__module__ in ("cProfile", "_lsprof"):
+                theirs.enable()
+            elif callable(theirs):
+                sys.setprofile(theirs)
 
     def export(self, path: str) -> None:
         self._profile.kineto_results.save(path)

@@ -125,6 +125,16 @@ def references(value: Any) -> Iterator[Reference]:
                 yield "", each
 
 
+class Unpacking:
+    """An older torch shows a saved tensor only by unpacking it, which is safe until there are hooks."""
+
+    is_the_way = not hasattr(getattr(torch._C._autograd, "SavedTensor", None), "data")
+
+    @classmethod
+    def forbid(cls) -> None:
+        cls.is_the_way = False
+
+
 @cache
 def _saved_names(kind: type) -> list[str]:
     return [name for name in dir(kind) if name.startswith("_raw_saved_")]
@@ -137,14 +147,14 @@ def graph_of(tensor: Any) -> Any:
 
 
 def in_graph(node: Any) -> tuple[list[Any], list[object]]:
-    """The nodes before one, and what it saved. Nothing is unpacked, so nothing is recomputed."""
+    """The nodes before one, and what it saved. No hook unpacks, so nothing is recomputed."""
     saved: list[object] = [*_own_names(node).values(), getattr(node, "variable", None)]
     kind: Any = type(node)
     for name in _saved_names(kind):
         with suppress(RuntimeError):  # freed by a backward pass
-            held = getattr(node, name)
+            held = getattr(node, name.removeprefix("_raw") if Unpacking.is_the_way else name)
             for each in held if isinstance(held, tuple) else (held,):
-                saved.append(getattr(each, "data", None))
+                saved.append(each if Unpacking.is_the_way else getattr(each, "data", None))
     with suppress(RuntimeError):
         return [each for each, _ in node.next_functions if each is not None], saved
     return [], saved

@@ -18,10 +18,11 @@ from .allocator import AllocatorHistory
 from .detail import NO_DETAIL, Detail, held_fields
 from .holders import Census, census
 from .interruptions import Interruptions
-from .joins import joined_lists
+from .joins import joined_lists, main_file
 from .names import Models
 from .output import Marks, RecordingFile
 from .profiler import Profiler
+from .references import Unpacking
 from .safety import costing, lose, say
 from .settings import Settings, rank
 from .stakeout import Stakeout
@@ -42,7 +43,7 @@ class Session:
     """It is its `StepFinder`'s listener."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._script = settings, main_file()
         self._step = 0
         """How many have ended."""
         self._quiet: Profiler | None = None
@@ -70,6 +71,14 @@ class Session:
         # Two profilers at once crash the process, so without this guard there is no recording.
         for name in ("_prepare_profiler", "_enable_profiler"):
             self._undo.append(patches.before(torch.autograd.profiler, name, self._step_aside))
+        with costing("Some safeguards"):
+            self._undo += [
+                patches.before(os, "_exit", self.end),
+                patches.before(
+                    torch.autograd.graph.saved_tensors_hooks, "__enter__", Unpacking.forbid
+                ),
+                patches.before(torch.utils, "swap_tensors", self._let_tensors_go),
+            ]
         os.register_at_fork(after_in_child=self._forget)
         self._interruptions.install()
         with costing("The allocator's history"):
@@ -169,6 +178,13 @@ class Session:
             with self._working():
                 self._save()
 
+    def _let_tensors_go(self) -> None:
+        """The profiler refers to every tensor that it has seen, and such a one cannot be swapped."""
+        if self._detail is not None and self._may_act:
+            self._notes.append("The script swapped tensors, which a profiler would prevent.")
+            with self._working():
+                self._save()
+
     def _wait_quietly(self) -> None:
         """Only the allocator's memory of the blocks matters, so the events so far are dropped."""
         if self._quiet is not None:
@@ -261,7 +277,7 @@ class Session:
                 self._snapshot = self._allocator.as_json()
             if error is None:
                 with costing("Lists that are filled on purpose"):
-                    self._watch.joined = joined_lists()
+                    self._watch.joined = joined_lists(self._script)
             if not self._had_its_turn:
                 self._save(traceback)
             else:

@@ -1,7 +1,8 @@
 """Finds the steps of a program: its optimizer's updates, else the calls of its model."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary, ref
@@ -34,7 +35,8 @@ class StepFinder:
         self._optimizer_hook: Any = None
         self._has_optimizer = False
         self._optimizer: Callable[[], object] = lambda: None
-        self._has_begun = False
+        self._has_begun = self._has_compiled = False
+        self._wants_modules = True
         self._is_model: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
         """Every module seen, and whether it is a model and not a part of one."""
         self._pacemaker: Callable[[], object] = lambda: None
@@ -43,15 +45,17 @@ class StepFinder:
 
     def install(self, has_optimizer: bool) -> None:
         self._has_optimizer = has_optimizer
-        self._module_hook = register_module_forward_pre_hook(self._before_module)
+        self._hook_modules()
         self._hook_optimizers(hidden="torch._dynamo" in sys.modules)
         self._undo += [
             patches.before(torch.optim.Optimizer, "__init__", self._optimizer_made),
             patches.replace(torch, "compile", self._noting_compiles),
+            patches.after_import("torch.export", self._patch_export),
             patches.after_import("transformers.generation.utils", self._patch_generate),
         ]
 
     def remove(self) -> None:
+        self._has_compiled = True  # a wrapper that outlives us must not hook anything again
         self.stop_watching_modules()
         if self._optimizer_hook is not None:
             self._optimizer_hook.remove()
@@ -59,6 +63,14 @@ class StepFinder:
             self._undo.pop()()
 
     def stop_watching_modules(self) -> None:
+        self._wants_modules = False
+        self._unhook_modules()
+
+    def _hook_modules(self) -> None:
+        if self._wants_modules and self._module_hook is None:
+            self._module_hook = register_module_forward_pre_hook(self._before_module)
+
+    def _unhook_modules(self) -> None:
         if self._module_hook is not None:
             self._module_hook.remove()
             self._module_hook = None
@@ -119,7 +131,7 @@ class StepFinder:
             if self._pacemaker() is model:
                 self._listener.step_ended()
 
-    def _as_one_call(self, function: Any, first: Callable[[], None] = lambda: None) -> Any:
+    def _as_one_call(self, function: Any, around: Callable[[], Any] = nullcontext) -> Any:
         was_called = False
 
         @wraps(function)
@@ -127,15 +139,15 @@ class StepFinder:
             nonlocal was_called
             if torch.compiler.is_compiling():
                 return function(*args, **kwargs)
-            first()
-            if self._is_inside:
-                return function(*args, **kwargs)
-            self._model_called(call, was_called)
-            was_called = self._is_inside = True
-            try:
-                return function(*args, **kwargs)
-            finally:
-                self._is_inside = False
+            with around():
+                if self._is_inside:
+                    return function(*args, **kwargs)
+                self._model_called(call, was_called)
+                was_called = self._is_inside = True
+                try:
+                    return function(*args, **kwargs)
+                finally:
+                    self._is_inside = False
 
         return call
 
@@ -144,24 +156,48 @@ class StepFinder:
         mixin = sys.modules["transformers.generation.utils"].GenerationMixin
         self._undo.append(patches.replace(mixin, "generate", self._as_one_call))
 
-    def _compiling(self) -> None:
-        """The compiler would trace a hook on modules, and warns of one."""
-        if self._module_hook is not None:
-            self.stop_watching_modules()
+    def _patch_export(self) -> None:
+        def make(export: Any) -> Any:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                with self._compiler_running():
+                    return export(*args, **kwargs)
+
+            return wrapper
+
+        self._undo.append(patches.replace(sys.modules["torch.export"], "export", make))
+
+    def _note_compiler(self) -> None:
+        if not self._has_compiled:
+            self._has_compiled = True
             self._hook_optimizers(hidden=True)
             self._listener.compiling()
+
+    @contextmanager
+    def _compiler_running(self) -> Iterator[None]:
+        """It would trace a hook on modules. An eager model may call it, so the hook comes back."""
+        was_hooked = self._module_hook is not None
+        self._unhook_modules()
+        self._note_compiler()
+        try:
+            yield
+        finally:
+            if was_hooked:
+                self._hook_modules()
 
     def _noting_compiles(self, compile: Any) -> Any:
         def wrapper(model: Any = None, *args: Any, **kwargs: Any) -> Any:
             if isinstance(model, torch.nn.Module):
-                self._compiling()
+                self.stop_watching_modules()  # a compiled module warns of such a hook
+                self._note_compiler()
             compiled = compile(model, *args, **kwargs)
             if isinstance(compiled, torch.nn.Module):
                 with costing("Steps of a compiled model"):
                     self._count_calls(compiled)
                 return compiled
             # Libraries compile functions as they are imported, and may never call them.
-            return compiled if model is None else self._as_one_call(compiled, self._compiling)
+            return (
+                compiled if model is None else self._as_one_call(compiled, self._compiler_running)
+            )
 
         return wrapper
 

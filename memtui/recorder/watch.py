@@ -83,14 +83,20 @@ class Watch:
         return found
 
     def _container_on(self, path: Path) -> Path:
-        """The container on a path that has grown most, else the whole path."""
+        """The outermost list that has grown on a path, else the container that has grown most.
 
-        def gain(length: int) -> int:
-            now, then = (each.get(path[:length]) for each in (self._latest, self._first))
+        A list of dictionaries has grown, though each dictionary may be longer than the list.
+        """
+
+        def gain(start: Path) -> int:
+            now, then = self._latest.get(start), self._first.get(start)
             return (now.items if now else 0) - (then.items if then else 0)
 
-        length = max(range(1, len(path) + 1), key=gain)
-        return path[: length if gain(length) >= 2 else len(path) - (path[-1] == ITEM)]
+        starts = (path[:length] for length in range(1, len(path) + 1))
+        grown = [start for start in starts if gain(start) >= 2]
+        lists = (start for start in grown if self._latest[start].kind in ("list", "deque"))
+        whole = path[:-1] if path[-1] == ITEM else path
+        return next(lists, max(grown, key=gain, default=whole))
 
     def holder_of(self, path: Path) -> Holder:
         path = self._container_on(path)

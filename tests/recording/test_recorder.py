@@ -111,16 +111,17 @@ def test_tensors_and_modules_have_their_own_names_and_no_key_is_stored():
 def test_a_leak_that_starts_late_is_caught_with_its_line():
     late = script("""
         def main():
-            kept = []
+            kept = {"losses": [], "outputs": []}
             for step in range(520):
-                output, _ = train_step(model, optimizer)
+                output, loss = train_step(model, optimizer)
                 if step >= 400:
-                    kept.append(output * 2)
+                    kept["outputs"].append(output * 2)
+                kept["losses"].append(loss)
         main()
     """)
     record(late)
     (found,) = leaks()
-    assert (found["holder"], found["bytes_per_step"]) == ("kept in main()", 256 * 64 * 4)
+    assert (found["holder"], found["bytes_per_step"]) == ("kept[...] in main()", 256 * 64 * 4)
     assert found["site"] == "train.py:10 main"
     record("--skip", 410, "--stop", late)
     assert steps() == [410, 411, 412, 413, 414] and leaks()[0]["site"] == "train.py:10 main"
@@ -143,6 +144,7 @@ def test_stop_ends_the_script_through_its_finally_blocks():
     [
         ("raise KeyError(1)", 1),
         ("raise SystemExit(7)", 7),
+        ("os._exit(3)", 3),
         ("os.kill(os.getpid(), 2); time.sleep(9)", -signal.SIGINT),
         ("os.kill(os.getpid(), 15); time.sleep(9)", -signal.SIGTERM),
     ],
@@ -182,6 +184,25 @@ def test_it_makes_way_for_the_scripts_own_profiler():
     done = record(name)
     assert (done.returncode, done.stdout, steps()) == (0, "4\n", [0])
     assert "its own profiler" in done.stderr
+
+
+def test_what_a_profiler_or_a_hook_would_break_still_works():
+    name = script("""
+        import cProfile, pstats, threading, torch
+        from toy import batch
+        train_step(model, optimizer)
+        torch.full((2,), 5550123)
+        print([thread.name for thread in threading.enumerate()])
+        torch.export.export(torch.nn.Sequential(torch.nn.Linear(64, 2)), (batch(),), strict=True)
+        with cProfile.Profile() as profile:
+            train_step(model, optimizer)
+            torch.__future__.set_swap_module_params_on_conversion(True)
+            model.double().float()
+            train_step(model, optimizer)
+        print([row[0] for key, row in pstats.Stats(profile).stats.items() if "train_step" in key])
+    """)
+    assert is_undisturbed(record(name), run(PYTHON, name)) and steps() == [0, 1]
+    assert '"5550123"' not in Path("out.json").read_text()
 
 
 def test_a_missing_private_api_costs_a_feature_and_one_line():

@@ -34,11 +34,11 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growing) -> Findin
         kind="leak",
         severity=Severity.WARNING,
         site=watched.site,
-        headline=f"Leak: +{size(found.bytes_per_step)} per step after step {found.since_step:,},"
-        f"{kept} held by {holder.label}",
+        headline=f"Leak: +{size(found.bytes_per_step)} per step,{kept} held by {holder.label}",
         target=Target(Selection(memory.device, memory.peak)),
         cost=found.bytes_per_step,
         evidence=(
+            f"It began after step {found.since_step:,}.",
             f"By step {watched.steps[-1]:,} it held {watched.tensors[-1]:,} tensors,"
             f" {size(watched.bytes[-1])} in all.",
             f"The detailed steps do not show it, {unseen}."

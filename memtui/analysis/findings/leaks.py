@@ -175,7 +175,10 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
     headline = f"{rate} {where}"
     if leak.seen_holder is not None:
         made = f", made at {line_of(leak.site)}" if leak.site else ""
-        headline = f"{rate}{made}, held by {leak.seen_holder.label}"
+        # The holder says what kind of leak it is, and needs the room.
+        headline = (
+            f"Leak: +{size(leak.bytes_per_step)} per {unit}{made}, held by {leak.seen_holder.label}"
+        )
     elif leak.holder not in (None, leak.site):
         headline += f", likely kept by {leak.holder}"
     else:
