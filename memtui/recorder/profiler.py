@@ -37,6 +37,12 @@ def _without_stderr() -> Iterator[None]:
         os.close(theirs)
 
 
+def _has_a_profiler() -> bool:
+    monitoring: Any = getattr(sys, "monitoring", None)  # which cProfile uses from Python 3.12 on
+    tool = monitoring and monitoring.get_tool(monitoring.PROFILER_ID)
+    return sys.getprofile() is not None or tool == "cProfile"
+
+
 class Profiler:
     """The CPU's allocator reports the free of a block only if some profiler saw it made.
 
@@ -49,7 +55,7 @@ class Profiler:
     def __init__(self, detailed: bool) -> None:
         self.detailed = detailed
         on_device = {"use_device": "cuda"} if detailed and torch.cuda.is_initialized() else {}
-        is_profiled = detailed and sys.getprofile() is not None
+        is_profiled = detailed and _has_a_profiler()
         if is_profiled:  # Python has room for only one profiler
             lose("Python's stacks", "the script runs a profiler of its own, such as cProfile")
         self._profile = profiler.profile(
@@ -73,11 +79,8 @@ class Profiler:
         mark("memtui-end 0")
         theirs: Any = sys.getprofile()
         self._profile.__exit__(None, None, None)
-        if sys.getprofile() is None:  # one that the script started meanwhile has just been ended
-            if type(theirs).__module__ in ("cProfile", "_lsprof"):
-                theirs.enable()
-            elif callable(theirs):
-                sys.setprofile(theirs)
+        if sys.getprofile() is None and callable(theirs):  # the script set it meanwhile
+            sys.setprofile(theirs)
 
     def export(self, path: str) -> None:
         self._profile.kineto_results.save(path)

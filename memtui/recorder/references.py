@@ -151,8 +151,9 @@ def in_graph(node: Any) -> tuple[list[Any], list[object]]:
     saved: list[object] = [*_own_names(node).values(), getattr(node, "variable", None)]
     kind: Any = type(node)
     for name in _saved_names(kind):
-        with suppress(RuntimeError):  # freed by a backward pass
-            held = getattr(node, name.removeprefix("_raw") if Unpacking.is_the_way else name)
+        unpacked = "saved_tensors" if hasattr(kind, "saved_tensors") else name.removeprefix("_raw")
+        with suppress(RuntimeError, AttributeError):  # freed by a backward pass
+            held = getattr(node, unpacked if Unpacking.is_the_way else name)
             for each in held if isinstance(held, tuple) else (held,):
                 saved.append(each if Unpacking.is_the_way else getattr(each, "data", None))
     with suppress(RuntimeError):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -33,6 +34,8 @@ from .watch import Watch
 _QUIET_SECONDS = 30
 _DETAIL_SECONDS = 120
 _MOST_MODULE_CALLS = 20_000
+_OWN_PROFILER = "The script started its own profiler, and ours made way for it."
+_SWAPPED = "The script swapped tensors, which a profiler that refers to them would prevent."
 
 
 class Stop(SystemExit):
@@ -77,7 +80,8 @@ class Session:
                 patches.before(
                     torch.autograd.graph.saved_tensors_hooks, "__enter__", Unpacking.forbid
                 ),
-                patches.before(torch.utils, "swap_tensors", self._let_tensors_go),
+                patches.before(torch.utils, "swap_tensors", partial(self._make_way, _SWAPPED)),
+                patches.after_import("cProfile", self._patch_cprofile),
             ]
         os.register_at_fork(after_in_child=self._forget)
         self._interruptions.install()
@@ -174,14 +178,18 @@ class Session:
 
     def _step_aside(self) -> None:
         if not Profiler.is_starting and not self._had_its_turn and self._may_act:
-            self._notes.append("The script started its own profiler, and ours made way for it.")
+            self._notes.append(_OWN_PROFILER)
             with self._working():
                 self._save()
 
-    def _let_tensors_go(self) -> None:
-        """The profiler refers to every tensor that it has seen, and such a one cannot be swapped."""
+    def _patch_cprofile(self) -> None:
+        profile = sys.modules["cProfile"].Profile
+        self._undo.append(patches.before(profile, "enable", partial(self._make_way, _OWN_PROFILER)))
+
+    def _make_way(self, why: str) -> None:
+        """For what only the detailed profiler would break."""
         if self._detail is not None and self._may_act:
-            self._notes.append("The script swapped tensors, which a profiler would prevent.")
+            self._notes.append(why)
             with self._working():
                 self._save()
 
