@@ -6,7 +6,7 @@ COUNT ?= 200
 TORCH ?= 2.13.0
 TORCH_VENV := $(VENV)/torch-$(TORCH)
 
-.PHONY: demo test test-record lint check bench screenshots fuzz mutate score clean
+.PHONY: demo test test-record lint check bench screenshots fuzz mutate score accuracy clean
 
 demo: $(VENV)/.run  ## Open the explorer on the bundled trace
 	@$(BIN)/memtui --demo
@@ -40,6 +40,9 @@ mutate: $(VENV)/.mutate  ## How many small breaks the tests notice; see docs/tes
 
 score: $(VENV)/.test  ## The leak verdicts against known truths; see docs/findings.md
 	$(BIN)/python tests/score.py
+
+accuracy: $(VENV)/.test $(TORCH_VENV)/.installed  ## fit and advise against really running each change; see docs/advice.md
+	$(BIN)/python benchmarks/predictions.py $(TORCH_VENV)/bin/python
 
 clean:
 	rm -rf $(VENV) benchmarks/work build dist

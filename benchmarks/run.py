@@ -1,7 +1,8 @@
 """Times memtui beside its peers, and prints the table of docs/performance.md. Linux only.
 
-Usage: python run.py [trace] [huge] [gpu] [snapshot] [plan] [screen] [timeline] [recorder]. Every
-figure that has a target is a ratio of two measurements that were taken in turns.
+Usage: python run.py [trace] [huge] [gpu] [snapshot] [replay] [plan] [screen] [timeline] [recorder].
+Except for the replay's rate, every figure that has a target is
+ a ratio of two measurements that were taken in turns.
 """
 
 import compileall
@@ -154,6 +155,13 @@ def snapshot():
     row("Its memory over ptmem's", ours, theirs, ours.megabytes / theirs.megabytes, most=1)
 
 
+def replay():
+    """Allocations and frees a second, through the allocator's model, on a real run's sizes."""
+    found = subprocess.check_output([sys.executable, HERE / "replay.py"], text=True)
+    for name, rate in json.loads(found).items():
+        row(f"Thousands of events a second, {name}", f"{rate:,.0f}", "", rate / 1000, least=300)
+
+
 def plan():
     small, large = in_turns(summary(workloads.plan()), summary(workloads.large_plan()), rounds=3)
     row("Plan of 100,000 nodes over 10,000", large, small, large.seconds / small.seconds, most=12)
@@ -283,7 +291,7 @@ if __name__ == "__main__":
     compileall.compile_dir(HERE.parent / "memtui", quiet=1)  # as an installer does
     parts = {
         part.__name__: part
-        for part in (trace, huge, gpu, snapshot, plan, screen, timeline, recorder)
+        for part in (trace, huge, gpu, snapshot, replay, plan, screen, timeline, recorder)
     }
     print("| Measure | memtui | Against | Ratio | Target |\n|---|---|---|--:|---|")
     for name in sys.argv[1:] or parts:

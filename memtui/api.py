@@ -1,10 +1,13 @@
 """The public Python interface. Everything here is kept working in every later release."""
 
 import os
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from memtui.analysis.compare.diff import Comparison, DiffBy, Side, changes_by
+from memtui.analysis.fitting.table import Question, fitted
 from memtui.analysis.operators.call_totals import Aggregate
 from memtui.analysis.operators.table import OpsBy
 from memtui.analysis.selecting.selection import select
@@ -20,7 +23,7 @@ from memtui.readers.folders import discover
 from memtui.report.writers import envelope
 from memtui.views import VIEWS, View
 
-__all__ = ["Error", "Profile", "load"]
+__all__ = ["Error", "Profile", "fit", "load"]
 
 Rows = list[dict[str, Any]]
 
@@ -86,9 +89,19 @@ class Profile:
     def allocator(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
         return self._view("allocator", where, sort, top)
 
-    def whatif(self, drop: str, *, scale: float = 0.0, **where: Any) -> Rows:
-        """`drop` is a filter."""
-        return self._view("whatif", where, drop=drop, scale=scale)
+    def whatif(
+        self,
+        drop: str | None = None,
+        *,
+        scale: float = 0.0,
+        allocator: str | None = None,
+        **where: Any,
+    ) -> Rows:
+        """`drop` is a filter. `allocator`, in its place, is "recorded" or the allocator's settings."""
+        return self._view("whatif", where, drop=drop, scale=scale, allocator=allocator)
+
+    def advise(self, *, device: str | None = None, sort: str | None = None, top: int = 0) -> Rows:
+        return self._view("advise", {"device": device}, sort, top)
 
     def time(
         self,
@@ -128,9 +141,42 @@ class Profile:
         return VIEWS[name].ask(self._profile, select(self._profile, **where), own)
 
 
+Recording = str | os.PathLike[str] | Profile
+
+
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
     """Read a file or a folder in any supported format. Raises `Error` if it cannot be read."""
     return Profile(open_profile(discover([Path(path).expanduser()]), rank, None, cache))
+
+
+def fit(
+    recordings: Recording | Sequence[Recording],
+    *,
+    batch: int | Sequence[int] | None = None,
+    length: int | Sequence[int] | None = None,
+    capacity: int | str | None = None,
+    predict: int | Sequence[int] | None = None,
+    allocator: str | None = None,
+    device: str | None = None,
+) -> Rows:
+    """The rows of `memtui fit`. The largest that fits is the one whose `kind` is "largest".
+
+    A row's `confidence` says how sure it is. If that is "low", the reasons come as a warning.
+    """
+    given = [recordings] if isinstance(recordings, (str, os.PathLike, Profile)) else recordings
+    asked = Question(
+        _several(batch), _several(length), capacity, _several(predict), allocator, device
+    )
+    asked.recorded(len(given))
+    loaded = (each if isinstance(each, Profile) else load(each) for each in given)
+    _, table = fitted([each._profile for each in loaded], asked)
+    if table.beside["confidence"] == "low":
+        warnings.warn(" ".join(table.notes), stacklevel=2)
+    return _rows(table)
+
+
+def _several(values: int | Sequence[int] | None) -> list[int]:
+    return [] if values is None else [values] if isinstance(values, int) else list(values)
 
 
 def _check_choices(view: View, given: dict[str, Any]) -> None:

@@ -60,6 +60,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _counts(text: str) -> list[int]:
+    return [_count(part.strip()) for part in text.split(",")]
+
+
 def _seconds(text: str) -> Decimal:
     try:
         return Decimal(repr(max(-1e9, min(1e9, float(text)))))
@@ -114,6 +118,11 @@ ROWS = (
 )
 DEPTH = option("--depth", type=_count, metavar="N", help="levels below the root")
 PLOT = option("--plot", metavar="FILE", help="draw it into a .png or .svg file instead")
+ALLOCATOR = option(
+    "--allocator",
+    metavar="CONF",
+    help="recorded, or a value of PYTORCH_CUDA_ALLOC_CONF such as expandable_segments:True",
+)
 
 _PROFILE_ANALYZE = (
     option("-t", "--top", type=int, default=3, help="rows; 0 is all, and -N drops the last N"),
@@ -196,13 +205,49 @@ _DECLARED = (
     ),
     View(
         "whatif",
-        "the peak without some blocks",
+        "the peak without some blocks, or with other allocator settings",
         (DEVICE, *WINDOW),
         own=(
-            option("--drop", required=True, type=_some_filter, metavar="FILTER", help=_FILTER_HELP),
+            option("--drop", type=_some_filter, metavar="FILTER", help=_FILTER_HELP),
             option("--scale", type=float, default=0.0, help="multiply their sizes instead"),
+            ALLOCATOR,
         ),
-        query="memory.whatif:dropping",
+        query="advice.whatif:supposing",
+        command="predictions:whatif",
+    ),
+    View(
+        "advise",
+        "the changes that would lower the peak, each with its saving",
+        (DEVICE, *ROWS),
+        query="advice.changes:advice",
+        command="predictions:advise",
+        yields_to_a_file=True,
+    ),
+    View(
+        "fit",
+        "the peak at another batch size, and the largest that fits",
+        (DEVICE, *ROWS),
+        own=(
+            option("--batch", type=_counts, metavar="N,N", help="the batch size of each recording"),
+            option(
+                "--length",
+                type=_counts,
+                metavar="N,N",
+                help="or its sequence length, if that varies",
+            ),
+            option("--capacity", metavar="SIZE", help="the device's memory, such as 24GiB"),
+            option(
+                "--predict",
+                type=_counts,
+                default=(),
+                metavar="N,N",
+                help="other values to give a row",
+            ),
+            ALLOCATOR,
+            option("--plot", metavar="FILE", help="also draw the peak into a .png or .svg file"),
+        ),
+        command="predictions:fit",
+        yields_to_a_file=True,
     ),
     View(
         "time",

@@ -1,4 +1,5 @@
 import json
+from uuid import uuid4
 
 import pytest
 
@@ -13,7 +14,9 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("MEMTUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv(
+        "MEMTUI_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid4().hex)
+    )
     monkeypatch.setenv("MEMTUI_DEBUG", "1")  # a slip of ours must not pass for a bad file
     for name in ("NO_COLOR", "LC_ALL", "MEMTUI_WORKERS", "VISUAL", "EDITOR"):
         monkeypatch.delenv(name, raising=False)

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from corpus import DATA, ONE_OF_EACH, content
 
+from memtui.analysis.advice.changes import advice
 from memtui.analysis.memory.allocator import pools
 from memtui.analysis.memory.curve import curve
 from memtui.analysis.memory.live import tensors
@@ -52,7 +53,9 @@ def examine(data):
         selection, terminal = select(profile), Terminal(80)
         shown = [writers.document(summary_fields(profile, selection))]
         shown += text.render(report.text_lines(profile, selection, 5, 80), terminal)
-        results = [question(profile, selection).top(50) for question in (tensors, curve, pools)]
+        results = [
+            question(profile, selection).top(50) for question in (tensors, curve, pools, advice)
+        ]
         results += [
             operators(profile, selection, by).top(50) for by in ("shape", "module", "kernel")
         ]

@@ -20,8 +20,8 @@ class Recording:
             {"action": action, "stream": 0, "time_us": time, "frames": frames(site), **fields}
         )
 
-    def segment(self, size, stream=0, pool=(0, 0), kind="large"):
-        address = max((each["address"] for each in self.segments), default=0) + (1 << 40)
+    def segment(self, size, stream=0, pool=(0, 0), kind="large", address=None):
+        address = address or max((each["address"] for each in self.segments), default=0) + (1 << 40)
         self._event("segment_alloc", addr=address, size=size, stream=stream)
         self.segments.append(
             {
@@ -51,7 +51,9 @@ class Recording:
     def release(self, address):
         """Give an empty segment back to the driver."""
         (segment,) = (each for each in self.segments if each["address"] == address)
-        self._event("segment_free", addr=address, size=segment["total_size"])
+        self._event(
+            "segment_free", addr=address, size=segment["total_size"], stream=segment["stream"]
+        )
         self.segments.remove(segment)
 
     def alloc(self, address, size, site="train.py:1 main"):
@@ -66,10 +68,12 @@ class Recording:
         return address
 
     def free(self, address, complete=True):
-        self._event("free_requested", addr=address, size=self.live[address]["size"])
+        size = self.live[address]["requested_size"]
+        self._event("free_requested", addr=address, size=size)
         self.live[address]["state"] = "active_pending_free"
         if complete:
-            self._event("free_completed", addr=address, size=self.live.pop(address)["size"])
+            self._event("free_completed", addr=address, size=size)
+            del self.live[address]
 
     def oom(self, size, device_free=0):
         self._event("oom", "model.py:7 attend", size=size, device_free=device_free)

@@ -207,7 +207,7 @@ def test_a_double_click_opens_the_finding_that_was_under_it(monkeypatch):
 
 def test_a_click_on_a_note_selects_nothing(monkeypatch):
     with_findings(monkeypatch, lambda profile: list(long_findings(profile))[:2])
-    with Session(TRANSFORMER) as ui:
+    with Session(TRANSFORMER, size=(80, 60)) as ui:
         y = next(y for y, line in enumerate(ui.press("5").lines) if "On the CPU" in line)
         assert "! Case0" in ui.click(5, y).selected
         assert "! Case0" in ui.click(5, y, times=2).selected

@@ -31,6 +31,18 @@ FLAGS = {
     "allocator": ["--device cpu", *WINDOW, *ROWS, "--at peak"],
     "curve": [*VIEW, *ROWS, "--plot a.png"],
     "whatif --drop x": ["--device cpu", *WINDOW, "--scale 0.5"],
+    "whatif": ["--allocator recorded"],
+    "advise": ["--device cpu", *ROWS],
+    "fit": [
+        *(
+            "--batch 2,4",
+            "--length 8",
+            "--capacity 1G",
+            "--predict 8",
+            "--allocator x",
+            "--plot a.png",
+        )
+    ],
     "diff": ["--device cpu", "--filter x", *ROWS, "--steps 1 2", "--explore"],
     "ranks": [*ROWS, "--scheduler address"],
     "check": [
@@ -78,6 +90,11 @@ COLUMNS = {
     "kind,name,status",
     "ranks ranks": "rank,peak_bytes,peak_reserved_bytes,step_ns,oom,outlier,outlier_in,device,"
     "file,error",
+    "whatif h200/mixed.pickle --allocator recorded": "peak_bytes,new_peak_bytes,matched_at_peak_bytes,"
+    "saved_bytes,new_peak_index,peak_reserved_bytes,new_peak_reserved_bytes,needed_bytes,new_needed_bytes,"
+    "replayed_allocations,matched_allocations",
+    "advise --demo": "change,text,saved_bytes,new_peak_bytes,gets_past_oom,uncertain",
+    "fit --demo --batch 256": "batch,peak_bytes,needed_bytes,fits,kind,confidence",
     "check --demo --max-peak 1G": "check,passed,value,limit,site,file,reason",
     "megengine megengine_graph.json": "side,name,type,id,count,time_ns,flop,flop_per_s,"
     "traffic_bytes,bytes_per_s,input_shapes,input_strides,output_shapes",

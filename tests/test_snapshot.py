@@ -190,7 +190,8 @@ def test_the_explorer_opens_on_the_verdict_and_walks_the_map():
     with Session(FRAGMENTED) as ui:
         assert "Out of memory, fragmented: 1.46 GiB for model.py:63" in ui.lines[1]
         assert "live at the failure" in ui.text
-        assert "remember_embedding pins" in ui.press("5").text
+        assert "remember_embedding pins" in ui.press("5").press("t").text
+        ui.press("escape")
         assert "remember_embedding" in ui.press("enter").rows[1]
         assert "reserved 7.17 GiB" in ui.press("escape", "4").text
         assert " live · metrics.py:19 remember_embedding" in ui.lines[-2]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from memtui.analysis.findings.detectors import findings, unanswered
+from memtui.analysis.findings.finding import Finding
 from memtui.analysis.findings.leaks import leak_verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
@@ -19,6 +20,15 @@ from memtui.model import units
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import is_attributed
+
+
+def advised(profile: Profile) -> tuple[Finding, ...]:
+    """The findings, with what their remedies would save. Most files have none to work that out for."""
+    if not any(finding.kind in ("oom", "leak", "waste") for finding in findings(profile)):
+        return findings(profile)
+    from memtui.analysis.advice.remedies import advised_findings
+
+    return advised_findings(profile)
 
 
 def summary_notes(profile: Profile, device: str | None) -> list[str]:
@@ -78,7 +88,7 @@ def summary_fields(profile: Profile, selection: Selection) -> dict[str, Any]:
             if _reaches_into(selection.window, step.start, step.end)
         ],
         "marks": _marks(profile, memory, selection.window),
-        "findings": [finding.as_dict() for finding in findings(profile)],
+        "findings": [finding.as_dict() for finding in advised(profile)],
         "selection": _selected(profile, memory, selection),
         "leak_verdicts": [leak_verdict(profile, each) for each in profile.timelines],
     }

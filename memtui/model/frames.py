@@ -102,6 +102,8 @@ class Role(IntEnum):
     """The profiler's own work."""
     REPLAY = 21
     """Launches a captured graph: many kernels, and none of the operators that made them."""
+    CLEAR = 22
+    """Zeroes the gradients, or drops them."""
 
 
 class Frame(NamedTuple):

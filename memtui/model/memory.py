@@ -176,6 +176,8 @@ class Layout:
     """The point from which a block only awaits its free; `freed` if it never does."""
     follows_cursor: bool = True
     """False for one moment that is no point of the timeline, and has blocks of its own."""
+    is_consistent: bool = True
+    """The file's events lead to the state that it ends in."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,6 +68,23 @@ class Fixes(NamedTuple):
     compile_less: str = ""
     overlap_collectives: str = ""
     overlap_copies: str = ""
+    checkpoint: str = ""
+    checkpoint_segments: str = ""
+    """With a place for their number."""
+    accumulate: str = ""
+    drop_gradients: str = ""
+    chunk_loss: str = ""
+    autocast: str = ""
+    fuse: str = ""
+    fusable: str = ""
+    """No sentence, but a pattern for the names of the optimizers that can be fused."""
+    sequence_type: str = ""
+    """No sentence either: the type of a module that only calls its parts in turn."""
+
+    @property
+    def of_settings(self) -> tuple[str, ...]:
+        """Those that only a replay of the allocator can vouch for."""
+        return self.defragment, self.round_less
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from memtui.report.summary import title
 from memtui.report.writers import replacing
 
 _MOST_POINTS = 20_000
-_BLUE, _GREY, _RED = "#3b6fd4", "#8a8f9c", "#d43b4f"
+BLUE, GREY, RED = "#3b6fd4", "#8a8f9c", "#d43b4f"
 
 
 def check_target(target: Path) -> None:
@@ -46,7 +46,6 @@ def _extremes(values: Ints) -> Ints:
 
 def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[Path]) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.ticker import FuncFormatter, MaxNLocator
 
     memory = profile.timeline(selection.device)
     if memory is None:
@@ -71,10 +70,10 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
     asked = np.flatnonzero(requested > 0)
     if memory.axis == Axis.INSTANT and memory.blocks is not None and len(memory.blocks):
         sizes = np.sort(memory.blocks.size[memory.blocks.size > 0])[::-1]
-        above.scatter(np.linspace(-0.5, 0.5, len(sizes)), sizes, s=9, color=_BLUE, linewidths=0)
+        above.scatter(np.linspace(-0.5, 0.5, len(sizes)), sizes, s=9, color=BLUE, linewidths=0)
     else:
         asked = asked[_extremes(requested[asked])]
-        above.scatter(x[asked], requested[asked], s=9, color=_BLUE, alpha=0.55, linewidths=0)
+        above.scatter(x[asked], requested[asked], s=9, color=BLUE, alpha=0.55, linewidths=0)
     if len(asked) or memory.axis == Axis.INSTANT:
         above.set_yscale("log", base=2)
     above.set_ylabel("block size" if memory.axis == Axis.INSTANT else "request size")
@@ -90,36 +89,53 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
         return where, values
 
     if memory.reserved is not None and not memory.stand_in:
-        draw(memory.reserved[points], color=_GREY, linestyle="--", label="reserved")
-    filled = draw(level, color=_BLUE, linewidth=1, label=memory.stand_in or "allocated")
-    below.fill_between(*filled, step="post", color=_BLUE, alpha=0.2, linewidth=0)
+        draw(memory.reserved[points], color=GREY, linestyle="--", label="reserved")
+    filled = draw(level, color=BLUE, linewidth=1, label=memory.stand_in or "allocated")
+    below.fill_between(*filled, step="post", color=BLUE, alpha=0.2, linewidth=0)
     peak = peak_in(memory, selection.window)
     place = (memory.position[peak] / per_unit, memory.allocated[peak])
-    below.plot(*place, "v", color=_RED, label=f"peak {units.size(int(place[1]))}", clip_on=False)
+    below.plot(*place, "v", color=RED, label=f"peak {units.size(int(place[1]))}", clip_on=False)
     for oom in memory.ooms[-1:]:
-        below.axvline(memory.position[oom.point] / per_unit, color=_RED, label="out of memory")
+        below.axvline(memory.position[oom.point] / per_unit, color=RED, label="out of memory")
     for step in steps(profile, memory.device)[:60]:
         if x[0] <= step.start / per_unit <= x[-1]:
-            below.axvline(step.start / per_unit, color=_GREY, linewidth=0.5, alpha=0.6)
+            below.axvline(step.start / per_unit, color=GREY, linewidth=0.5, alpha=0.6)
 
     if memory.axis == Axis.TIME:  # the run can outlast its allocations
         last = full_range(profile, memory)[1]
         end = (last if selection.window is None else min(last, selection.window[1])) / per_unit
-        below.step([x[-1], end], level[-1:].repeat(2), color=_BLUE, linewidth=1)
-        below.fill_between([x[-1], end], level[-1], color=_BLUE, alpha=0.2, linewidth=0)
+        below.step([x[-1], end], level[-1:].repeat(2), color=BLUE, linewidth=1)
+        below.fill_between([x[-1], end], level[-1], color=BLUE, alpha=0.2, linewidth=0)
 
-    below.set_ylim(0, 1.15 * below.get_ylim()[1])
-    unit = 1024 ** max(0, (int(below.get_ylim()[1]).bit_length() - 2) // 10)
-    below.set_yticks(
-        [t * unit for t in MaxNLocator(6).tick_values(0, below.get_ylim()[1] / unit)][:-1]
-    )
+    in_bytes(below)
     below.set_xlabel(
         {Axis.TIME: "time (ms)", Axis.ORDER: "execution order"}.get(memory.axis, "one instant")
     )
     below.legend(loc="upper left", ncols=4, frameon=False)
-    for axes in (above, below):
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: units.size(value)))
-        axes.grid(axis="y", alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+    _label_in_bytes(above)
+    save(figure, target, inputs)
+
+
+def in_bytes(axes: Any) -> None:
+    """A vertical axis from nothing, with ticks that are round in binary units."""
+    from matplotlib.ticker import MaxNLocator
+
+    axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
+    unit = 1024 ** max(0, (int(axes.get_ylim()[1]).bit_length() - 2) // 10)
+    axes.set_yticks(
+        [t * unit for t in MaxNLocator(6).tick_values(0, axes.get_ylim()[1] / unit)][:-1]
+    )
+    _label_in_bytes(axes)
+
+
+def _label_in_bytes(axes: Any) -> None:
+    from matplotlib.ticker import FuncFormatter
+
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: units.size(value)))
+    axes.grid(axis="y", alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def save(figure: Any, target: Path, inputs: Iterable[Path]) -> None:
     with replacing(target, inputs) as file:
         figure.savefig(file, format=target.suffix.lower()[1:], dpi=120)

@@ -10,7 +10,7 @@ from memtui.analysis.memory.live import categories_at, inferred_at
 from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.operators.table import groupings, operators
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.summary import device_facts, marked_time, peak_sentence
+from memtui.analysis.summary import advised, device_facts, marked_time, peak_sentence
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.table import device_time
 from memtui.analysis.tree.skeleton import Grouping
@@ -124,7 +124,7 @@ def text_lines(
     yield [(title(profile, selection), "")]
     if verdict := _leak_verdict(profile, selection):
         yield [(f"{verdict}.", "")]
-    for finding in findings(profile):
+    for finding in advised(profile):
         yield from ([], *finding_lines(finding, width))
     if drawn := chart_lines(profile, selection, width):
         yield from ([], *drawn)
@@ -149,7 +149,7 @@ def markdown(profile: Profile, selection: Selection, top: int, notes: list[str])
     yield f"# {writers.escape(title(profile, selection))}\n"
     if verdict := _leak_verdict(profile, selection):
         yield f"\n{verdict}.\n"
-    if found := findings(profile):
+    if found := advised(profile):
         yield "\n## Findings\n\n"
         yield from (f"- {writers.escape(finding.text)}\n" for finding in found)
     for heading, result in _sections(profile, selection, top):

@@ -21,10 +21,12 @@ _WARNING_SHARE = 0.25
 
 
 def detect(profile: Profile) -> Verdict:
-    return Verdict(tuple(each for memory in profile.timelines for each in _on(profile, memory)))
+    return Verdict(
+        tuple(each for memory in profile.timelines for each in on_device(profile, memory))
+    )
 
 
-def _on(profile: Profile, memory: MemoryTimeline) -> list[Finding]:
+def on_device(profile: Profile, memory: MemoryTimeline) -> list[Finding]:
     """A finding for each function of the user's that makes such calls."""
     passes, blocks = model_passes(profile, memory), memory.blocks
     if passes is None or blocks is None or np.count_nonzero(~passes.has_backward) < _FEWEST_CALLS:

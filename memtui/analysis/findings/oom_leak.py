@@ -12,6 +12,7 @@ from memtui.model.profile import Profile
 from memtui.model.stacks import is_attributed
 from memtui.model.units import size
 
+LEAK_FIRST = "Fix the leak first: anything else only puts off the failure."
 _FILLING_PERCENT = 10
 """Of what is live. On a device that is full of other things, any leak is the last straw."""
 
@@ -21,7 +22,7 @@ class Filling(NamedTuple):
     remedy: str
 
 
-def _with_latest(blocks: Blocks, kept: Mask, live: Indexes) -> Mask:
+def with_latest(blocks: Blocks, kept: Mask, live: Indexes) -> Mask:
     """Which live blocks are a leak's. It may leave out those of the step that was cut short."""
     stack, is_later = blocks.stack[live], blocks.born[live] > blocks.born[kept].max(initial=0)
     own: Mask = kept[live] | (is_later & is_attributed(stack) & is_among(stack, blocks.stack[kept]))
@@ -40,7 +41,7 @@ def filling_leak(
     for leak in leaks.leaks(profile, memory).findings:
         focus = leak.target.selection.focus
         if focus is not None and focus.blocks is not None:
-            leaked |= (own := _with_latest(memory.blocks, focus.blocks, live))
+            leaked |= (own := with_latest(memory.blocks, focus.blocks, live))
             if (held := int(sizes[own].sum())) > largest_bytes:
                 largest, largest_bytes = leak, held
     total, active = int(sizes[leaked].sum()), int(memory.allocated[oom.point])
@@ -56,5 +57,5 @@ def filling_leak(
     return Filling(
         f"A leak filled the device: {largest.site or 'it'} adds {rate} a step,"
         f" and by then held {size(largest_bytes)}{others}.",
-        "Fix the leak first: anything else only puts off the failure.",
+        LEAK_FIRST,
     )

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from memtui.analysis.memory.allocator import State, Use, layout_of, state_at
-from memtui.model.caching_allocator import MIB, Settings
+from memtui.model.caching_allocator import DRIVER_SLACK_BYTES, Settings
 from memtui.model.columns import Mask
 from memtui.model.memory import Layout, MemoryTimeline, Oom, Pool
-
-DRIVER_SLACK_BYTES = 100 * MIB
-"""Not all of a device's free memory can be had: a driver refuses 20 MiB with 77 MiB free."""
 
 
 @dataclass(frozen=True, eq=False)

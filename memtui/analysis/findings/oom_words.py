@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from memtui.analysis.findings.oom_room import DRIVER_SLACK_BYTES, Room
+from memtui.analysis.findings.oom_room import Room
 from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames
 from memtui.analysis.selecting.selection import Selection
+from memtui.model.caching_allocator import DRIVER_SLACK_BYTES
 from memtui.model.columns import sum_by
 from memtui.model.memory import Category, MemoryTimeline, Oom
 from memtui.model.profile import Profile

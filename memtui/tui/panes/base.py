@@ -1,7 +1,7 @@
 """What the explorer expects of a pane, and the part shared by those that show a table."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from memtui.analysis.findings.finding import Target
 from memtui.analysis.selecting.selection import Focus
@@ -13,9 +13,12 @@ from memtui.report.layout.grid import Grid, shown_columns
 from memtui.report.layout.lines import Line, wrapped
 from memtui.tui.keys import Keys
 from memtui.tui.panes.host import Host, ProfileHost
-from memtui.tui.queries import Query
+from memtui.tui.queries import Asker, Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.rows import RowList
+
+if TYPE_CHECKING:
+    from memtui.analysis.advice.change import Change
 
 Result = TypeVar("Result", Table, Tree)
 Sort = tuple[str, bool] | None
@@ -189,6 +192,14 @@ class ProfilePane(Pane):
     def highlight(self) -> Query[Focus | None] | None:
         """The part of the profile that the highlighted row stands for. The curve draws it."""
         return None
+
+    def highlighted_change(self) -> "Change | None":
+        """The change to the program that the highlighted row stands for. The curve draws its effect."""
+        return None
+
+    def slow_askers(self) -> list[Asker]:
+        """Those whose answers the pane can do without at first."""
+        return []
 
     def turn_to(self, metric: Metric) -> Callable[[], None]:
         """Show a metric, because a finding or another pane leads here. Returns how to undo that."""

@@ -1,19 +1,23 @@
-"""The findings, each with its evidence and remedies, and then the notes on the file."""
+"""The findings with their evidence and remedies, what would lower the peak, and the notes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from memtui.analysis.advice.change import Change
 from memtui.analysis.findings.detectors import findings, unanswered
 from memtui.analysis.findings.finding import Finding
 from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table, Unit
+from memtui.model import units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
-from memtui.report.layout.lines import Line, Span, cells, pad, wrapped
+from memtui.report.advice import saving_words
+from memtui.report.layout.lines import Line, Span, cells, pad, shorten, spread, wrapped
 from memtui.tui.panes.base import ProfilePane
+from memtui.tui.panes.findings_advice import Adviser, Group
 from memtui.tui.panes.host import ProfileHost
-from memtui.tui.queries import Query
+from memtui.tui.queries import Asker, Query
 
 _OTHERS_IN_SIGHT = 2
 """So many other findings keep a line, however long the highlighted one is."""
@@ -48,12 +52,29 @@ def _marked(mark: Span, text: str, style: str, width: int) -> list[Line]:
     return [[blank if at else mark, *line] for at, line in enumerate(lines)]
 
 
-def _explanation(finding: Finding, width: int) -> Iterator[Line]:
+def _explanation(group: Group, unchecked: Sequence[str], width: int) -> Iterator[Line]:
     """What to change comes first: a short screen may not have room for all the evidence."""
-    for remedy in finding.remedies:
-        yield from _marked(("   → ", "key"), remedy.text, "remedy", width)
-    for sentence in finding.evidence:
+    assert group.finding is not None
+    said = tuple(f"{change.title}." for change in group.changes)  # those have rows of their own
+    for remedy in group.finding.remedies:
+        if not remedy.text.startswith(said) and remedy.text not in unchecked:
+            yield from _marked(("   → ", "key"), remedy.text, "remedy", width)
+    for sentence in group.finding.evidence:
         yield from wrapped(sentence, width, indent="   ")
+
+
+def _change_line(change: Change, width: int) -> Line:
+    saving = (
+        saving_words(change.name, change.saved_bytes)
+        if change.level is not None or not change.gets_past
+        else ""
+    )
+    figure = (f"{saving} ", "fine" if change.saved_bytes else "dim")
+    return spread(
+        [("   ▸ ", "key"), (shorten(change.title, width - cells(saving) - 8), "remedy")],
+        [figure],
+        width,
+    )
 
 
 def _cut(lines: list[Line], room: int) -> list[Line]:
@@ -65,69 +86,147 @@ def _cut(lines: list[Line], room: int) -> list[Line]:
     ]
 
 
+class _Row(NamedTuple):
+    group: Group
+    change: Change | None = None
+    """None for the row of the group's finding."""
+
+    @property
+    def fields(self) -> tuple[str | None, ...]:
+        if self.change is not None:
+            return self.change.name, self.change.device, None, self.change.text
+        finding = self.group.finding
+        assert finding is not None
+        return finding.kind, finding.device, finding.site, finding.text
+
+
 class FindingsPane(ProfilePane):
     def __init__(self, host: ProfileHost) -> None:
         super().__init__(host)
-        self.found: tuple[Finding, ...] = ()
-        self._remarks: tuple[str, ...] = ()
-        self._all_clear: Line = []
-        self._row_of_line: list[int] = []
-        """For each line on screen, down to the notes, the finding that it is part of."""
+        self._answer: _Answer | None = None
+        self._adviser = Adviser(self.view, self._list_rows, host.redraw_soon)
+        self._rows: list[_Row] = []
+        self._row_of_line: list[int | None] = []
+        """For each line on screen, down to the notes, the row that it is part of."""
 
     def question(self) -> Query[_Answer]:
         return Query(_answer, (self.view.profile, self.view.selection.device))
 
+    def slow_askers(self) -> list[Asker]:
+        return [self._adviser]
+
     def accept(self, answer: _Answer) -> None:
-        self.found, self._remarks, self._all_clear = answer
-        self.table = Table.of_rows(
-            _COLUMNS, [(f.kind, f.device, f.site, f.text) for f in self.found]
-        )
+        self._answer = answer
+        self._list_rows()
+
+    def _list_rows(self) -> None:
+        """The cursor stays on its finding when the changes arrive."""
+        if self._answer is None:
+            return
+        findings_above = sum(row.change is None for row in self._rows[: self.row + 1])
+        self._rows = [
+            _Row(group, change)
+            for group in self._adviser.groups or map(Group, self._answer.found)
+            for change in (*[None] * (group.finding is not None), *group.changes)
+        ]
+        self.table = Table.of_rows(_COLUMNS, [row.fields for row in self._rows])
+        headlines = [at for at, row in enumerate(self._rows) if row.change is None]
+        self.row = (0, *headlines)[min(findings_above, len(headlines))]
 
     def key_hints(self) -> tuple[tuple[str, str], ...]:
-        return (("Enter", "show it"), ("t", "details"), ("y", "copy")) if self.found else ()
+        opens = "keep its curve" if self.highlighted_change() else "show it"
+        return (("Enter", opens), ("t", "details"), ("y", "copy")) if self._rows else ()
 
     def heading(self, width: int) -> list[Line]:
         return []
 
+    def _own_lines(self, row: _Row, width: int) -> list[Line]:
+        if row.change is not None:
+            return [_change_line(row.change, width)]
+        finding = row.group.finding
+        assert finding is not None and self._answer is not None
+        is_several = len({each.device for each in self._answer.found}) > 1
+        whose = f"{finding.device}: " if is_several and finding.device else ""
+        return wrapped(f"! {whose}{finding.headline}", width - 1, finding.severity.label, " ")
+
+    def _more_lines(self, row: _Row, width: int) -> list[Line]:
+        if row.change is not None:
+            return wrapped(
+                row.change.text.removeprefix(f"{row.change.title}. "), width - 1, indent="     "
+            )
+        # A setting is advised only once a replay has had its say.
+        unchecked = self.view.profile.fixes.of_settings if self._adviser.groups is None else ()
+        return list(_explanation(row.group, unchecked, width - 1))
+
+    def _all_clear(self) -> list[Line]:
+        assert self._answer is not None
+        return [[], self._answer.all_clear] if self._answer.all_clear else []
+
     def lines(self, width: int, height: int) -> list[Line]:
-        """Every headline, with the highlighted finding explained below its own."""
-        if self.table is None:
+        """Every row, with the highlighted one explained: a finding, after its changes."""
+        if self._answer is None:
             return []
-        lines: list[Line] = []
-        rows: list[int] = []
-        scrolled, is_several = 0, len({finding.device for finding in self.found}) > 1
-        for row, finding in enumerate(self.found):
-            whose = f"{finding.device}: " if is_several and finding.device else ""
-            own = wrapped(f"! {whose}{finding.headline}", width - 1, finding.severity.label, " ")
-            if row == self.row:
-                own = [self.highlighted(pad(line, width)) for line in own]
-                room = height - len(own) - min(len(self.found) - 1, _OTHERS_IN_SIGHT)
-                own += _cut(list(_explanation(finding, width - 1)), room)
-                # Far enough to show its end, but never past its headline.
-                scrolled = max(0, len(lines) - max(0, height - len(own)))
-            lines += own
-            rows += [row] * len(own)
-        self._row_of_line = rows[scrolled:]
-        if self._all_clear:
-            lines += [[], self._all_clear]
-        for note in (*self._remarks, *self.view.profile.notes):
+        drawn: list[tuple[int | None, Line]] = []
+        chosen = self._rows[self.row] if self._rows else None
+        last = self.row + (len(chosen.group.changes) if chosen and chosen.change is None else 0)
+        top = scrolled = 0
+        for at, row in enumerate(self._rows):
+            if row.group.finding is None and row.change is row.group.changes[0]:
+                drawn += [(None, line) for line in (*self._all_clear(), [], self._peak_heading())]
+            own = self._own_lines(row, width)
+            if at == self.row:
+                own, top = [self.highlighted(pad(line, width)) for line in own], len(drawn)
+            drawn += [(at, line) for line in own]
+            if chosen is not None and at == last:
+                room = (
+                    height
+                    - (len(drawn) - top)
+                    - min(len(self._rows) - 1 - last + self.row, _OTHERS_IN_SIGHT)
+                )
+                drawn += [(self.row, line) for line in _cut(self._more_lines(chosen, width), room)]
+                scrolled = min(
+                    top, max(0, len(drawn) - height)
+                )  # to its end, but not past its start
+        self._row_of_line = [row for row, _ in drawn[scrolled:]]
+        return [*(line for _, line in drawn), *self._closing_lines(width)][scrolled:]
+
+    def _peak_heading(self) -> Line:
+        peak = units.size(self.view.memory.peak_bytes if self.view.memory else 0)
+        return [(f" To lower the peak of {peak}:", "heading")]
+
+    def _closing_lines(self, width: int) -> list[Line]:
+        assert self._answer is not None
+        has_peak = bool(self._rows) and self._rows[-1].group.finding is None
+        lines = [] if has_peak else self._all_clear()
+        if self._adviser.groups is None:
+            lines += [
+                [],
+                [(f" Working out what would lower the peak… {self._adviser.progress:.0%}", "dim")],
+            ]
+        for note in (*self._answer.remarks, *self.view.profile.notes):
             lines += [[], *wrapped(note, width - 1, "dim", " ")]
-        return lines[scrolled:]
+        return lines
 
     def row_at(self, y: int) -> int | None:
         return self._row_of_line[y] if y < len(self._row_of_line) else None
 
     def detail(self) -> Line:
-        return [(self.found[self.row].text, "dim")]
+        return [(self.value("text"), "dim")]
+
+    def highlighted_change(self) -> Change | None:
+        return self._rows[self.row].change if self._rows else None
 
     def highlight(self) -> Query[Focus | None] | None:
-        if not self.found or self.found[self.row].device != self.view.selection.device:
+        finding = self._rows[self.row].group.finding if self._rows else None
+        if finding is None or finding.device != self.view.selection.device:
             return None
-        return Query(_focus, (self.found[self.row],))
+        return Query(_focus, (finding,))
 
     def _sortable(self) -> tuple[list[str], int]:
-        raise Error("Findings are listed gravest first.")
+        raise Error("Findings are listed gravest first, and changes by what they save.")
 
     def do_open(self) -> None:
-        if self.found:
-            self.host.show_finding(self.found[self.row])
+        if (change := self.highlighted_change()) is not None:
+            self.host.keep_drawn(change)
+        elif self._rows and (finding := self._rows[self.row].group.finding) is not None:
+            self.host.show_finding(finding)

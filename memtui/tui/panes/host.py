@@ -1,11 +1,14 @@
 """What a pane may ask of the screen that holds it."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from memtui.analysis.findings.finding import Finding
 from memtui.analysis.selecting.selection import Focus
 from memtui.tui.view_state import ViewState
+
+if TYPE_CHECKING:
+    from memtui.analysis.advice.change import Change
 
 Choice = TypeVar("Choice")
 
@@ -24,6 +27,9 @@ class Host(Protocol):
     ) -> None:
         """Open a menu."""
 
+    def redraw_soon(self) -> None:
+        """From any thread."""
+
     def why_empty(self) -> str:
         """What to say in place of rows, if there are none."""
 
@@ -41,3 +47,6 @@ class ProfileHost(Host, Protocol):
 
     def show_finding(self, finding: Finding) -> None:
         """Lead to a finding's target."""
+
+    def keep_drawn(self, change: "Change") -> None:
+        """Go on drawing a change's curve in other panes too."""

@@ -31,12 +31,14 @@ class BaseScreen(Screen[None]):
     def __init__(self) -> None:
         super().__init__()
         self.queries = Queries(lambda answers: self.post_message(Answered(answers)))
+        self.slow_queries = Queries(lambda answers: self.post_message(Answered(answers)))
+        """On a thread of their own, so that no key and no first frame waits for them."""
         self.prompt: Prompt | None = None
         self.flash: Line = []
         """Replaces the key hints until the next key."""
         self.footer = Bar("footer", self._footer)
         self.held: deque[str] = deque()
-        self._ready = False
+        self._ready = self._is_drawn = False
 
     def current(self) -> Any:
         """The widget that gets the first chance at an action."""
@@ -48,6 +50,9 @@ class BaseScreen(Screen[None]):
     def askers(self) -> list[Asker]:
         return []
 
+    def slow_askers(self) -> list[Asker]:
+        return []
+
     def hints(self) -> Sequence[tuple[str, str]]:
         """Keys for the footer, most useful first."""
         return ()
@@ -57,7 +62,8 @@ class BaseScreen(Screen[None]):
 
     @property
     def is_idle(self) -> bool:
-        return self._ready and not self.held and not self.queries.pending()
+        is_pending = self.queries.pending() or self.slow_queries.pending()
+        return self._is_drawn and not self.held and not is_pending
 
     def say(self, text: str, style: str = "") -> None:
         self.flash = [(f" {text}", style)]
@@ -65,11 +71,18 @@ class BaseScreen(Screen[None]):
     def on_mount(self) -> None:
         self._ready = True
         self.update()
+        self.call_after_refresh(self._note_drawn)
+
+    def _note_drawn(self) -> None:
+        self._is_drawn = True
+        self.slow_queries.ask(self.slow_askers())
 
     def update(self) -> None:
         """Bring everything in line with the state: ask what is new, and draw what is known."""
         if self._ready:
             self.queries.ask(self.askers())
+            if self._is_drawn:
+                self.slow_queries.ask(self.slow_askers())
             for canvas in self.query(Canvas):
                 canvas.redraw()
 
@@ -128,7 +141,7 @@ class BaseScreen(Screen[None]):
 
     def take(self, answers: Answers) -> None:
         for asker, question, answer in answers:
-            if not self.queries.settle(asker, question):
+            if not any(each.settle(asker, question) for each in (self.queries, self.slow_queries)):
                 continue
             if isinstance(answer, Error):
                 self.failed(answer)
@@ -136,6 +149,10 @@ class BaseScreen(Screen[None]):
                 raise answer
             else:
                 asker.accept(answer)
+
+    def redraw_soon(self) -> None:
+        """It may be called from any thread."""
+        self.post_message(Answered([]))
 
     def on_clicked(self, message: Clicked) -> None:
         self.act(message.action)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from textual.widget import Widget
 
@@ -24,6 +25,10 @@ from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.curve import CurveView
 from memtui.tui.widgets.header import Header
+from memtui.tui.widgets.remedy import RemedyLine, failed_device
+
+if TYPE_CHECKING:
+    from memtui.analysis.advice.change import Change
 from memtui.views import function_at
 
 _SMALL_ROWS = 30_000
@@ -47,9 +52,26 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         self.format_name, self._leave = profile.format, leave
         opening = (entry.title for entry in entries[::-1] if entry.opens_first(self.view))
         self.pane = self._pane_titled(next(opening, self.pane.title))
-        self.curve = CurveView(self.view, lambda: self.pane.highlight())
+        self.curve = CurveView(self.view, lambda: self.pane.highlight(), self._drawn_change)
         findings_digit = self.panes.index_of("Findings") + 1
         self.header = Header(self.view, self._what_if_outcome, findings_digit)
+        failed = failed_device(profile)
+        self._remedy = [RemedyLine(profile, failed, findings_digit)] if failed else []
+        self._kept_change: Change | None = None
+
+    def _drawn_change(self) -> "Change | None":
+        change = self.pane.highlighted_change() or self._kept_change
+        is_drawable = (
+            change and change.level is not None and change.device == self.view.selection.device
+        )
+        return change if is_drawable else None
+
+    def keep_drawn(self, change: "Change") -> None:
+        if change.level is None:
+            raise Error("This change has no curve to draw.")
+        self.view.show_device(change.device)
+        self._kept_change = change
+        self.say("Its curve stays drawn in every pane. Esc ends that.", "dim")
 
     def _make(self, entry: registry.Entry) -> ProfilePane:
         pane: ProfilePane = function_at(f"tui.panes.{entry.place}")(self)
@@ -58,12 +80,12 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
     def _pane_titled(self, title: str) -> ProfilePane:
         return self.panes[self.panes.index_of(title)]
 
-    def _what_if_outcome(self) -> str:
-        return self.curve.drawing.outcome if self.curve.drawing else ""
+    def _what_if_outcome(self) -> Line:
+        return self.curve.drawing.outcome if self.curve.drawing else []
 
     def top(self) -> Sequence[Widget]:
         self.curve.border_title = "Memory" if self.view.memory else "Activity"
-        return [self.header, self.curve, Bar("no-curve", self._no_curve)]
+        return [self.header, *self._remedy, self.curve, Bar("no-curve", self._no_curve)]
 
     def _no_curve(self, width: int) -> list[Line]:
         words = "one instant" if self.view.memory else "totals, with no memory and no time axis"
@@ -84,6 +106,10 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
 
     def askers(self) -> list[Asker]:
         return [*super().askers(), self.header, self.curve]
+
+    def slow_askers(self) -> list[Asker]:
+        shown = (pane for pane in self.panes.made() if pane.display)
+        return [*self._remedy, *(asker for pane in shown for asker in pane.slow_askers())]
 
     def notes(self) -> Sequence[str]:
         own = self.pane.table.notes if self.pane.table else ()
@@ -155,9 +181,13 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         """It follows the highlighted row until it is switched off."""
         if why_not := why_no_blocks(self.view.profile, self.view.memory):
             raise Error(why_not[0])
+        self._kept_change = None
         self.curve.supposing, self.curve.drawing = not self.curve.supposing, None
 
     def do_back(self) -> None:
+        if self._kept_change is not None:
+            self._kept_change = None
+            return
         if self.curve.supposing:
             self.do_what_if()
             return

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from textual import events
@@ -23,6 +23,9 @@ from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
 from memtui.tui.widgets.rows import Clicked
 
+if TYPE_CHECKING:
+    from memtui.analysis.advice.change import Change
+
 _WHOLE = 1000
 
 
@@ -32,8 +35,8 @@ class Drawing(NamedTuple):
     bands: list[Band]
     legend: Line
     where: str
-    outcome: str = ""
-    """What dropping the highlighted row would save, if that was asked."""
+    outcome: Line = []  # noqa: RUF012 - never changed
+    """What a change would save, and then any hint on keys. It takes the place of the verdict."""
     whole: int | None = None
 
 
@@ -108,8 +111,36 @@ def _supposed(profile: Profile, selection: Selection, drawn: curve.Sampled, wher
         ("■ ", "share"),
         (f"estimate without {selection.focus.label if selection.focus else 'all this'}", "dim"),
     ]
+    line = [(f" What if it were gone: {words}", "warning"), ("x ", "key"), ("ends ", "dim")]
+    return Drawing(memory.device, drawn, [("share", new), ("rest", old - new)], legend, where, line)
+
+
+def _changed(
+    profile: Profile, change: "Change", cursor: int, extent: Window, columns: int
+) -> Drawing:
+    """The new curve in front of the old. For a setting of the allocator, both are reserved memory."""
+    memory, drawn = (
+        profile.timeline(change.device),
+        curve.sampled(profile, change.device, extent, columns),
+    )
+    assert memory is not None and change.level is not None
+    before = (
+        memory.reserved if change.settings and memory.reserved is not None else memory.allocated
+    )
+    new, old = drawn.highest(change.level), drawn.highest(before)
+    what, saved = "reserved" if change.settings else "peak", change.saved_bytes
+    words = f"{what} {units.size(int(before.max()))} → {units.size(int(change.level.max()))}"
+    if not change.settings:
+        words += f", saves {units.size(saved) if saved else 'nothing'}"
+    legend = [
+        ("■ ", "share"),
+        ("after the change  ", "dim"),
+        ("■ ", "rest"),
+        ("as recorded", "dim"),
+    ]
+    bands, where = [("share", new), ("rest", old - new)], moment(profile, memory, cursor)
     return Drawing(
-        memory.device, drawn, [("share", new), ("rest", old - new)], legend, where, words
+        memory.device, drawn, bands, legend, where, [(f" With this change: {words}", "warning")]
     )
 
 
@@ -125,10 +156,13 @@ def _legend(profile: Profile, selection: Selection) -> Line:
 
 class CurveView(Canvas):
     def __init__(
-        self, view: ViewState, highlight: Callable[[], Query[Focus | None] | None]
+        self,
+        view: ViewState,
+        highlight: Callable[[], Query[Focus | None] | None],
+        change: Callable[[], "Change | None"],
     ) -> None:
         super().__init__("curve")
-        self.view, self._highlight = view, highlight
+        self.view, self._highlight, self._change = view, highlight, change
         self.drawing: Drawing | None = None
         self.supposing = False
         """Draw the curve as it would be without the highlighted row."""
@@ -138,6 +172,10 @@ class CurveView(Canvas):
         view = self.view
         if not (self.supposing or view.has_axis):
             return None
+        if (change := self._change()) is not None:
+            return Query(
+                _changed, (view.profile, change, view.selection.cursor, view.extent, view.columns)
+            )
         where = (view.profile, view.selection, view.extent, view.columns)
         return Query(_drawing, (*where, self._highlight(), self.supposing))
 

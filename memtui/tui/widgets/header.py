@@ -36,7 +36,7 @@ def _facts(profile: Profile, selection: Selection) -> Facts:
 
 
 class Header(Canvas):
-    def __init__(self, view: ViewState, what_if: Callable[[], str], findings_digit: int) -> None:
+    def __init__(self, view: ViewState, what_if: Callable[[], Line], findings_digit: int) -> None:
         super().__init__("header")
         self.view, self._what_if, self._findings_digit = view, what_if, findings_digit
         self.facts = Facts(Overview(), "")
@@ -51,14 +51,7 @@ class Header(Canvas):
 
     def lines(self, width: int, height: int) -> list[Line]:
         if outcome := self._what_if():
-            return [
-                self._title(width),
-                spread(
-                    [(f" What if it were gone: {outcome}", "warning")],
-                    [("x ", "key"), ("ends ", "dim")],
-                    width,
-                ),
-            ]
+            return [self._title(width), spread(outcome[:1], outcome[1:], width)]
         return [self._title(width), self._narrowing(width) or self._verdict(width)]
 
     def _title(self, width: int) -> Line:

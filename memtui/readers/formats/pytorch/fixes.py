@@ -31,6 +31,19 @@ FIXES = Fixes(
     overlap_collectives="Overlap it with compute: tune DDP's bucket_cap_mb or FSDP's prefetch,"
     " use no_sync() while accumulating, or give each rank a larger batch.",
     overlap_copies="Copy from pinned memory with non_blocking=True, on a stream of its own.",
+    checkpoint="Call each as torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False), or"
+    " with transformers call model.gradient_checkpointing_enable(). Forward then runs twice.",
+    checkpoint_segments="Call it as torch.utils.checkpoint.checkpoint_sequential(layers, {}, x,"
+    " use_reentrant=False). Forward then runs twice.",
+    sequence_type="Sequential",
+    accumulate="Before one optimizer.step(), run: for x, y in zip(inputs.chunk(2), labels.chunk(2)):"
+    " (loss_fn(model(x), y) / 2).backward(). With a Trainer, double gradient_accumulation_steps.",
+    drop_gradients="Call optimizer.zero_grad(set_to_none=True).",
+    chunk_loss="For each chunk of the hidden states and labels, add up checkpoint(lambda h, y:"
+    ' F.cross_entropy(head(h), y, reduction="sum"), h, y, use_reentrant=False).',
+    autocast='Run forward under torch.autocast("cuda", dtype=torch.bfloat16).',
+    fuse="Pass fused=True, as in torch.optim.AdamW(model.parameters(), fused=True).",
+    fusable=r"(?i)\b(?:adamw?|sgd|adagrad)\b",
 )
 _DEFRAGMENT = "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
 _ROUND_LESS = "Raise roundup_power2_divisions in PYTORCH_CUDA_ALLOC_CONF, or leave it out."

@@ -62,6 +62,8 @@ def _role(name: str) -> Role:
         return Role.WRAPPER
     if name.startswith(("enumerate(DataLoader)#", "enumerate(DataPipe)#")):
         return Role.LOAD
+    if name.startswith("Optimizer.zero_grad#"):
+        return Role.CLEAR
     if name.endswith("(dynamo_timed)"):
         return Role.COMPILE
     return Role.DESCENT if name == "Optimizer.step#SGD.step" else Role.NONE

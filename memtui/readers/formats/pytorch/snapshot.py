@@ -145,16 +145,23 @@ def _settings(root: dict[str, Any]) -> Settings:
     stated = root.get("allocator_settings") or {}
     divisions = stated.get("roundup_power2_divisions")
     counts = divisions.values() if isinstance(divisions, dict) else ()
-    large = re.search(
-        r"large_segment_size_mb *: *([1-9]\d{0,5})", text(stated.get("PYTORCH_CUDA_ALLOC_CONF"))
-    )
-    settings = Settings(
+    conf = text(stated.get("PYTORCH_CUDA_ALLOC_CONF"))
+
+    def only_in_conf(name: str, default: int) -> int:
+        found = re.search(rf"{name} *: *([1-9]\d{{0,5}})", conf)
+        return int(found[1]) * MIB if found else default
+
+    default = Settings()
+    return Settings(
+        large_segment_bytes=only_in_conf("large_segment_size_mb", default.large_segment_bytes),
+        non_split_rounding_bytes=only_in_conf(
+            "max_non_split_rounding_mb", default.non_split_rounding_bytes
+        ),
         expandable=bool(stated.get("expandable_segments"))
         or any(segment.get("is_expandable") for segment in root["segments"]),
         max_split_bytes=size(stated.get("max_split_size")),
         divisions=tuple(size(count) or 0 for count in counts),
     )
-    return settings._replace(large_segment_bytes=int(large[1]) * MIB) if large else settings
 
 
 def _marks(

@@ -130,7 +130,8 @@ class Device:
     def _with_allocator(self, memory: MemoryTimeline, every: _AllBlocks) -> MemoryTimeline:
         history, count = History(self.columns, self.settings), len(memory)
         pools, segments = history.finish()
-        if not (every.consistent and history.consistent and _all_inside(every.blocks, segments)):
+        agree = every.consistent and history.consistent and _all_inside(every.blocks, segments)
+        if not agree:
             self.note(
                 f"{self.name}: the events and the final segments disagree. The curve follows the"
                 " events; the reserved level and the allocator view may be wrong."
@@ -150,7 +151,8 @@ class Device:
             blocks=replace(blocks.first(every.in_curve), category=memory.blocks.category),
             reserved=np.cumsum(held[:-1]),
             allocator=Allocator(
-                Layout(pools, segments, blocks, every.footprint, released), settings=self.settings
+                Layout(pools, segments, blocks, every.footprint, released, is_consistent=agree),
+                settings=self.settings,
             ),
         )
 

@@ -1,0 +1,126 @@
+"""Checkpointing: a layer keeps only its output, and runs again just before its backward."""
+
+from collections import Counter
+from itertools import groupby
+
+import numpy as np
+
+from memtui.analysis.advice.change import Proposal, Rebuilt
+from memtui.analysis.advice.layers import repeated_layers
+from memtui.analysis.advice.run import RECURRENT, Run
+from memtui.analysis.naming.phases import BACKWARD
+from memtui.model.columns import Floats, Indexes
+from memtui.model.frames import Kind
+
+_LOOK_BACK = 64
+_LEAST_GAIN = 0.1
+"""Of a layer's largest block. One that is checkpointed already still keeps a random state."""
+
+
+def checkpoint(run: Run) -> Proposal | None:
+    how = run.profile.fixes.checkpoint
+    if not how or not run.is_training:
+        return None
+    if not run.profile.stacks.are_recorded or (layers := repeated_layers(run)) is None:
+        has_models = (run.profile.stacks.kind == Kind.PYTHON).any()
+        caveat = "The file shows no repeated layers, so there is no figure."
+        caveat += "" if has_models else f" {run.profile.hints.stacks}"
+        return Proposal("Checkpoint the largest parts of the model", how, caveat=caveat)
+    editor, counts = _Editor(run), Counter[int]()
+    for cycle, calls in groupby(
+        layers.calls, lambda rows: int(run.cycle[run.blocks.born[rows[0]]])
+    ):
+        counts[cycle] = editor.checkpoint(list(calls))
+    if not (
+        count := max(counts.values(), default=0)
+    ):  # they keep nothing, as if checkpointed already
+        return None
+    title = f"Checkpoint each {layers.name} ({count} in a pass)"
+    if layers.segments:
+        title = f"Checkpoint {layers.name} in {layers.segments} segments"
+        how = run.profile.fixes.checkpoint_segments.format(layers.segments)
+    return Proposal(title, how, editor.rebuilt()).doubted(RECURRENT * run.is_recurrent)
+
+
+class _Editor:
+    def __init__(self, run: Run) -> None:
+        self._run, self._edited = run, Rebuilt.of(run.blocks)
+        self._again: list[tuple[Indexes, Floats, Floats]] = []
+        oom, lives = run.failure, run.lives
+        self._end = len(run.memory) - 1 if oom is None else oom.point
+        is_cut_short = lives.is_unfinished & (run.blocks.freed > self._end)
+        if oom is not None:
+            is_cut_short = (run.cycle[run.blocks.born] == run.cycle[oom.point]) & (
+                run.blocks.freed > oom.point
+            )
+        self._is_saved = is_cut_short | ((lives.dies_in == BACKWARD) & ~lives.never_freed)
+
+    def checkpoint(self, calls: list[Indexes]) -> int:
+        """The layers of one pass, in the order of their backward. Returns how many, if any gains."""
+        blocks, freed = self._run.blocks, self._edited.freed
+        exits = self._run.next_birth(blocks.born[[rows[-1] for rows in calls]]).tolist()
+        outputs = self._outputs(calls, exits)
+        done, has_gained = 0, False  # where the backward of the layers after this one has ended
+        for at in reversed(range(len(calls))):
+            rows, exit = calls[at], exits[at]
+            # What a later layer's backward frees is an output too.
+            is_its_own = (blocks.freed[rows] > max(exit, done - 1)) & (rows != outputs[at])
+            if not len(saved := rows[self._is_saved[rows] & is_its_own]):
+                continue
+            freed[saved] = exit
+            has_gained |= blocks.size[saved].sum() > _LEAST_GAIN * blocks.size[rows].max()
+            if (first := int(blocks.freed[saved].min())) <= self._end:
+                self._run_again(rows, saved, exit, int(self._run.operator_around(first)[0]))
+                done = int(self._run.operator_around(min(blocks.freed[saved].max(), self._end))[1])
+            follows = at > 0 and exits[at - 1] == blocks.born[rows[0]]
+            if (kept := outputs[at - 1] if follows else self._input_of(rows)) >= 0:
+                freed[kept] = max(freed[kept], done - 1 if first <= self._end else self._end + 1)
+        return len(calls) if has_gained else 0
+
+    def _input_of(self, rows: Indexes) -> int:
+        """The layer runs again from its input, which is taken to be the latest block before it."""
+        run, start = self._run, self._run.blocks.born[rows[0]]
+        before = run.by_birth[: run.births_before(start)][-_LOOK_BACK:]
+        live = before[run.blocks.freed[before] > start]
+        if not len(live):
+            return -1
+        last = live[
+            run.blocks.born[live] >= run.operator_around(int(run.blocks.born[live[-1]]))[0]
+        ][::-1]
+        return int(last[run.blocks.size[last].argmax()])
+
+    def _outputs(self, calls: list[Indexes], exits: list[int]) -> list[int]:
+        """Of the blocks that outlive a layer, the last one of the size that layers hand on."""
+        blocks = self._run.blocks
+        left = [rows[blocks.freed[rows] > exit] for rows, exit in zip(calls, exits)]
+        first = self._input_of(calls[0])
+        outputs, size = [], blocks.size[first] if first >= 0 else 0
+        for rows in left:
+            if not len(rows):
+                outputs.append(-1)
+                continue
+            # The last operator may make more than its result, as a norm does its statistics.
+            start = self._run.operator_around(int(blocks.born[rows[-1]]))[0]
+            last = rows[blocks.born[rows] >= start][::-1]
+            alike = last[blocks.size[last] == size]
+            outputs.append(int(alike[0] if len(alike) else last[blocks.size[last].argmax()]))
+            size = blocks.size[outputs[-1]]
+        return outputs
+
+    def _run_again(self, rows: Indexes, saved: Indexes, exit: int, start: int) -> None:
+        """The layer's events, squeezed in just before a point. What it saves ends as it did."""
+        blocks = self._run.blocks
+        first = int(blocks.born[rows[0]])
+
+        def squeezed(points: Indexes) -> Floats:
+            return start - 1 + (np.minimum(points, exit) - first + 1) / (exit - first + 2)
+
+        freed = squeezed(blocks.freed[rows])
+        freed[np.searchsorted(blocks.born[rows], blocks.born[saved])] = blocks.freed[saved]
+        self._again.append((rows, squeezed(blocks.born[rows]), freed))
+
+    def rebuilt(self) -> Rebuilt:
+        if not self._again:
+            return self._edited
+        rows, born, freed = map(np.concatenate, zip(*self._again))
+        return self._edited.adding(self._run.blocks.size[rows], born, freed, rows)

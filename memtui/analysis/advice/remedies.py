@@ -1,0 +1,104 @@
+"""The findings, with the savings of their remedies. That can take a replay of the run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memtui.analysis.advice.change import Change
+from memtui.analysis.advice.changes import RULES, change_named
+from memtui.analysis.advice.refusal import settings_at_failure
+from memtui.analysis.findings.detectors import findings
+from memtui.analysis.findings.finding import Finding, Remedy
+from memtui.analysis.findings.oom_leak import LEAK_FIRST, filling_leak
+from memtui.analysis.findings.oom_room import room_at
+from memtui.analysis.memo import remembered
+from memtui.analysis.naming.refusals import fatal_refusal
+from memtui.model.allocator_conf import setting_words, spell_conf
+from memtui.model.caching_allocator import Settings
+from memtui.model.memory import MemoryTimeline
+from memtui.model.profile import Profile
+
+_MOST_LISTED = 3
+
+
+def is_fatal(finding: Finding) -> bool:
+    return finding.kind == "oom" and not finding.fields["survived"]
+
+
+def change_for(finding: Finding) -> str | None:
+    """The name of the change that mends a finding."""
+    if finding.fields.get("waste") == "gradients_on":
+        return "no_grad"
+    return "fix_leak" if finding.kind == "leak" else None
+
+
+@remembered
+def advised_findings(profile: Profile) -> tuple[Finding, ...]:
+    found = findings(profile)
+    return tuple(_advised(profile, each, found) for each in found)
+
+
+def _advised(profile: Profile, finding: Finding, every: Sequence[Finding]) -> Finding:
+    if (memory := profile.timeline(finding.device)) is None:
+        return finding
+    if is_fatal(finding):
+        return _with_what_gets_past(profile, memory, finding)
+    name = change_for(finding)
+    is_alone = (
+        sum(change_for(each) == name and each.device == finding.device for each in every) == 1
+    )
+    if name is None or not is_alone or (change := change_named(profile, memory, name)) is None:
+        return finding  # a change's figure is for all the findings of its kind together
+    first, *others = finding.remedies
+    return replace(finding, remedies=(first._replace(saved_bytes=change.saved_bytes), *others))
+
+
+def enough_at_failure(profile: Profile, memory: MemoryTimeline) -> list[Change]:
+    """The changes that would have got past the refused request, the least costly first.
+
+    A setting costs nothing, but where a leak filled the device it only puts off the end.
+    """
+    tried = (change_named(profile, memory, name) for name in RULES)
+    enough = [change for change in tried if change and change.gets_past]
+    if (verdict := settings_at_failure(profile, memory)) and verdict.enough:
+        title = setting_words(verdict.enough)
+        setting = Change(
+            "allocator", memory.device, title, "", gets_past=True, settings=verdict.enough
+        )
+        enough.insert(int(_is_leak_first(profile, memory, enough)), setting)
+    return enough
+
+
+def _is_leak_first(profile: Profile, memory: MemoryTimeline, enough: list[Change]) -> bool:
+    oom = fatal_refusal(profile, memory)
+    if oom is None or not enough or enough[0].name != "fix_leak":
+        return False
+    return filling_leak(profile, memory, oom, room_at(memory, oom)) is not None
+
+
+def _recorded(memory: MemoryTimeline) -> Settings:
+    return (memory.allocator.settings if memory.allocator else None) or Settings()
+
+
+def _with_what_gets_past(profile: Profile, memory: MemoryTimeline, finding: Finding) -> Finding:
+    enough, verdict = enough_at_failure(profile, memory), settings_at_failure(profile, memory)
+    first = [Remedy(change.text, change.saved_bytes) for change in enough[:_MOST_LISTED]]
+    setting = next((change for change in enough[_MOST_LISTED:] if change.settings), None)
+    own, evidence = list(finding.remedies), finding.evidence
+    if verdict is not None and verdict.is_known:
+        # The first that is tried differs from the recorded settings only in having no rounding.
+        is_rounding_enough = verdict.enough == _recorded(memory)._replace(divisions=())
+        refuted = (profile.fixes.defragment,) if is_rounding_enough else profile.fixes.of_settings
+        own = [each for each in own if each.text not in refuted]
+    if own and own[0].text == LEAK_FIRST:
+        first.insert(0, own.pop(0))
+    if verdict is not None and (setting or not verdict.enough):
+        evidence = (*evidence, verdict.words)
+    known = verdict if verdict is not None and verdict.is_known else None
+    fields = {
+        "allocator_helps": known and known.enough is not None,
+        "allocator_conf": spell_conf(known.enough) if known and known.enough else None,
+        "enough": [change.name for change in enough],
+    }
+    return replace(
+        finding, remedies=(*first, *own), evidence=evidence, fields={**finding.fields, **fields}
+    )

@@ -1,0 +1,208 @@
+"""One device's run, with what several rules need to know about its blocks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from memtui.analysis.categories.blocks import block_categories
+from memtui.analysis.categories.lives import Lives
+from memtui.analysis.categories.model_passes import model_passes
+from memtui.analysis.naming.passes import cycles
+from memtui.analysis.naming.phases import BACKWARD, FORWARD, NONE, phases, stack_phases
+from memtui.analysis.naming.refusals import fatal_refusal
+from memtui.model import forest
+from memtui.model.columns import LARGEST_BYTES, Indexes, Ints, Mask, distinct, is_among, take
+from memtui.model.frames import Kind
+from memtui.model.memory import Blocks, Category, MemoryTimeline, Oom
+from memtui.model.profile import Profile
+
+_NOT_OF_THE_BATCH = (
+    Category.PARAMETER,
+    Category.OPTIMIZER_STATE,
+    Category.GRADIENT,
+    Category.STATIC,
+    Category.COMMUNICATION,
+)
+_RECURRENT_TYPES = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+RECURRENT = "A recurrent layer's workspace follows rules of its own, so the figure is uncertain."
+_COPIES = ("to", "to_copy", "clone", "contiguous")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    profile: Profile
+    memory: MemoryTimeline
+    blocks: Blocks
+
+    @cached_property
+    def lives(self) -> Lives:
+        return Lives.of(self.profile, self.memory, self.blocks)
+
+    @property
+    def category(self) -> Ints:
+        return block_categories(self.profile, self.memory)
+
+    @property
+    def phase(self) -> Ints:
+        return phases(self.profile, self.memory)
+
+    @property
+    def cycle(self) -> Ints:
+        return cycles(self.profile, self.memory)
+
+    @property
+    def failure(self) -> Oom | None:
+        return fatal_refusal(self.profile, self.memory)
+
+    @property
+    def failed_in(self) -> int:
+        """The phase of the request that ended the run."""
+        if (oom := self.failure) is None:
+            return int(NONE)
+        return int(stack_phases(self.profile)[oom.stack] or self.phase[oom.point])
+
+    @property
+    def refused_bytes(self) -> int:
+        return 0 if self.failure is None else min(self.failure.requested_bytes, LARGEST_BYTES // 64)
+
+    @property
+    def is_refusal_of_the_batch(self) -> bool:
+        """In backward, a request of a new size may be for a weight's gradient."""
+        is_known = bool((self.blocks.size[self.is_of_the_batch] == self.refused_bytes).any())
+        return bool(self.failed_in == FORWARD or (self.failed_in == BACKWARD and is_known))
+
+    @cached_property
+    def is_training(self) -> bool:
+        """A run that fails in its first forward pass may have been."""
+        return bool((self.phase >= BACKWARD).any()) or self.failed_in == FORWARD
+
+    @cached_property
+    def by_birth(self) -> Indexes:
+        """The blocks that were made during the recording, in that order."""
+        made = np.flatnonzero(self.blocks.born > 0)
+        return made[np.argsort(self.blocks.born[made], kind="stable")]
+
+    def next_birth(self, points: Indexes | int) -> Indexes:
+        """The first allocation after each point, or the end."""
+        births = self._births
+        return births[np.searchsorted(births[:-1], points, "right")]
+
+    def births_before(self, point: int) -> int:
+        return int(np.searchsorted(self._births, point))
+
+    @cached_property
+    def _births(self) -> Indexes:
+        return np.append(self.blocks.born[self.by_birth], len(self.memory))
+
+    @cached_property
+    def _operator_starts(self) -> Indexes:
+        """Where frees have no stack, an operator is taken to allocate first and to free last."""
+        memory, calls = self.memory, self.profile.calls
+        if memory.call is None or calls is None or calls.parent is None:
+            is_birth = memory.change > 0
+            is_start = is_birth & ~np.roll(is_birth, 1)
+        else:
+            outer = take(forest.outermost(calls.parent, np.ones(len(calls), bool)), memory.call)
+            is_start = (outer != np.roll(outer, 1)) | (outer < 0)
+        return np.concatenate([[0], np.flatnonzero(is_start[1:]) + 1, [len(memory)]])
+
+    def operator_around(self, points: Indexes | int) -> tuple[Indexes, Indexes]:
+        """The first point of the outermost operator at each point, and the point after its last."""
+        starts = self._operator_starts
+        at = np.searchsorted(starts[:-1], points, "right")
+        return starts[at - 1], starts[at]
+
+    def inside(self, *types: str) -> Mask:
+        """The stacks that are within an operator, or a function, of one of these types."""
+        stacks = self.profile.stacks
+        is_own = stacks.where(
+            lambda f: (f.type if f.kind == Kind.OPERATOR else f.function) in types
+        )
+        return forest.under(stacks.parent, is_own)
+
+    @cached_property
+    def is_recurrent(self) -> bool:
+        return bool(self.inside(*_RECURRENT_TYPES)[self.blocks.stack].any())
+
+    def square_sides(self, *types: str) -> set[int]:
+        """The sides of the square matrices that operators of these types, or of any, take first."""
+        calls = self.profile.calls
+        if calls is None or calls.signature is None:
+            return set()
+        used = calls.signature[self.inside(*types)[calls.stack]] if types else calls.signature
+        inputs = (calls.signatures[at].input_shapes for at in distinct(used[used >= 0]).tolist())
+        firsts = (shapes[0] for shapes in inputs if shapes)
+        return {s[0] for s in firsts if isinstance(s, tuple) and len(s) == 2 and s[0] == s[1] != 1}
+
+    @cached_property
+    def is_accumulated(self) -> Mask:
+        """The gradients that are added to one that is there already, and then freed."""
+        if self.memory.call is None:
+            return np.zeros(len(self.blocks), bool)
+        memory, freed = self.memory, np.minimum(self.blocks.freed, len(self.memory) - 1)
+        is_inside = self.inside("accumulate_grad")[memory.stack]
+        # One that is copied, for its layout, was not added to anything.
+        is_copied = is_inside[freed - 1] & (memory.change[freed - 1] > 0)
+        return (
+            is_inside[freed] & ~is_copied & (self.lives.born_in == BACKWARD) & self.lives.is_whole
+        )
+
+    @cached_property
+    def is_gradient(self) -> Mask:
+        return self._with_older(self.category == Category.GRADIENT)
+
+    @cached_property
+    def is_of_the_batch(self) -> Mask:
+        """The blocks whose size goes with that of the batch."""
+        lives, category = self.lives, self.category
+        in_a_pass = (lives.born_in == FORWARD) | (lives.born_in == BACKWARD)
+        is_passing = (lives.born_in == NONE) & lives.is_whole & (lives.cycles_lived <= 2)
+        is_kept = is_among(category, np.array([Category.RETAINED, Category.KV_CACHE]))
+        is_workspace = lives.never_freed & (lives.cycles_lived > 0) & ~is_kept
+        is_workspace &= self.cycle[self.blocks.born] < self.cycle[self.blocks.born.max(initial=0)]
+        wanted = (in_a_pass | is_passing | (category == Category.INPUT)) & ~lives.is_old
+        wanted &= ~is_among(category, np.array(_NOT_OF_THE_BATCH)) & ~self.is_accumulated
+        wanted &= ~is_workspace & ~self._is_unlabelled_weight
+        return self._with_older(wanted & ~self._is_like_a_weight(wanted))
+
+    @property
+    def _is_unlabelled_weight(self) -> Mask:
+        """With no stacks, a model is built in what seems its first pass. Its weights outlast that."""
+        lives, size = self.lives, self.blocks.size
+        lasts = lives.before_any_backward & (lives.never_freed | (lives.cycles_lived > 0))
+        return lasts & (self.category == Category.UNKNOWN) & is_among(size, size[self.is_gradient])
+
+    @cached_property
+    def is_of_evaluation(self) -> Mask:
+        """In a run that trains: what model calls with no backward make, and what lies by them."""
+        passes, born = model_passes(self.profile, self.memory), self.blocks.born
+        if passes is None or not passes.has_backward.any():
+            return np.zeros(len(born), bool)
+        is_idle = np.append(~passes.has_backward, False)  # the last entry answers for none
+        is_idle[-2] &= not self.lives.is_unfinished[passes.of_block == len(passes.start) - 1].any()
+        before = np.searchsorted(passes.start, born, "right") - 1
+        is_beside = (is_idle[before] | is_idle[before + 1]) & ~self.lives.meets_backward
+        is_beside &= self.lives.born_in <= FORWARD
+        return (
+            np.where(passes.of_block >= 0, is_idle[passes.of_block], is_beside) & ~self.lives.is_old
+        )
+
+    def _is_like_a_weight(self, among: Mask) -> Mask:
+        """A weight's copy, or a part of its gradient: of its size or half, as no activation is."""
+        size, is_forward = self.blocks.size, self.lives.born_in <= FORWARD
+        weights = size[
+            self.is_gradient | self.is_accumulated | (self.category == Category.PARAMETER)
+        ]
+        is_computed = among & is_forward & ~self.inside(*_COPIES)[self.blocks.stack]
+        return is_among(size, np.append(weights, weights // 2)) & ~is_among(size, size[is_computed])
+
+    def _with_older(self, chosen: Mask) -> Mask:
+        """What the step before the recording left goes by what a recorded step leaves."""
+        lives, memory = self.lives, self.memory
+        key = self.blocks.size
+        if memory.call is not None:  # the place of its free tells more
+            key = key * len(self.profile.stacks) + np.append(memory.stack, 0)[self.blocks.freed]
+        is_left_over = chosen & lives.is_whole & (lives.cycles_lived > 0)
+        is_older = lives.is_old & ~lives.never_freed
+        return chosen | (is_older & is_among(key, key[is_left_over]))
