@@ -95,7 +95,9 @@ def svg(strips, size):
 def take(target, argv, size, keys):
     relative = [os.path.relpath(word) if isinstance(word, Path) else word for word in argv]
     with Session(*relative, size=size) as ui:
-        picture = svg(ui.press(*keys).strips, size)
+        for each in keys:  # apart, so that the advice has arrived
+            ui.press(each)
+        picture = svg(ui.strips, size)
     subprocess.run(["rsvg-convert", "-o", target], input=picture.encode(), check=True)
 
 

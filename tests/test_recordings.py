@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from corpus import DATA, content
 from screens import Session
+from scripted import Run
 from traces import frame, memory, span
 
 import memtui
@@ -17,6 +18,7 @@ from memtui.cli.arguments import DEMO
 from memtui.model.holders import Holder, Watched
 from memtui.readers.cache import store
 from memtui.recorder.joins import joined_in
+from memtui.recorder.output import RecordingFile
 
 RECORDINGS = DATA / "recordings"
 LEAK = RECORDINGS / "cuda_leak.json.gz"
@@ -296,3 +298,38 @@ def test_a_list_that_is_joined_after_its_loop_is_no_leak(tmp_path, cli):
 )
 def test_only_a_join_after_the_loop_counts(source, joined):
     assert list(joined_in(source)) == joined
+
+
+@pytest.mark.parametrize(("device_type", "leaks"), [(0, 0), (1, 1)])
+def test_a_host_buffer_that_a_collectives_thread_frees_is_no_leak(tmp_path, device_type, leaks):
+    run = Run(tmp_path)
+    for step in range(5):
+        with run.step(step):
+            run.free(run.alloc(1 << 24, "aten::mm"))
+            run.alloc(4096, "torch/nn/parallel/distributed.py(9): _distributed_broadcast_coalesced")
+    for event in run.events:
+        if event["name"] == "[memory]":
+            event["args"]["Device Type"] = device_type
+    summary = run.load().summary()
+    assert len(summary["findings"]) == leaks
+    assert any("another thread frees them" in note for note in summary["notes"]) != leaks
+
+
+def test_the_file_is_whole_json_with_no_marks_and_only_harmless_scalars(tmp_path):
+    def event(name, ts):
+        return span(name, ts, 1, "cpu_op", **{"Concrete Inputs": ["", "[5550123]"], "Ev Idx": 1})
+
+    names = ("memtui-step 0", "aten::convolution", "memtui-step 1", "memtui-end 0", "aten::full")
+    trace = {"schemaVersion": 1, "traceEvents": [event(name, at) for at, name in enumerate(names)]}
+    path = str(tmp_path / "out.json")
+    file = RecordingFile(
+        path, lambda to: Path(to).write_text(json.dumps(trace)), lambda _: {}, {"notes": []}
+    )
+    file.close()
+    events = json.loads(Path(path).read_text())["traceEvents"]
+    scalars = {each["name"]: each.get("args", {}).get("Concrete Inputs") for each in events}
+    assert scalars == {
+        "ProfilerStep#0": None,
+        "aten::convolution": ["", "[5550123]"],
+        "aten::full": [],
+    }

@@ -3,19 +3,19 @@
 The profiler's own way of adding metadata damages escapes, so its text is edited instead.
 """
 
+import heapq
 import json
 import mmap
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import IO, Any, NamedTuple
 
 VERSION = 1
 
-_MARK = rb'"name": ?"memtui-(line|step|end) (\d+)"'
-_SCALARS = rb'"Concrete Inputs": ?\[(?:\s*"[^"]*",?)*\s*\]'
-_EDITED = re.compile(_MARK + b"|" + _SCALARS)
+_MARK = re.compile(rb'"name": ?"memtui-(line|step|end) (\d+)"')
+_SCALARS = re.compile(rb'"Concrete Inputs": ?\[(?:\s*"[^"]*",?)*\s*\]')
 _NEEDS_SCALARS = re.compile(rb'"name": ?"aten::\w*(?:conv|attention)')
 """Their scalars are settings, such as a stride, which decide how much arithmetic they do."""
 _TIME = re.compile(rb'"ts": ?([\d.]+)')
@@ -30,6 +30,12 @@ class Mark(NamedTuple):
     """On the trace's clock."""
 
 
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: bytes
+
+
 class Marks(NamedTuple):
     lines: list[Mark]
     steps: list[Mark]
@@ -38,17 +44,10 @@ class Marks(NamedTuple):
     """The process and the thread that set them."""
 
 
-def _copy_events(text: mmap.mmap, file: IO[bytes]) -> Marks:
-    """Up to the last edit. The marks go, and so do scalar arguments, which could be data."""
-    marks = Marks([], [], [], [])
-    for found in _EDITED.finditer(text, 0):
-        if found.start() < text.tell():  # inside a mark
-            continue
-        if found[1] is None:
-            if not _NEEDS_SCALARS.match(text, text.rfind(b'"name"', 0, found.start())):
-                file.write(text.read(found.start() - text.tell()) + b'"Concrete Inputs": []')
-                text.seek(found.end())
-            continue
+def _marks_in(text: mmap.mmap) -> tuple[Marks, list[Edit]]:
+    """The marks, and the edits that take them out."""
+    marks, edits = Marks([], [], [], []), []
+    for found in _MARK.finditer(text):
         start, closing = text.rfind(b"{", 0, found.start()), _EVENT_END.search(text, found.end())
         assert closing is not None
         event = text[start : closing.end()]
@@ -57,8 +56,27 @@ def _copy_events(text: mmap.mmap, file: IO[bytes]) -> Marks:
         mark = Mark(int(found[2]), int(Decimal(time[1].decode()) * 1000))
         {b"line": marks.lines, b"step": marks.steps, b"end": marks.ends}[found[1]].append(mark)
         marks.thread[:] = map(int, thread.groups())
-        file.write(text.read(start - text.tell()).rstrip())
-        text.seek(closing.end())
+        edits.append(Edit(start, closing.end(), b""))
+    marks.lines.sort(key=lambda mark: mark.time_ns)
+    marks.steps.sort(key=lambda mark: mark.time_ns)
+    return marks, edits
+
+
+def _without_scalars(text: mmap.mmap) -> Iterator[Edit]:
+    """An operator's scalar arguments could be the user's data."""
+    for found in _SCALARS.finditer(text):
+        if not _NEEDS_SCALARS.match(text, text.rfind(b'"name"', 0, found.start())):
+            yield Edit(found.start(), found.end(), b'"Concrete Inputs": []')
+
+
+def _copy_events(text: mmap.mmap, file: IO[bytes]) -> Marks:
+    """Up to the last edit. The steps take the place of the first mark."""
+    marks, edits = _marks_in(text)
+    edits[:1] = [each._replace(text=_step_events(marks)) for each in edits[:1]]
+    for edit in heapq.merge(edits, _without_scalars(text)):
+        if edit.start >= text.tell():  # else it is inside a mark
+            file.write(text.read(edit.start - text.tell()).rstrip() + edit.text)
+            text.seek(edit.end)
     return marks
 
 
@@ -105,9 +123,6 @@ class RecordingFile:
         with open(exported, "rb") as source:
             text = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
         marks = _copy_events(text, self._file)
-        marks.lines.sort(key=lambda mark: mark.time_ns)
-        marks.steps.sort(key=lambda mark: mark.time_ns)
-        self._file.write(_step_events(marks))
         while len(text) - text.tell() > 2 << 20:
             self._file.write(text.read(1 << 20))
         ending = _TRACE_NAME.sub(b'"traceName": "memtui record"', text.read())

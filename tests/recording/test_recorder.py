@@ -270,4 +270,5 @@ def test_each_rank_writes_a_file():
         assert (
             summary["devices"][0]["categories"]["parameter"] == json.loads(done.stdout)["parameter"]
         )
+        assert json.loads(Path(f"out.rank{rank}.json").read_bytes())["memtui"]["rank"] == rank
         assert not summary["findings"] and len(summary["steps"]) == 5

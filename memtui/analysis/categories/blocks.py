@@ -11,13 +11,12 @@ from memtui.analysis.categories.training import by_phases, follow_precedent
 from memtui.analysis.categories.weights import find_buffers, find_constructed, find_rebound_weights
 from memtui.analysis.growth.verdict import growth
 from memtui.analysis.memo import remembered_across_processes
-from memtui.analysis.naming.code import having
+from memtui.analysis.naming.code import exchanges, having
 from memtui.model import forest
 from memtui.model.columns import (
     Ints,
-    take,
 )
-from memtui.model.frames import Kind, Role
+from memtui.model.frames import Role
 from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, Stacks
@@ -70,7 +69,5 @@ def _find_by_maker(stacks: Stacks, blocks: Blocks, lives: Lives, category: Ints)
     if (is_maker := having(stacks, Role.CACHE)).any():
         is_made = forest.under(stacks.parent, is_maker)[blocks.stack]
         category[is_made & ~lives.meets_backward] = Category.KV_CACHE
-    if (is_maker := having(stacks, Role.COMMUNICATION)).any():
-        # Python code that it calls, as to move a batch, may make anything.
-        decider = forest.nearest(stacks.parent, is_maker | (stacks.kind == Kind.PYTHON))
-        category[take(is_maker, decider, False)[blocks.stack]] = Category.COMMUNICATION
+    if (is_made := exchanges(stacks)).any():
+        category[is_made[blocks.stack]] = Category.COMMUNICATION

@@ -48,6 +48,10 @@ _FOUND_BY = {
 }
 _JOINED = "{} grows with every step, by design: the script joins its tensors after the loop."
 _LEVELLED = "{} grows in the detailed steps, but is bounded, stops or is emptied."
+_EXCHANGED = (
+    "Some buffers for other ranks are never seen to be freed. On the CPU another thread frees them,"
+    " so they are not listed as a leak."
+)
 _DOUBTS = {
     Reason.KEPT_TWICE: "{site} kept memory twice, {size} in all, and a third time would make it a"
     " leak. Record more steps.",
@@ -98,6 +102,8 @@ def leaks(profile: Profile, memory: MemoryTimeline) -> Verdict:
     if len(found.leaks) > _MOST_FINDINGS:
         unlisted = plural(len(found.leaks) - _MOST_FINDINGS, "smaller leak")
         remarks.append(Note(device, f"{unlisted} on {device} not listed."))
+    if found.exchanged:
+        remarks.append(Note(device, _EXCHANGED))
     if found.slight:
         slight = plural(found.slight, "site")
         remarks.append(

@@ -21,6 +21,7 @@ from memtui.analysis.growth.ledger import (
 from memtui.analysis.growth.recorded import with_holders
 from memtui.analysis.growth.survivors import survivors
 from memtui.analysis.memo import remembered
+from memtui.analysis.naming.code import exchanges
 from memtui.analysis.naming.loops import outermost_loop
 from memtui.analysis.naming.periods import MIN_REPEATS
 from memtui.analysis.naming.phases import BACKWARD, phases
@@ -43,6 +44,9 @@ class Growth(NamedTuple):
     """How many more causes grow, too slowly to matter."""
     levelled: tuple[Leak, ...] = ()
     """What grows here, and a recorder saw stop later."""
+    exchanged: int = 0
+    """How many sites seem to keep buffers for other ranks, on the host. The library's own thread
+    frees those, and a profiler does not see that."""
 
 
 def has_history(memory: MemoryTimeline) -> bool:
@@ -106,6 +110,7 @@ def _judged(ledger: Ledger) -> Growth:
         )
         chains = []
     leaks += _concatenations(ledger, chains)
+    count, leaks = len(leaks), [leak for leak in leaks if not _is_exchanged(ledger, leak)]
     grave = [leak for leak in leaks if _matters(ledger, leak)]
     slight = len(leaks) - len(grave)
 
@@ -120,7 +125,7 @@ def _judged(ledger: Ledger) -> Growth:
         return Growth(ledger.clock, doubts=(Doubt(Reason.MAYBE_LAYERS, grave[0].site),))
     if not grave and not doubts and (rise := _floor_rise(ledger, level)):
         doubts.append(Doubt(Reason.RISING_FLOOR, size_bytes=rise))
-    return Growth(ledger.clock, tuple(grave), tuple(doubts), slight)
+    return Growth(ledger.clock, tuple(grave), tuple(doubts), slight, exchanged=count - len(leaks))
 
 
 def _concatenations(ledger: Ledger, chains: list[Chain]) -> list[Leak]:
@@ -137,6 +142,11 @@ def _concatenations(ledger: Ledger, chains: list[Chain]) -> list[Leak]:
         )
         for site, own in by_site.items()
     ]
+
+
+def _is_exchanged(ledger: Ledger, leak: Leak) -> bool:
+    stack = ledger.blocks.stack[leak.blocks]
+    return ledger.memory.is_host and bool(exchanges(ledger.profile.stacks)[stack].all())
 
 
 def _matters(ledger: Ledger, leak: Leak) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from memtui.analysis.memo import remembered
 from memtui.model import forest
-from memtui.model.columns import Indexes, Mask
+from memtui.model.columns import Indexes, Mask, take
 from memtui.model.frames import Frame, Kind, Origin, Phase, Role
 from memtui.model.stacks import Stacks
 
@@ -60,6 +60,14 @@ def joins(stacks: Stacks) -> Mask:
     """The stacks that are inside a concatenation."""
     is_join = stacks.where(lambda f: f.kind == Kind.OPERATOR and f.type.lower() in _JOINS)
     return forest.under(stacks.parent, is_join)
+
+
+def exchanges(stacks: Stacks) -> Mask:
+    """The stacks that make buffers for other ranks. Python code below one may make anything."""
+    if not (is_maker := having(stacks, Role.COMMUNICATION)).any():
+        return is_maker
+    decider = forest.nearest(stacks.parent, is_maker | (stacks.kind == Kind.PYTHON))
+    return take(is_maker, decider, False)
 
 
 @remembered
