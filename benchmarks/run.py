@@ -167,17 +167,34 @@ def plan():
     row("Plan of 100,000 nodes over 10,000", large, small, large.seconds / small.seconds, most=12)
 
 
+def step_by_step(*commands, steps=200):
+    """The seconds and the megabytes of each one's steps. They take turns, on one core.
+
+    A shared machine's speed drifts by more from one run to the next than the recorder costs.
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    processes = [subprocess.Popen(command, text=True, **pipes) for command in commands]
+
+    def step(process):
+        print(file=process.stdin, flush=True)
+        return json.loads(process.stdout.readline())
+
+    for process in processes:
+        os.sched_setaffinity(process.pid, [max(os.sched_getaffinity(0))])
+    rounds = [list(map(step, processes)) for _ in range(steps)]
+    for process in processes:
+        process.communicate()
+    return [list(zip(*own)) for own in zip(*rounds)]
+
+
 def recorder():
-    python, script = workloads.peers() / "python", [HERE / "steps.py", "200"]
+    python, script = workloads.peers() / "python", HERE / "steps.py"
     record = [*MEMTUI, "record", "--python", python, "-o", WORK / "recording.json"]
 
-    def run(start):
-        return json.loads(subprocess.check_output([*start, *script], stderr=subprocess.DEVNULL))
-
-    runs = [(run(record), run([python])) for _ in range(5)]
+    runs = [step_by_step([*record, script], [python, script]) for _ in range(5)]
 
     def compare(measure, of_seconds, most):
-        ours, bare = (median(of_seconds(seconds) for seconds, _ in side) for side in zip(*runs))
+        ours, bare = (mean(of_seconds(seconds) for seconds, _ in side) for side in zip(*runs))
         row(measure, f"{ours * 1000:.1f} ms", f"{bare * 1000:.1f} ms", ours / bare, most=most)
 
     # The fifth step also writes the file.

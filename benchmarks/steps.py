@@ -1,6 +1,6 @@
-"""Train a small transformer, and print each step's seconds and the megabytes resident after it.
+"""Train a small transformer: a step for each line of input, which prints its seconds and megabytes.
 
-Usage: python steps.py STEPS. It knows nothing of memtui, and is run with and without it.
+It knows nothing of memtui, and is run with and without it.
 """
 
 import json
@@ -15,13 +15,12 @@ torch.set_num_threads(1)
 layers = (nn.TransformerEncoderLayer(128, 4, 512, batch_first=True) for _ in range(4))
 model = nn.Sequential(nn.Embedding(1000, 128), *layers, nn.Linear(128, 1000))
 optimizer = torch.optim.AdamW(model.parameters())
-seconds, megabytes = [], []
-for _ in range(int(sys.argv[1])):
+for _ in sys.stdin:
     started = time.perf_counter()
     tokens = torch.randint(1000, (4, 32))
     nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()).backward()
     optimizer.step()
     optimizer.zero_grad()
-    seconds.append(time.perf_counter() - started)
-    megabytes.append(int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6)
-print(json.dumps([seconds, megabytes]))
+    seconds = time.perf_counter() - started
+    megabytes = int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
+    print(json.dumps([seconds, megabytes]), flush=True)

@@ -12,7 +12,17 @@ import torch
 
 from . import roots
 from .code import is_users
-from .references import ATOMS, GRAPH, ITEM, container_kind, graph_of, in_graph, items, references
+from .references import (
+    ATOMS,
+    GRAPH,
+    ITEM,
+    container_kind,
+    graph_of,
+    in_graph,
+    items,
+    leads_nowhere,
+    references,
+)
 from .storages import Storage, is_a, storage_of
 
 DEAD_CYCLE = "dead cycle: "
@@ -129,7 +139,7 @@ class _Search:
         elif _is_users(type(value)):
             self._add(self._objects, type(value), (type(value).__name__,), 1)
         for reference, other in references(value):
-            if type(other) not in ATOMS:
+            if not leads_nowhere(other):
                 self._add(self._objects, other, _extended(path, reference), weight)
 
     def _visit_items(self, value: Any, kind: Any, path: Path, weight: float) -> None:

@@ -4,7 +4,7 @@ A key or an index is never spelt out: it could be the user's data.
 """
 
 import gc
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -40,13 +40,25 @@ ATOMS = frozenset(
         BuiltinFunctionType,
     ]
 )
+_PLAIN_CONTAINERS = frozenset([*CONTAINERS, OrderedDict])
 _PARTS_OF_MODULES = ("_modules", "_parameters", "_buffers")
 
 Reference = tuple[str, object]
 
 
 def container_kind(value: object) -> Any:
-    return next((kind for kind in CONTAINERS if is_a(value, kind)), None)
+    own: Any = type(value)
+    return _kind_of_type(own)
+
+
+@cache
+def _kind_of_type(own: type) -> Any:
+    return next((kind for kind in CONTAINERS if issubclass(own, kind)), None)
+
+
+def leads_nowhere(value: Any) -> bool:
+    """Most of a model's objects are its modules' empty dictionaries of hooks."""
+    return type(value) in ATOMS or (type(value) in _PLAIN_CONTAINERS and not value)
 
 
 def items(value: Any, kind: Any) -> list[object]:
