@@ -84,16 +84,16 @@ def _with_what_gets_past(profile: Profile, memory: MemoryTimeline, finding: Find
     first = [Remedy(change.text, change.saved_bytes) for change in enough[:_MOST_LISTED]]
     setting = next((change for change in enough[_MOST_LISTED:] if change.settings), None)
     own, evidence = list(finding.remedies), finding.evidence
-    if verdict is not None and verdict.is_known:
+    known = verdict if verdict is not None and verdict.is_known else None
+    if known is not None:
         # The first that is tried differs from the recorded settings only in having no rounding.
-        is_rounding_enough = verdict.enough == _recorded(memory)._replace(divisions=())
+        is_rounding_enough = known.enough == _recorded(memory)._replace(divisions=())
         refuted = (profile.fixes.defragment,) if is_rounding_enough else profile.fixes.of_settings
         own = [each for each in own if each.text not in refuted]
     if own and own[0].text == LEAK_FIRST:
         first.insert(0, own.pop(0))
     if verdict is not None and (setting or not verdict.enough):
         evidence = (*evidence, verdict.words)
-    known = verdict if verdict is not None and verdict.is_known else None
     fields = {
         "allocator_helps": known and known.enough is not None,
         "allocator_conf": spell_conf(known.enough) if known and known.enough else None,

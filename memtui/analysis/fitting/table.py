@@ -11,7 +11,7 @@ from memtui.analysis.growth.verdict import growth
 from memtui.analysis.naming.phases import OPTIMIZER
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.simulation import trials
-from memtui.analysis.simulation.outcome import with_allocator
+from memtui.analysis.simulation.outcome import RECORDED, with_allocator
 from memtui.analysis.simulation.trials import Limits, Progress
 from memtui.analysis.simulation.workload import Workload
 from memtui.analysis.table import Table, Unit
@@ -167,7 +167,7 @@ def fitted(
 
 def _settings(run: Run, conf: str | None) -> Settings:
     allocator = with_allocator(run.profile, run.memory).allocator
-    if conf is not None and conf != "recorded":
+    if conf is not None and conf != RECORDED:
         return parse_conf(conf)
     return (allocator.settings if allocator else None) or Settings()
 
