@@ -144,15 +144,12 @@ def gpu():
 
 def snapshot():
     path = workloads.snapshot()
-    ours, theirs = in_turns(summary(path), [workloads.peers() / "ptmem", "-s", path], rounds=3)
-    row(
-        "Snapshot of a million events, ptmem over memtui",
-        ours,
-        theirs,
-        theirs.seconds / ours.seconds,
-        least=2,
-    )
-    row("Its memory over ptmem's", ours, theirs, ours.megabytes / theirs.megabytes, most=1)
+    ours, theirs = in_turns(summary(path), [workloads.peers() / "ptmem", "-s", path])
+    ratio, size = theirs.seconds / ours.seconds, path.stat().st_size / 1e6
+    row("Snapshot of a million events, ptmem over memtui", ours, theirs, ratio, least=3)
+    row("Its memory over the file's size", ours, f"{size:.0f} MB", ours.megabytes / size, most=2)
+    small, large = in_turns(summary(path), summary(workloads.huge_snapshot()), rounds=3)
+    row("Ten million events over one million", large, small, large.seconds / small.seconds, most=11)
 
 
 def replay():

@@ -1,13 +1,14 @@
 """Makes the benchmark's input files. Each is made once, and kept in `benchmarks/work`."""
 
 import gzip
-import pickle
 import random
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import training_snapshot
 
 from memtui.readers.formats.mindspore.plan import SCHEMA
 from memtui.readers.parsing import protobufs
@@ -121,46 +122,14 @@ def huge_gpu_trace(path):
     tile_gpu_sample(path, 3000)
 
 
-@made_once("snapshot.pickle")
+@made_once("snapshot-1m.pickle")
 def snapshot(path):
-    """A million events in the layout that PyTorch dumps: shared frames, and a list per traceback."""
-    rng = random.Random(0)
-    native = [{"filename": "??", "line": 0, "name": f"at::native::helper{n}()"} for n in range(400)]
-    operators = [
-        {"filename": "??", "line": 0, "name": f"at::_ops::op{n}::call()"} for n in range(30)
-    ]
-    python = [{"filename": f"/project/m{n % 9}.py", "line": n, "name": f"f{n}"} for n in range(200)]
-    stacks = [
-        [*rng.sample(native, 34), rng.choice(operators), *rng.sample(python, 8)] for _ in range(158)
-    ]
-    plan = [(rng.choice(stacks), 512 * rng.randint(1, 2048)) for _ in range(1000)]
-    base, events = 1 << 40, []
+    training_snapshot.write(path, 1_000_000)
 
-    def add(action, slot, frames):
-        event = {"action": action, "addr": base + (slot << 20), "size": plan[slot][1], "stream": 0}
-        events.append(
-            {**event, "time_us": 10**15 + len(events), "compile_context": "N/A", "frames": frames}
-        )
 
-    while len(events) < 1_000_000:
-        for slot, (stack, _) in enumerate(plan):
-            add("alloc", slot, list(stack))
-        for slot in reversed(range(len(plan))):
-            frames = list(stacks[slot % len(stacks)])
-            add("free_requested", slot, frames)
-            add("free_completed", slot, frames)
-    size = len(plan) << 20
-    block = {"address": base, "size": size, "requested_size": 0, "state": "inactive", "frames": []}
-    segment = {
-        "device": 0,
-        "address": base,
-        "total_size": size,
-        "stream": 0,
-        "segment_type": "large",
-    }
-    segment |= {"allocated_size": 0, "active_size": 0, "requested_size": 0, "blocks": [block]}
-    with path.open("wb") as file:
-        pickle.dump({"segments": [segment], "device_traces": [events]}, file, 4)
+@made_once("snapshot-10m.pickle")
+def huge_snapshot(path):
+    training_snapshot.write(path, 10_000_000)
 
 
 def write_plan(path, nodes):

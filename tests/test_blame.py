@@ -10,7 +10,8 @@ from mutations import examine
 
 import memtui
 from memtui.readers.formats.megengine import graph
-from memtui.readers.formats.pytorch import snapshot, trace
+from memtui.readers.formats.pytorch import trace
+from memtui.readers.formats.pytorch.snapshot import profile as snapshot
 
 SNAPSHOT = "pytorch-snapshot"
 SLIPS = {

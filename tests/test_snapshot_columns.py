@@ -10,7 +10,8 @@ from snapshots import GIB, MIB, Recording
 
 from memtui.model.caching_allocator import Settings
 from memtui.model.stacks import StackBuilder
-from memtui.readers.formats.pytorch.snapshot_columns import Collector
+from memtui.readers.formats.pytorch.snapshot.columns import Collector, joined
+from memtui.readers.formats.pytorch.snapshot.tracebacks import Tracebacks
 
 
 def test_batches_that_are_dropped_at_once_give_the_same_columns():
@@ -18,13 +19,15 @@ def test_batches_that_are_dropped_at_once_give_the_same_columns():
     events = root["device_traces"][0]
 
     def collected(batch):
-        builder = StackBuilder()
-        collector = Collector(builder)
+        builder, shelf = StackBuilder(), []
+        collector = Collector(
+            Tracebacks(builder), lambda part: shelf.append(part) or len(shelf) - 1
+        )
         for start in range(0, len(events), batch):
             collector.add(copy.deepcopy(events[start : start + batch]))  # its ids are used again
         columns = collector.finish(root["segments"])
         return (
-            [column.tolist() for column in columns.events],
+            [column.tolist() for column in joined(shelf, columns.batches)],
             columns.refusals,
             list(builder.frames),
         )

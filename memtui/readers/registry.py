@@ -11,7 +11,7 @@ from memtui.readers.source import Source
 # The first to recognise a file reads it. Each is imported only when its turn comes.
 _MODULES = (
     "pytorch.trace",
-    "pytorch.snapshot",
+    "pytorch.snapshot.reader",
     "pytorch.memory_timeline",
     "megengine.graph",
     "megengine.timeline",

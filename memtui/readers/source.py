@@ -69,6 +69,11 @@ class Source:
             if self._told is not None and self._holds_memory:
                 self._told.note_loss(f"{self.path.name}: {text}", device)
 
+    def forget_notes(self) -> None:
+        """Before reading it all again in another way."""
+        self.notes.clear()
+        self.losses.clear()
+
     def read_at(self, start: int, end: int) -> bytes:
         """Bytes as they are on disk. Safe to call from several processes at once."""
         return os.pread(self.file.fileno(), end - start, start)
@@ -94,7 +99,7 @@ class Source:
             yield chunk
 
     def stream(self) -> io.BufferedReader:
-        return io.BufferedReader(_ChunkStream(self.chunks()), _CHUNK_BYTES)
+        return as_file(self.chunks())
 
     def read(self) -> bytes:
         content = io.BytesIO()
@@ -183,6 +188,10 @@ class Source:
         else:
             for text in codecs.iterdecode(chain([first], chunks), encoding, errors="replace"):
                 yield text.encode()
+
+
+def as_file(chunks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkStream(chunks), _CHUNK_BYTES)
 
 
 def is_padding(data: bytes) -> bool:

@@ -8,12 +8,12 @@ error. It also spares us freeing millions of objects, and keeps the explorer res
 import os
 import pickle
 import resource
-import signal
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from memtui.model.errors import Error, Unreadable
 from memtui.readers import limits
@@ -23,39 +23,51 @@ from memtui.readers.source import HEAD_BYTES, Source
 
 Result = TypeVar("Result")
 
-_PROGRESS, _OUTCOME = b"%", b"="
+Parse = Callable[[Source, Callable[[Any], int]], Result]
+"""Its second argument sends a part of the result ahead, and gives that part's number."""
+
+_PROGRESS, _PART, _OUTCOME = b"%", b"+", b"="
 _OVER_LIMIT = "it asks for far more memory or time than a file of its size can need"
 
 
-def confined(source: Source, parse: Callable[[Source], Result]) -> Result:
+def confined(source: Source, parse: Parse[Result]) -> tuple[Result, list[Any]]:
+    """The result, and the parts that were sent ahead so that both processes need not hold them."""
     ours, theirs = Pipe(duplex=False)
     if (child := processes.fork()) == 0:
         ours.close()
         _serve(source, parse, theirs)
     theirs.close()
-    share = 0.0
     try:
-        while True:
-            source.progress(share)
-            if ours.poll(0.1):
-                if not (message := ours.recv_bytes()).startswith(_PROGRESS):
-                    break
-                share = float(message.removeprefix(_PROGRESS))
-        with open(ours.fileno(), "rb", closefd=False) as stream:
-            outcome = pickle.load(stream)  # our own child's
-    except (EOFError, pickle.UnpicklingError):
+        outcome, parts = _receive(source, ours)
+    except (EOFError, OSError, pickle.UnpicklingError):
         raise Unreadable(f"its parser was stopped: {_OVER_LIMIT}, or memory ran out") from None
     finally:
+        processes.end(child)
         ours.close()
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
     if isinstance(outcome, Exception):
         raise outcome
     result, source.notes[:], source.losses[:], source.streamed_bytes = outcome
-    return result
+    return result, parts
 
 
-def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection) -> NoReturn:
+def _receive(source: Source, child: Connection) -> tuple[Any, list[Any]]:
+    """The pickles here are our own child's."""
+    share, parts = 0.0, []
+    while True:
+        source.progress(share)
+        if not child.poll(0.1):
+            continue
+        message = child.recv_bytes()
+        kind, content = message[:1], message[1:]
+        if kind == _PROGRESS:
+            share = float(content)
+        elif kind == _PART:
+            parts.append(pickle.loads(content))
+        else:
+            return pickle.loads(content), parts
+
+
+def _serve(source: Source, parse: Parse[Result], parent: Connection) -> NoReturn:
     try:
         processes.become_worker()
         _limit(resource.RLIMIT_CORE, 0)
@@ -63,6 +75,7 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
         memory_cap, time_cap = (
             resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_CPU)
         )
+        numbers = count()
 
         def allow(share: float) -> None:
             read = source.streamed_bytes + min(
@@ -78,11 +91,16 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
                 _limit(resource.RLIMIT_AS, baseline + room, memory_cap)
             parent.send_bytes(_PROGRESS + b"%f" % share)
 
+        def send_ahead(part: Any) -> int:
+            parent.send_bytes(_PART + pickle.dumps(part))
+            return next(numbers)
+
         source.progress = allow
         outcome: object
         try:
             with surprises_reported():
-                outcome = parse(source), source.notes, source.losses, source.streamed_bytes
+                result = parse(source, send_ahead)
+            outcome = result, source.notes, source.losses, source.streamed_bytes
         except MemoryError:
             outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")
         except Error as error:
@@ -91,9 +109,7 @@ def _serve(source: Source, parse: Callable[[Source], Result], parent: Connection
             import traceback
 
             outcome = RuntimeError(traceback.format_exc())
-        parent.send_bytes(_OUTCOME)
-        with open(parent.fileno(), "wb", closefd=False) as stream:
-            pickle.dump(outcome, stream, 5)  # which streams arrays without copying them
+        parent.send_bytes(_OUTCOME + pickle.dumps(outcome))
     finally:
         os._exit(0)
 

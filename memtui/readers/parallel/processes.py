@@ -113,6 +113,14 @@ def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
     return wait
 
 
+def end(child: int) -> None:
+    """Stop a child at once, and wait until its memory is free."""
+    with suppress(ChildProcessError, ProcessLookupError):
+        if os.waitpid(child, os.WNOHANG) == (0, 0):  # else its number may be another's by now
+            os.kill(child, signal.SIGKILL)
+            _reap(child)
+
+
 def _reap(child: int) -> None:
     with suppress(ChildProcessError):  # where SIGCHLD is ignored, the system has done it
         os.waitpid(child, 0)

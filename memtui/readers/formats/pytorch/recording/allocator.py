@@ -8,8 +8,11 @@ import numpy as np
 
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.stacks import StackBuilder
-from memtui.readers.formats.pytorch import snapshot
 from memtui.readers.formats.pytorch.recording.spans import is_recorders
+from memtui.readers.formats.pytorch.snapshot.columns import Events
+from memtui.readers.formats.pytorch.snapshot.contents import contents_of
+from memtui.readers.formats.pytorch.snapshot.profile import devices_of
+from memtui.readers.formats.pytorch.snapshot.unpickling import Traces
 from memtui.readers.source import Source
 
 
@@ -41,8 +44,15 @@ def with_allocators(
     origin_epoch_ns: int,
 ) -> tuple[MemoryTimeline, ...]:
     """Where both have a refusal, the allocator's is kept: it can say why."""
+    batches: list[Events] = []
+
+    def shelve(batch: Events) -> int:
+        batches.append(batch)
+        return len(batches) - 1
+
     try:
-        devices = snapshot.devices_of(source, _as_dumped(given), builder)
+        contents = contents_of(source, _as_dumped(given), Traces(builder, shelve))
+        devices = devices_of(source, contents, batches)
         own = [device.timeline(origin_epoch_ns // 1000, has_allocator=True) for device in devices]
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError):
         source.note_loss("The allocator's history is damaged, and was left out.")

@@ -21,8 +21,8 @@ from memtui.model.columns import (
 )
 from memtui.model.memory import Allocator, Axis, Blocks, Layout, MemoryTimeline, Oom, Segments
 from memtui.model.text import plural
-from memtui.readers.formats.pytorch.snapshot_columns import Action, Refusal, SnapshotColumns
-from memtui.readers.formats.pytorch.snapshot_segments import History, pool_of
+from memtui.readers.formats.pytorch.snapshot.columns import Action, Events, Refusal, SnapshotColumns
+from memtui.readers.formats.pytorch.snapshot.segments import History, pool_of
 
 
 class _AllBlocks(NamedTuple):
@@ -38,6 +38,7 @@ class _AllBlocks(NamedTuple):
 @dataclass
 class Device:
     name: str
+    events: Events
     columns: SnapshotColumns
     settings: Settings
     note: Callable[[str], None]
@@ -45,13 +46,13 @@ class Device:
     @cached_property
     def time_us(self) -> Ints | None:
         """Of each event: never decreasing, or None if they have no times."""
-        time = self.columns.events.time_us[1:]
+        time = self.events.time_us[1:]
         if not len(time) or time.max() <= 0:
             return None
         return np.maximum.accumulate(np.maximum(time, time[np.argmax(time > 0)]))
 
     def timeline(self, origin_us: int, has_allocator: bool) -> MemoryTimeline:
-        events, time, change = self.columns.events, self.time_us, self._changes()
+        events, time, change = self.events, self.time_us, self._changes()
         count = len(change)
         every = self._with_final_blocks(self._traced_blocks(change))
         blocks = every.blocks.first(every.in_curve)
@@ -79,7 +80,7 @@ class Device:
         return self._with_allocator(memory, every) if has_allocator else memory
 
     def _changes(self) -> Ints:
-        events = self.columns.events
+        events = self.events
         births, frees = events.points_of(Action.ALLOC), events.points_of(Action.FREE_COMPLETED)
         if not len(frees) and len(frees := events.points_of(Action.FREE_REQUESTED)):
             self.note(
@@ -90,7 +91,7 @@ class Device:
         return change
 
     def _traced_blocks(self, change: Ints) -> Blocks:
-        events = self.columns.events
+        events = self.events
         blocks, older, reused = pair(events.address, change, events.stack)
         if older:
             self.note(
@@ -106,7 +107,7 @@ class Device:
     def _with_final_blocks(self, traced: Blocks) -> _AllBlocks:
         """Add the final blocks that no event made; they were live throughout."""
         assert traced.address is not None
-        final, points = self.columns.blocks, len(self.columns.events.size)
+        final, points = self.columns.blocks, len(self.events.size)
         still_open = np.flatnonzero(traced.freed == points)
         match = lookup(final.address, traced.address[still_open])
         footprint = self.settings.rounded(traced.size)
@@ -128,7 +129,7 @@ class Device:
         )
 
     def _with_allocator(self, memory: MemoryTimeline, every: _AllBlocks) -> MemoryTimeline:
-        history, count = History(self.columns, self.settings), len(memory)
+        history, count = History(self.events, self.columns, self.settings), len(memory)
         pools, segments = history.finish()
         agree = every.consistent and history.consistent and _all_inside(every.blocks, segments)
         if not agree:
@@ -159,7 +160,7 @@ class Device:
     def _released(self, blocks: Blocks) -> Indexes:
         """The `free_requested` point of each block: the latest one born at that address."""
         assert blocks.address is not None
-        events, released = self.columns.events, blocks.freed.copy()
+        events, released = self.events, blocks.freed.copy()
         asked = events.points_of(Action.FREE_REQUESTED)
         block = _latest_at(blocks.address, blocks.born, events.address[asked], asked)
         block, asked = block[block >= 0], asked[block >= 0]
@@ -167,7 +168,7 @@ class Device:
         return released
 
     def _oom(self, refusal: Refusal) -> Oom:
-        events, (point, size, device_free, names_pool) = self.columns.events, refusal
+        events, (point, size, device_free, names_pool) = self.events, refusal
         is_small = self.settings.block_bytes(size) <= LARGEST_SMALL_BYTES
         return Oom(
             point,

@@ -8,10 +8,11 @@ import numpy as np
 from memtui.model.caching_allocator import SMALL_SEGMENT_BYTES, Settings
 from memtui.model.columns import Interner, ints
 from memtui.model.memory import Pool, Segments
-from memtui.readers.formats.pytorch.snapshot_columns import (
+from memtui.readers.formats.pytorch.snapshot.columns import (
     RETURNS_SEGMENT,
     TAKES_SEGMENT,
     Action,
+    Events,
     Place,
     SnapshotColumns,
 )
@@ -39,8 +40,7 @@ def pool_of(place: Place, small: bool) -> Pool:
 class History:
     """The segments of a device, each with its lifetime."""
 
-    def __init__(self, columns: SnapshotColumns, settings: Settings) -> None:
-        events = columns.events
+    def __init__(self, events: Events, columns: SnapshotColumns, settings: Settings) -> None:
         self._points, self._settings = len(events.action), settings
         self._past: list[tuple[_Range, int]] = []
         self._held = sorted(

@@ -1,10 +1,11 @@
 """The fields of a snapshot that are read, for naming the one that is damaged."""
 
 from memtui.model.columns import LARGEST_BYTES
+from memtui.readers.formats.pytorch.snapshot.columns import LARGEST_ADDRESS
 from memtui.readers.parsing.forms import TEXT, WHOLE, number
 
 _UNSIGNED = number(2**64 - 1, whole=True)
-_SIZE, _ADDRESS = number(LARGEST_BYTES, whole=True), number(2**62, whole=True)
+_SIZE, _ADDRESS = number(LARGEST_BYTES, whole=True), number(LARGEST_ADDRESS, whole=True)
 _FRAMES = [{"line??": WHOLE}]
 _EVENT = {
     "action": TEXT,

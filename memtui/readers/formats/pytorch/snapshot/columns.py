@@ -3,20 +3,23 @@
 Events are taken a batch at a time, and nothing refers to a batch once it has been added.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import reduce
 from itertools import repeat
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui.model.builders.timelines import with_start
-from memtui.model.columns import Indexes, Interner, Ints, Mask, ints
+from memtui.model.columns import LARGEST_BYTES, Indexes, Interner, Ints, Mask, ints
 from memtui.model.errors import Unreadable
 from memtui.model.memory import Category
-from memtui.model.stacks import BEFORE_RECORDING, NO_STACK, StackBuilder
-from memtui.readers.formats.pytorch.snapshot_frames import stacks_of, text
+from memtui.model.stacks import BEFORE_RECORDING, NO_STACK
+from memtui.readers.formats.pytorch.snapshot.tracebacks import UNREAD, Tracebacks, text
 
+LARGEST_ADDRESS = 2**62
+_BATCH = 4096
 _PENDING_STATES = ("active_pending_free", "active_awaiting_free")
 _KNOWN_STATES = ("active_allocated", "inactive", *_PENDING_STATES)
 _MARKERS = ("snapshot", "annotate")
@@ -44,9 +47,13 @@ _ACTIONS = {action.name.lower(): int(action) for action in Action}
 class Edge(NamedTuple):
     """The start or the end of an annotation."""
 
-    stage: Any
+    is_start: bool
     name: str
-    time_us: Any
+    time_us: int | None
+
+    @classmethod
+    def of(cls, stage: Any, name: Any, time_us: Any) -> "Edge":
+        return cls(stage == "START", text(name), time_us if isinstance(time_us, int) else None)
 
 
 class Place(NamedTuple):
@@ -78,7 +85,11 @@ class Events(NamedTuple):
     """A snapshot converted from a profiler run labels its allocations."""
 
     def points_of(self, *actions: Action) -> Indexes:
-        return np.flatnonzero(np.array([each in actions for each in Action])[self.action])
+        return _rows_of(self.action, actions)
+
+
+def _rows_of(action: Ints, wanted: tuple[Action, ...]) -> Indexes:
+    return np.flatnonzero(reduce(or_, (action == each.value for each in wanted)))
 
 
 class FinalSegment(NamedTuple):
@@ -99,8 +110,17 @@ class FinalBlocks(NamedTuple):
     stack: Indexes
 
 
+Shelve = Callable[[Events], int]
+"""Takes a batch of events off our hands, and gives the number to ask for it by."""
+
+
+def joined(shelf: list[Events], numbers: list[int]) -> Events:
+    return Events(*map(np.concatenate, zip(*(shelf[number] for number in numbers))))
+
+
 class SnapshotColumns(NamedTuple):
-    events: Events
+    batches: list[int]
+    """The numbers that its events were shelved under."""
     refusals: list[Refusal]
     edges: list[Edge]
     places: list[Place]
@@ -109,61 +129,78 @@ class SnapshotColumns(NamedTuple):
 
 
 class Collector:
-    def __init__(self, builder: StackBuilder) -> None:
-        self._builder = builder
-        self._batches: list[Events] = []
-        self._points = 1
+    def __init__(self, tracebacks: Tracebacks, shelve: Shelve) -> None:
+        self._tracebacks, self._shelve = tracebacks, shelve
+        self._batches: list[int] = []
+        self._points = 0
         self._refusals: list[Refusal] = []
         self._edges: list[Edge] = []
         self._places: Interner[Place] = Interner({Place(): 0})
         self.unusable = 0
         """How many events and blocks may stand for memory, and cannot be counted."""
+        self._add_batch([{"action": "snapshot"}])  # point 0, at which nothing happens
+
+    def __len__(self) -> int:
+        return self._points - 1
 
     def add(self, events: list[Any]) -> None:
+        for start in range(0, len(events), _BATCH):
+            self._add_batch(events[start : start + _BATCH])
+
+    def consume(self, events: list[Any]) -> None:
+        """Add the events, then empty them, their tracebacks and their list."""
+        batch = self._add_batch(events)
+        tracebacks = np.fromiter(map(dict.get, events, repeat("frames")), object, len(events))
+        requests = batch.points_of(Action.ALLOC)
+        self._tracebacks.empty(tracebacks[requests].tolist(), batch.stack[requests].tolist())
+        frees = batch.points_of(Action.FREE_REQUESTED, Action.FREE_COMPLETED)
+        self._tracebacks.empty(tracebacks[frees].tolist(), repeat(UNREAD))
+        for event in events:
+            event.clear()
+        events.clear()
+
+    def _add_batch(self, events: list[Any]) -> Events:
         names: Iterator[Any] = map(dict.get, events, repeat("action"))
         action = np.fromiter(map(_ACTIONS.get, names, repeat(0)), np.int8, len(events))
 
         def having(*wanted: Action) -> tuple[list[int], list[Any]]:
-            rows = np.flatnonzero(np.isin(action, wanted)).tolist()
+            rows = _rows_of(action, wanted).tolist()
             return rows, [events[row] for row in rows]
 
         stack = np.full(len(events), NO_STACK, np.int32)
         category = np.zeros(len(events), np.int8)
         rows, requests = having(Action.ALLOC, Action.OOM)
-        stack[rows] = stacks_of([event.get("frames") for event in requests], self._builder)
-        if requests and "category" in requests[-1]:
+        stack[rows] = self._tracebacks.stacks([event.get("frames") for event in requests])
+        if any("category" in event for event in requests[:1] + requests[-1:]):
             labels = (text(event.get("category")).lower() for event in requests)
             category[rows] = [_CATEGORIES.get(label, Category.UNKNOWN) for label in labels]
         for row, event in zip(*having(Action.OOM)):
             self._refusals.append(_refusal(self._points + row, event))
         for event in having(Action.USER_DEFINED)[1]:  # in mid-2024, annotations were events
             for frame in (event.get("frames") or ())[:1]:
-                label = text(frame.get("filename"))
-                self._edges.append(Edge(frame.get("name"), label, event.get("time_us")))
+                stage, label = frame.get("name"), frame.get("filename")
+                self._edges.append(Edge.of(stage, label, event.get("time_us")))
         place = np.zeros(len(events), np.int32)
         rows, placed = having(*TAKES_SEGMENT, *RETURNS_SEGMENT, Action.OOM)
         place[rows] = self._places.column(_place(event, "pool_id") for event in placed)
         address, size, time_us = (_numbers(events, name) for name in ("addr", "size", "time_us"))
         self.unusable += int(np.count_nonzero((action == Action.ALLOC) & (size <= 0)))
         self.unusable += sum(map(_may_allocate, having(Action.OTHER)[1]))
-        self._batches.append(Events(action, address, size, time_us, place, stack, category))
+        batch = Events(action, address, size, time_us, place, stack, category)
+        self._batches.append(self._shelve(batch))
         self._points += len(events)
+        return batch
 
     def finish(self, segments: list[Any]) -> SnapshotColumns:
-        if not self._batches:
-            self.add([])
-        columns = (with_start(np.concatenate(parts), 0) for parts in zip(*self._batches))
-        events = Events(*columns)
-        events.stack[0] = NO_STACK
         states = (block["state"] for segment in segments for block in segment["blocks"])
         self.unusable += sum(state not in _KNOWN_STATES for state in states)
         return SnapshotColumns(
-            events,
+            self._batches,
             self._refusals,
             self._edges,
             list(self._places),
             list(map(_final_segment, segments)),
-            _final_blocks(segments, self._builder),
+            _final_blocks(segments, self._tracebacks),
         )
 
 
@@ -196,17 +233,20 @@ def _place(holder: dict[str, Any], pool_field: str) -> Place:
 
 
 def _final_segment(segment: dict[str, Any]) -> FinalSegment:
+    address, size = int(segment["address"]), int(segment["total_size"])
+    if abs(address) > LARGEST_ADDRESS or abs(size) > LARGEST_BYTES:
+        raise OverflowError  # for the snapshot's form to explain
     return FinalSegment(
-        int(segment["address"]),
-        int(segment["total_size"]),
+        address,
+        size,
         _place(segment, "segment_pool_id"),
         segment.get("segment_type") == "small",
         bool(segment.get("is_expandable")),
     )
 
 
-def _final_blocks(segments: list[Any], builder: StackBuilder) -> FinalBlocks:
-    tracebacks = []
+def _final_blocks(segments: list[Any], tracebacks: Tracebacks) -> FinalBlocks:
+    frames = []
 
     def rows() -> Iterator[int]:
         for segment in segments:
@@ -219,11 +259,11 @@ def _final_blocks(segments: list[Any], builder: StackBuilder) -> FinalBlocks:
                 if is_pending or block["state"] == "active_allocated":
                     old = (block.get("history") or [{}])[0]  # where 2023 kept these
                     requested = block.get("requested_size", old.get("real_size", block["size"]))
-                    tracebacks.append(block.get("frames") or old.get("frames"))
+                    frames.append(block.get("frames") or old.get("frames"))
                     yield from (address, requested, block["size"], is_pending)
                 address += block["size"]
 
     address, requested, footprint, pending = ints(rows()).reshape(-1, 4).T
-    stack = stacks_of(tracebacks, builder)
+    stack = tracebacks.stacks(frames)
     stack[stack == NO_STACK] = BEFORE_RECORDING
     return FinalBlocks(address, requested, footprint, pending > 0, stack)

@@ -1,0 +1,109 @@
+"""From a snapshot's dicts to columns. Whatever is wrong with a field is found here."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from memtui.model.caching_allocator import MIB, Settings
+from memtui.model.columns import LARGEST_BYTES
+from memtui.model.errors import Unreadable
+from memtui.model.stacks import StackBuilder
+from memtui.model.text import plural
+from memtui.readers.blame import SURPRISES
+from memtui.readers.formats.pytorch.snapshot.columns import Edge, Shelve, SnapshotColumns
+from memtui.readers.formats.pytorch.snapshot.form import SNAPSHOT
+from memtui.readers.formats.pytorch.snapshot.tracebacks import text
+from memtui.readers.formats.pytorch.snapshot.unpickling import NotDrainable, Traces, unpickle
+from memtui.readers.parsing import forms
+from memtui.readers.source import Source
+
+
+class Contents(NamedTuple):
+    devices: dict[str, SnapshotColumns]
+    """By name. Only those that were used."""
+    builder: StackBuilder
+    settings: Settings
+    annotations: list[Edge]
+    is_converted: bool
+    """It was made from a profiler run, and its segments are invented."""
+
+
+def read_contents(source: Source, shelve: Shelve) -> Contents:
+    """In little memory if that works. If not, the whole pickle tells whether it is damaged."""
+    with suppress(NotDrainable, *SURPRISES):
+        traces = Traces(StackBuilder(), shelve)
+        return contents_of(source, _root(unpickle(source, source.chunks(), traces)), traces)
+    source.forget_notes()
+    root = _root(unpickle(source, source.chunks(), None))
+    with forms.explained_by(SNAPSHOT, root):
+        return contents_of(source, root, Traces(StackBuilder(), shelve))
+
+
+def _root(value: Any) -> dict[str, Any]:
+    if isinstance(value, list):  # what `torch.cuda.memory_snapshot()` returns
+        value = {"segments": value}
+    if not isinstance(value, dict) or not isinstance(value.get("segments"), list):
+        raise Unreadable("this pickle is not a memory snapshot: it has no list of segments")
+    return value
+
+
+def contents_of(source: Source, root: dict[str, Any], traces: Traces) -> Contents:
+    lists: list[Any] = [
+        [] if events is None else events for events in root.get("device_traces") or ()
+    ]
+    collectors = dict(enumerate(traces.collected(lists)))
+    segments: defaultdict[int, list[Any]] = defaultdict(list)
+    for segment in root["segments"]:
+        segments[int(segment.get("device", 0))].append(segment)
+    is_converted = bool(lists and segments) and not any(
+        "segment_type" in segment for segment in root["segments"]
+    )
+    if root.get("host_segments") or root.get("host_traces"):
+        source.note_loss(
+            "The snapshot's pinned host memory is not read, and was left out.", "pinned"
+        )
+
+    devices = {}
+    for number in sorted({*segments, *(n for n, events in collectors.items() if len(events))}):
+        name = "cpu" if is_converted and number == len(lists) - 1 else f"cuda:{number}"
+        collector = collectors.get(number) or traces.collector()
+        devices[name] = collector.finish(segments[number])
+        if collector.unusable:
+            count = plural(collector.unusable, "record")
+            source.note_loss(
+                f"{name}: {count} with no size, or of an unknown kind, left out.", name
+            )
+    annotations = [
+        Edge.of(entry.get("stage"), entry.get("name"), entry.get("time_us"))
+        for entry in root.get("external_annotations") or ()
+    ]
+    return Contents(devices, traces.tracebacks.builder, _settings(root), annotations, is_converted)
+
+
+def _settings(root: dict[str, Any]) -> Settings:
+    """What is missing or makes no sense is taken to be the default."""
+
+    def size(value: Any) -> int | None:
+        return value if isinstance(value, int) and 0 < value <= LARGEST_BYTES else None
+
+    stated = root.get("allocator_settings") or {}
+    divisions = stated.get("roundup_power2_divisions")
+    counts = divisions.values() if isinstance(divisions, dict) else ()
+    conf = text(stated.get("PYTORCH_CUDA_ALLOC_CONF"))
+
+    def only_in_conf(name: str, default: int) -> int:
+        found = re.search(rf"{name} *: *([1-9]\d{{0,5}})", conf)
+        return int(found[1]) * MIB if found else default
+
+    default = Settings()
+    return Settings(
+        large_segment_bytes=only_in_conf("large_segment_size_mb", default.large_segment_bytes),
+        non_split_rounding_bytes=only_in_conf(
+            "max_non_split_rounding_mb", default.non_split_rounding_bytes
+        ),
+        expandable=bool(stated.get("expandable_segments"))
+        or any(segment.get("is_expandable") for segment in root["segments"]),
+        max_split_bytes=size(stated.get("max_split_size")),
+        divisions=tuple(size(count) or 0 for count in counts),
+    )

@@ -1,0 +1,23 @@
+"""Recognises a snapshot, and reads it in a process of its own."""
+
+import re
+
+from memtui.model.profile import Profile
+from memtui.readers.source import Source
+
+# Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n(?:[(pq])")
+
+
+def recognises(source: Source) -> bool:
+    return bool(_PICKLE.match(source.head))
+
+
+def read(source: Source) -> Profile:
+    # Most files are no snapshot, and need none of this.
+    from memtui.readers.formats.pytorch.snapshot.contents import read_contents
+    from memtui.readers.formats.pytorch.snapshot.profile import profile_of
+    from memtui.readers.parallel.confinement import confined
+
+    contents, batches = confined(source, read_contents)
+    return profile_of(source, contents, batches)
