@@ -1,10 +1,15 @@
 """Results are remembered by what they were worked out from, so none of that may change."""
 
-from dataclasses import MISSING, FrozenInstanceError, fields, replace
+import importlib
+import pkgutil
+from dataclasses import MISSING, FrozenInstanceError, fields, is_dataclass, replace
+from enum import Enum, IntEnum
 
 import pytest
 from timelines import HILLS, profile_with, timeline
 
+import memtui.analysis
+import memtui.model
 from memtui.analysis.findings.finding import Finding, Severity, Target
 from memtui.analysis.findings.oom_room import room_at
 from memtui.analysis.growth.ledger import Ledger
@@ -49,3 +54,33 @@ def test_a_part_that_holds_arrays_is_frozen_and_equal_only_to_itself():
         assert len({part, part, replace(part)}) == 2, part
         with pytest.raises(FrozenInstanceError):
             setattr(part, fields(part)[0].name, None)
+
+
+def declared():
+    """Every class of the model and the analyses."""
+    for package in (memtui.model, memtui.analysis):
+        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            for value in vars(importlib.import_module(found.name)).values():
+                if isinstance(value, type) and value.__module__ == found.name:
+                    yield value
+
+
+def test_no_two_members_of_an_enumeration_are_one():
+    """Columns hold their numbers, and tables are indexed by them."""
+    enumerations = [each for each in declared() if issubclass(each, Enum)]
+    assert len(enumerations) > 10
+    for each in enumerations:
+        assert len(each) == len(each.__members__), each
+        if issubclass(each, IntEnum):
+            assert sorted(each) == list(range(len(each))), each
+
+
+def test_every_record_is_frozen_but_those_that_are_filled_in():
+    records = {
+        each.__name__: each.__dataclass_params__ for each in declared() if is_dataclass(each)
+    }
+    filled_in = {"Survivors", "Groups", "_Name", "SpanTree"}
+    by_value = {"Filter", "Selection", "Query", "Lazy", "Fit", "HostSpans"}
+    assert {name for name, each in records.items() if not each.frozen} == filled_in
+    # Comparing arrays by value is an error, and hashing them is impossible.
+    assert {name for name, each in records.items() if each.eq} == filled_in | by_value

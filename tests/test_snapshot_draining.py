@@ -62,8 +62,8 @@ def in_child(path, parse):
 
 
 def test_only_shells_remain_of_the_events_and_their_tracebacks(tmp_path, root):
-    def left_over(source, shelve):
-        traces = unpickling.Traces(StackBuilder(), shelve)
+    def left_over(source, hand_over):
+        traces = unpickling.Traces(StackBuilder(), hand_over)
         loaded = unpickling.unpickle(source, source.chunks(), traces)
         blocks = loaded["segments"][0]["blocks"]
         return len(loaded["device_traces"][0]), sum(len(each["frames"]) > 1 for each in blocks)
@@ -149,3 +149,10 @@ def test_it_loads_where_the_end_of_a_child_is_ignored(tmp_path, root):
         assert len(memtui.load(saved(tmp_path, root)).tensors(at="end")) == ROUNDS / 10
     finally:
         signal.signal(signal.SIGCHLD, before)
+
+
+def test_a_category_counts_wherever_it_is_among_the_events(tmp_path, root):
+    kept = [event for event in root["device_traces"][0] if event["action"] == "alloc"][::10]
+    kept[100]["category"] = "gradient"
+    rows = memtui.load(saved(tmp_path, root)).tensors(at="end", filter="category:gradient")
+    assert [row["bytes"] for row in rows] == [kept[100]["size"]]

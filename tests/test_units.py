@@ -6,6 +6,7 @@ from memtui import Error
 from memtui.analysis.tree.skeleton import label_of
 from memtui.model import units
 from memtui.model.frames import Frame, Kind
+from memtui.model.holders import Holder
 from memtui.model.text import basename, clean, plural
 
 
@@ -121,3 +122,32 @@ def python(file, line, function):
 )
 def test_merged_frames_read_as_what_they_share_and_a_list_of_the_rest(frames, label):
     assert label_of(frames) == label
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [(0, "0%"), (0.0049, "<1%"), (0.0051, "1%"), (0.984, "98%"), (0.999, "99%"), (1, "100%")],
+)
+def test_only_all_is_a_hundred_percent_and_only_nothing_is_none(share, text):
+    assert units.percent(share) == text
+
+
+@pytest.mark.parametrize(
+    ("apart_ns", "text"),
+    [(10**6, "12.3 ms"), (10**5, "12.3 ms"), (10**4, "12.35 ms"), (0, "12.345678 ms")],
+)
+def test_a_moment_has_the_digits_that_tell_it_from_the_next(apart_ns, text):
+    assert units.instant(12_345_678, apart_ns) == text
+
+
+@pytest.mark.parametrize(
+    ("holder", "label", "is_graph"),
+    [
+        (Holder("log", "list", 1), "log (list, 1 item)", False),
+        (Holder("log", "list", 1200), "log (list, 1,200 items)", False),
+        (Holder("log", "list"), "log", False),
+        (Holder("total.grad_fn (its graph)", None, 3), "total.grad_fn (its graph)", True),
+    ],
+)
+def test_how_a_holder_reads(holder, label, is_graph):
+    assert (holder.label, holder.is_graph) == (label, is_graph)

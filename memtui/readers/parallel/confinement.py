@@ -91,7 +91,7 @@ def _serve(source: Source, parse: Parse[Result], parent: Connection) -> NoReturn
                 _limit(resource.RLIMIT_AS, baseline + room, memory_cap)
             parent.send_bytes(_PROGRESS + b"%f" % share)
 
-        def send_ahead(part: Any) -> int:
+        def hand_over(part: Any) -> int:
             parent.send_bytes(_PART + pickle.dumps(part))
             return next(numbers)
 
@@ -99,7 +99,7 @@ def _serve(source: Source, parse: Parse[Result], parent: Connection) -> NoReturn
         outcome: object
         try:
             with surprises_reported():
-                result = parse(source, send_ahead)
+                result = parse(source, hand_over)
             outcome = result, source.notes, source.losses, source.streamed_bytes
         except MemoryError:
             outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")

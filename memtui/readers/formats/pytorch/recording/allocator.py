@@ -46,12 +46,12 @@ def with_allocators(
     """Where both have a refusal, the allocator's is kept: it can say why."""
     batches: list[Events] = []
 
-    def shelve(batch: Events) -> int:
+    def hand_over(batch: Events) -> int:
         batches.append(batch)
         return len(batches) - 1
 
     try:
-        contents = contents_of(source, _as_dumped(given), Traces(builder, shelve))
+        contents = contents_of(source, _as_dumped(given), Traces(builder, hand_over))
         devices = devices_of(source, contents, batches)
         own = [device.timeline(origin_epoch_ns // 1000, has_allocator=True) for device in devices]
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError):

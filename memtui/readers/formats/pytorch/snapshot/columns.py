@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import reduce
 from itertools import repeat
-from operator import or_
+from operator import contains, or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,17 +110,17 @@ class FinalBlocks(NamedTuple):
     stack: Indexes
 
 
-Shelve = Callable[[Events], int]
+HandOver = Callable[[Events], int]
 """Takes a batch of events off our hands, and gives the number to ask for it by."""
 
 
-def joined(shelf: list[Events], numbers: list[int]) -> Events:
-    return Events(*map(np.concatenate, zip(*(shelf[number] for number in numbers))))
+def joined(batches: list[Events], numbers: list[int]) -> Events:
+    return Events(*map(np.concatenate, zip(*(batches[number] for number in numbers))))
 
 
 class SnapshotColumns(NamedTuple):
     batches: list[int]
-    """The numbers that its events were shelved under."""
+    """The numbers that its events were handed over under."""
     refusals: list[Refusal]
     edges: list[Edge]
     places: list[Place]
@@ -129,8 +129,8 @@ class SnapshotColumns(NamedTuple):
 
 
 class Collector:
-    def __init__(self, tracebacks: Tracebacks, shelve: Shelve) -> None:
-        self._tracebacks, self._shelve = tracebacks, shelve
+    def __init__(self, tracebacks: Tracebacks, hand_over: HandOver) -> None:
+        self._tracebacks, self._hand_over = tracebacks, hand_over
         self._batches: list[int] = []
         self._points = 0
         self._refusals: list[Refusal] = []
@@ -171,7 +171,7 @@ class Collector:
         category = np.zeros(len(events), np.int8)
         rows, requests = having(Action.ALLOC, Action.OOM)
         stack[rows] = self._tracebacks.stacks([event.get("frames") for event in requests])
-        if any("category" in event for event in requests[:1] + requests[-1:]):
+        if any(map(contains, requests, repeat("category"))):
             labels = (text(event.get("category")).lower() for event in requests)
             category[rows] = [_CATEGORIES.get(label, Category.UNKNOWN) for label in labels]
         for row, event in zip(*having(Action.OOM)):
@@ -187,7 +187,7 @@ class Collector:
         self.unusable += int(np.count_nonzero((action == Action.ALLOC) & (size <= 0)))
         self.unusable += sum(map(_may_allocate, having(Action.OTHER)[1]))
         batch = Events(action, address, size, time_us, place, stack, category)
-        self._batches.append(self._shelve(batch))
+        self._batches.append(self._hand_over(batch))
         self._points += len(events)
         return batch
 

@@ -11,10 +11,10 @@ from memtui.model.errors import Unreadable
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.blame import SURPRISES
-from memtui.readers.formats.pytorch.snapshot.columns import Edge, Shelve, SnapshotColumns
+from memtui.readers.formats.pytorch.snapshot.columns import Edge, HandOver, SnapshotColumns
 from memtui.readers.formats.pytorch.snapshot.form import SNAPSHOT
-from memtui.readers.formats.pytorch.snapshot.tracebacks import text
-from memtui.readers.formats.pytorch.snapshot.unpickling import NotDrainable, Traces, unpickle
+from memtui.readers.formats.pytorch.snapshot.tracebacks import NotDrainable, text
+from memtui.readers.formats.pytorch.snapshot.unpickling import Traces, unpickle
 from memtui.readers.parsing import forms
 from memtui.readers.source import Source
 
@@ -29,15 +29,15 @@ class Contents(NamedTuple):
     """It was made from a profiler run, and its segments are invented."""
 
 
-def read_contents(source: Source, shelve: Shelve) -> Contents:
+def read_contents(source: Source, hand_over: HandOver) -> Contents:
     """In little memory if that works. If not, the whole pickle tells whether it is damaged."""
     with suppress(NotDrainable, *SURPRISES):
-        traces = Traces(StackBuilder(), shelve)
+        traces = Traces(StackBuilder(), hand_over)
         return contents_of(source, _root(unpickle(source, source.chunks(), traces)), traces)
     source.forget_notes()
     root = _root(unpickle(source, source.chunks(), None))
     with forms.explained_by(SNAPSHOT, root):
-        return contents_of(source, root, Traces(StackBuilder(), shelve))
+        return contents_of(source, root, Traces(StackBuilder(), hand_over))
 
 
 def _root(value: Any) -> dict[str, Any]:

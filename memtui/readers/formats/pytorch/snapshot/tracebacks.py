@@ -56,8 +56,8 @@ def _frame(file: str, line: int, name: str) -> Frame | None:
     return Frame(name or "??", Kind.NATIVE, path, origin=Origin.FRAMEWORK, role=role)
 
 
-class StackLost(LookupError):
-    """A traceback is needed after all, though it was dropped."""
+class NotDrainable(Exception):
+    """What was emptied is needed again, or the pickle is damaged. Only a whole load can tell."""
 
 
 class _StandIn(NamedTuple):
@@ -105,7 +105,7 @@ class Tracebacks:
     def _stack(self, frames: Any) -> int:
         if frames and isinstance(frames[0], _StandIn):
             if frames[0].stack == UNREAD:
-                raise StackLost
+                raise NotDrainable
             return frames[0].stack
         kept = (each for each in map(self._number, reversed(frames)) if each >= 0)
         return self.builder.trie.add(kept) or NO_STACK

@@ -8,56 +8,56 @@ between. So each time that it asks, the new events become columns, and only empt
 import gc
 import pickle
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NoReturn
 
 from memtui.model.errors import Unreadable
 from memtui.model.stacks import StackBuilder
-from memtui.readers.blame import SURPRISES
-from memtui.readers.formats.pytorch.snapshot.columns import Collector, Shelve
-from memtui.readers.formats.pytorch.snapshot.tracebacks import Tracebacks
+from memtui.readers.formats.pytorch.snapshot.columns import Collector, HandOver
+from memtui.readers.formats.pytorch.snapshot.tracebacks import NotDrainable, Tracebacks
 from memtui.readers.source import Source, as_file, is_padding
 
 _PIECE_BYTES = 1 << 18
 """The objects of a piece this small are still in the CPU's cache when they are drained."""
 
 
-class NotDrainable(Exception):
-    """The pickle is laid out unlike PyTorch's own, or is damaged. Only a whole load can tell."""
-
-
 class Traces:
     """The events of each device. Those that are drained during the load are no longer in its list."""
 
-    def __init__(self, builder: StackBuilder, shelve: Shelve) -> None:
-        self.tracebacks, self._shelve = Tracebacks(builder), shelve
+    def __init__(self, builder: StackBuilder, hand_over: HandOver) -> None:
+        self.tracebacks, self._hand_over = Tracebacks(builder), hand_over
         self._drained: dict[int, tuple[list[Any], Collector]] = {}
         """By the identity of the list."""
-        self._empty_lists: list[list[Any]] = []
-        """Any of them may yet become a list of events."""
+        self._empty_lists: list[list[list[Any]]] = []
+        """From each search. Any of them may yet get its first thousand events."""
         self._unsearched: list[Any] = []
 
     def collector(self) -> Collector:
-        return Collector(self.tracebacks, self._shelve)
+        return Collector(self.tracebacks, self._hand_over)
 
     def drain(self) -> None:
-        made = gc.get_objects()  # the unpickler shows us nothing, but the collector sees it all
+        made = gc.get_objects()  # the unpickler shows us nothing, but `gc` lists all containers
         gc.freeze()  # so that next time it lists only what is new
+        # Searching is slow. While one list grows, the next can have begun only in the last piece.
         if any(events for events, _ in self._drained.values()):
             self._unsearched = made
         else:
-            self._find_lists([*self._unsearched, *made])
+            self._search([*self._unsearched, *made])
             self._unsearched = []
         for events, collector in self._drained.values():
             if events:
                 _refuse_shells(events)
                 collector.consume(events)
 
-    def _find_lists(self, objects: list[Any]) -> None:
-        new = [each for each in objects if type(each) is list and id(each) not in self._drained]
-        for filled in filter(None, [*self._empty_lists, *new]):
-            if type(filled[0]) is dict and "action" in filled[0]:
+    def _search(self, objects: list[Any]) -> None:
+        """An empty list is looked at again after 1, 2, 4, ... searches, since most stay empty."""
+        new = [each for each in objects if type(each) is list]
+        ages = (1 << power for power in range(len(self._empty_lists).bit_length()))
+        for filled in filter(None, chain(new, *(self._empty_lists[-age] for age in ages))):
+            holds_events = type(filled[0]) is dict and "action" in filled[0]
+            if holds_events and id(filled) not in self._drained:
                 self._drained[id(filled)] = filled, self.collector()
-        self._empty_lists = [each for each in (*self._empty_lists, *new) if not each]
+        self._empty_lists.append([each for each in new if not each])
 
     def collected(self, lists: list[Any]) -> list[Collector]:
         """All the events of each of these lists, which are all that the snapshot has."""
@@ -92,18 +92,17 @@ class _DataOnly(pickle.Unpickler):
 def unpickle(source: Source, chunks: Iterator[bytes], into: Traces | None) -> Any:
     """With `into`, only for a process of its own: it freezes the garbage collector's objects."""
 
+    is_draining = into is not None
+
     def pieces() -> Iterator[bytes]:
         for chunk in chunks:
             for start in range(0, len(chunk), _PIECE_BYTES):
                 yield chunk[start : start + _PIECE_BYTES]
-                if into is not None:
-                    try:
-                        into.drain()
-                    except SURPRISES:
-                        raise NotDrainable from None
+                if into is not None and is_draining:
+                    _drain(into)
 
     stream = as_file(pieces())
-    if into is not None:
+    if is_draining:
         gc.freeze()  # our own lists are not to be drained
     try:
         root = _DataOnly(stream).load()
@@ -114,7 +113,17 @@ def unpickle(source: Source, chunks: Iterator[bytes], into: Traces | None) -> An
             f"the pickle is cut off or damaged ({str(error)[:80] or type(error).__name__}),"
             " and a part of one cannot be read; copy or dump it again"
         ) from None
-    into = None  # what follows holds no events
+    is_draining = False
     if not all(map(is_padding, iter(stream.read1, b""))):
         source.note_loss("Data after the end of the pickle, perhaps a second one, was left out.")
     return root
+
+
+def _drain(traces: Traces) -> None:
+    """What goes wrong here must not pass for a failure of the unpickler."""
+    try:
+        traces.drain()
+    except (Unreadable, MemoryError):
+        raise
+    except Exception:
+        raise NotDrainable from None
