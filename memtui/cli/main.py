@@ -59,11 +59,12 @@ def _keep_freed_memory() -> None:
     """By default glibc returns each large array to the system, and the next one faults it back in."""
     import ctypes
 
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
     with suppress(OSError, AttributeError):  # another C library
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(mmap_threshold, 16 << 20)
         mallopt(trim_threshold, 64 << 20)
+        mallopt(arena_max, 1)  # or a second thread cannot reuse what the first has freed
 
 
 def run() -> NoReturn:

@@ -28,7 +28,7 @@ from memtui.readers.formats.pytorch.recording.spans import edited, with_full_nam
 from memtui.readers.formats.pytorch.trace_arithmetic import arithmetic
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described, overheads
-from memtui.readers.formats.pytorch.trace_tables import DIALECT, family, is_label
+from memtui.readers.formats.pytorch.trace_tables import DIALECT, MEMORY_FIELDS, family, is_label
 from memtui.readers.parsing import driver_calls, repair
 from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.dialect import Key
@@ -96,11 +96,16 @@ def read(source: Source) -> Profile:
     unseen_work = not len(device.row) and trace_memory.uses_accelerator(events)
     if unseen_work:
         source.note(f"Device activity was not recorded, so its time is unknown. {_HINTS.operators}")
+    memory_times = events.ts[events.table("memory")]
+    # Our own memory peaks from here on, so what has been used up goes first.
+    events.ts = ints()
+    events.forget("id", "Sequence number", "correlation", "device", "stream")
     timelines, timed = side_by_side(
-        lambda: trace_memory.timelines(events, tree, devices),
+        lambda: trace_memory.timelines(events, memory_times, tree, devices),
         lambda: tree.calls_and_kernels(None if unseen_work else work, owners),
         len(host.row),
     )
+    events.forget(*MEMORY_FIELDS)
     calls, kernels = timed
     if calls is not None:
         counts = arithmetic(events, tree, calls, kernels, host.row, device.row)

@@ -16,6 +16,7 @@ from memtui.readers.parsing.trace_events.events import Events
 # ROCm reports type 6 (HIP), and PyTorch itself calls that device `cuda`.
 _DEVICE_TYPES = {1: "cuda", 6: "cuda", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
 _DEVICE_TYPES |= {2: "mkldnn", 5: "ideep", 20: "privateuse1"}
+_TIMELINE_FIELDS = ("Bytes", "Addr", "Total Allocated", "Total Reserved")
 
 
 def uses_accelerator(events: Events) -> bool:
@@ -23,11 +24,12 @@ def uses_accelerator(events: Events) -> bool:
 
 
 def timelines(
-    events: Events, tree: SpanTree, devices: tuple[Device, ...]
+    events: Events, time: Ints, tree: SpanTree, devices: tuple[Device, ...]
 ) -> tuple[MemoryTimeline, ...]:
+    """`time` has the time of each event in the memory table."""
     rows = events.table("memory")
     column = {name: events.arguments["memory", name] for name in MEMORY_FIELDS}
-    time, kind, index = events.ts[rows], column["Device Type"], column["Device Id"]
+    kind, index = column["Device Type"], column["Device Id"]
     refused, size = events.having(lambda key: key.name == "[OutOfMemory]", rows), column["Bytes"]
     readable = (
         (size >= -LARGEST_BYTES) & ((size <= LARGEST_BYTES) | refused) & (kind >= 0) & (kind < 256)
@@ -52,7 +54,7 @@ def timelines(
             memory = _timeline(
                 events,
                 name,
-                {k: v[served] for k, v in column.items()},
+                {field: column[field][served] for field in _TIMELINE_FIELDS},
                 time[served],
                 stack[served],
                 call[served],

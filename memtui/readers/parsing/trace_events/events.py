@@ -18,6 +18,7 @@ from memtui.readers.parsing import repair
 from memtui.readers.parsing.trace_events import cutting, workers
 from memtui.readers.parsing.trace_events.columns import DUR, KEY, TS
 from memtui.readers.parsing.trace_events.dialect import Dialect, Key, Values
+from memtui.readers.parsing.trace_events.growing import GrowingColumn
 from memtui.readers.source import Source, is_padding
 
 _SECOND_TRACE = "A second trace, or more events, after the end of the first was left out."
@@ -85,6 +86,11 @@ class Events:
         spread[self.table(table)] = column
         return spread[rows]
 
+    def forget(self, *names: str) -> None:
+        """Free the arguments of these names in every table, to make room for what is built next."""
+        for column in [column for column in self.arguments if column[1] in names]:
+            del self.arguments[column]
+
     def set_origin(self, counted: Mask, latest: int = 2**63 - 1) -> int:
         """Count times from the first of these events, or from `latest` if earlier, and return that."""
         timed = self.ts != UNKNOWN
@@ -147,8 +153,10 @@ def read_events(source: Source, dialect: Dialect) -> Events:
     keys: Interner[Key] = Interner()
     names = [(table, name) for table, fields in dialect.tables.items() for name in fields]
     values = {n: Interner[bytes]() for n in names if isinstance(dialect.tables[n[0]][n[1]], Values)}
-    # A bytearray grows in place. Joining a list of arrays would need everything twice.
-    buffers = {name: bytearray() for name in (KEY, TS, DUR, *names)}
+    growing = {
+        name: GrowingColumn(np.int32 if name == KEY or name in values else np.int64)
+        for name in (KEY, TS, DUR, *names)
+    }
     damage: Counter[str] = Counter()
     with closing(workers.batches(source, len(opening), dialect)) as batches:
         for batch in batches:
@@ -156,17 +164,14 @@ def read_events(source: Source, dialect: Dialect) -> Events:
             for name, distinct in batch.values.items():
                 batch.columns[name] = values[name].column(distinct)[batch.columns[name]]
             for name, column in batch.columns.items():
-                buffers[name] += column.data
+                growing[name].extend(column)
             damage += batch.outcome.damage
             if batch.outcome.tail is not None:
                 break
         goes_on = _has_more(batches)
     outcome = batch.outcome
     damage["lost"] -= outcome.ends_damaged
-    columns = {
-        name: np.frombuffer(buffer, np.int32 if name == KEY or name in values else np.int64)
-        for name, buffer in buffers.items()
-    }
+    columns = {name: column.array() for name, column in growing.items()}
     key = columns.pop(KEY)
     if not len(key):
         damaged = damage["lost"] or outcome.tail is None

@@ -12,7 +12,7 @@ from memtui.readers.source import Source
 
 PIECE_BYTES = 1 << 18
 """Parsed at once. The objects of a piece this small stay in the CPU's cache."""
-BATCH_BYTES = 6 << 20
+BATCH_BYTES = 4 << 20
 """Handed to a worker at once."""
 PARALLEL_FROM_BYTES = 12 << 20
 _USUAL_GZIP_RATIO = 12
