@@ -91,13 +91,17 @@ def _of_frames(run: Run, held: Ints) -> Layers | None:
     stacks = run.profile.stacks
     lines = plain_stacks(stacks)[1]
     callers = distinct(stacks.parent[having(stacks, Role.MODEL)])
+    found, firsts = None, list[int]()
     for node in callers[np.argsort(-held[callers], kind="stable")][:_MOST_CANDIDATES].tolist():
         is_under = forest.under(stacks.parent, np.arange(len(stacks)) == node)
+        if not held[node] or not is_under[run.blocks.stack[firsts]].all():
+            continue
         loops = _runs(run, np.where(is_under, node, -1))
         calls = [call for rows in loops for call in _rounds(rows, lines[run.blocks.stack[rows]])]
-        if held[node] and len(calls) > len(loops):
-            return Layers(_called_at(stacks, node), calls)
-    return None
+        # A model that begins with its loop repeats in the same way, so the innermost stack counts.
+        if len(calls) > len(loops) and (found is None or len(calls) == len(firsts)):
+            found, firsts = Layers(_called_at(stacks, node), calls), [rows[0] for rows in calls]
+    return found
 
 
 def _called_at(stacks: Stacks, node: int) -> str:
