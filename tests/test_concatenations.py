@@ -230,3 +230,20 @@ def test_in_a_snapshot_each_call_of_a_generator_is_a_generation_if_calls_are_the
         run.free(allocate(MIB, "torch/optim/sgd.py:2 step" if has_updates else "a.py:1 main"))
     (found,) = memtui.load(run.dump(tmp_path)).summary()["leak_verdicts"]
     assert (found["verdict"], found["steps"]) == (verdict, 4)
+
+
+def test_a_generation_whose_input_grows_is_named_by_its_fastest_chain(run):
+    for step in run.steps(4, scratch=2000 * K):
+        with within(run, MAIN, FORWARD):
+            run.free(run.alloc(step * K, "aten::mm"))
+        run.join(2 * K * step, KEEP, log="mask")
+        run.join(3 * K * step, OTHER, log="tokens")
+    assert run.verdict() == "cannot_tell"
+    assert "a.py:9 other" in run.reason and "a.py:5 keep" not in run.reason
+
+
+def test_chains_of_one_site_are_one_leak_at_the_sum_of_their_rates(run):
+    for step in run.steps(4, scratch=2000 * K):
+        run.join(2 * K * step, log="losses")
+        run.join(3 * K * step, log="outputs")
+    assert run.chains() == [5 * K]

@@ -75,3 +75,37 @@ def test_the_tree_shows_short_names_and_its_json_has_the_whole(tmp_path, cli):
     text = cli("tree", run.save(), "--metric", "device")
     assert "scale" in text and "_ZN" not in text
     assert cli.rows("tree", run.save(), "--metric", "device")[-1]["name"] == MANGLED
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("a" * 64, "a" * 64),
+        ("a" * 65, "a" * 64 + "…"),
+        ("a" * 31 + "_" + "b" * 40, "a" * 31 + "_" + "b" * 32 + "…"),
+        ("a" * 32 + "_" + "b" * 40, "a" * 32 + "…"),
+        ("a" * 40 + "_" + "b" * 23 + "_c", "a" * 40 + "_" + "b" * 23 + "…"),
+        ("a" * 40 + "_" + "b" * 24 + "_c", "a" * 40 + "…"),
+        (f"f<{'A' * 65}>()", f"f<{'A' * 64}>"),
+    ],
+    ids=range(7),
+)
+def test_a_long_name_is_cut_at_its_last_underscore_from_32_to_64_letters(name, short):
+    assert shortened([name]) == {name: short}
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("f<A, B<C>, D, E>()", "f<C>"),
+        ("f<A, B<C>, D, E, F>()", "f<A>"),
+        ("f<A>(B<C<D> >)", "f<A>"),
+        ("f<g(B<C>), A<D> >()", "f<D>"),
+    ],
+)
+def test_the_subject_is_the_innermost_of_up_to_five_classes_and_never_a_parameter(name, short):
+    assert shortened([name]) == {name: short}
+
+
+def test_names_that_nothing_sets_apart_are_numbered():
+    assert list(shortened(["f(int&)", "f(int*)", "f(int**)"]).values()) == ["f", "f #2", "f #3"]

@@ -10,8 +10,10 @@ from traces import memory as memory_event
 
 import memtui
 from memtui.analysis.naming.loops import outermost_loop
+from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.naming.periods import period_points
 from memtui.analysis.naming.phases import phases
+from memtui.analysis.naming.refusals import fatal_refusal
 from memtui.analysis.naming.steps import Source, Step, clock, step_at, steps
 from memtui.analysis.naming.updates import step_ends
 from memtui.model.frames import Phase
@@ -369,3 +371,34 @@ def test_only_the_branch_of_an_update_that_holds_a_pass_is_its_closure(run, inne
         run.alloc(8, "aten::zeros")
         run.alloc(8, "mine.py(9): update")
     assert letters(run) == f"{phase}OO"
+
+
+def test_the_cursor_is_told_by_as_much_of_its_step_and_phase_as_is_known(run):
+    run.alloc(8)
+    with run.step(4):
+        run.alloc(8)
+        run.alloc(8, BACKWARD)
+    run.now += 1
+    run.alloc(8, UPDATE)
+    run.alloc(8)
+    profile, memory = parts(run)
+    assert [cursor_words(profile, memory, point) for point in range(1, 6)] == [
+        "at point 1",
+        "at point 2 (step 4)",
+        "at point 3 (step 4, backward)",
+        "at point 4 (optimizer)",
+        "at the peak",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("refused", "later", "went_on"),
+    [(8 * 1024, 1024, True), (8 * 1024 + 1, 1024, False), (GIB, MIB, False), (GIB, MIB + 1, True)],
+)
+def test_a_small_block_is_a_second_try_from_an_eighth_of_the_request(run, refused, later, went_on):
+    with within(run, MAIN):
+        run.alloc(8)
+        run.events.append({**memory_event(run.now, 0, refused, 8), "name": "[OutOfMemory]"})
+        run.call(2)
+        run.alloc(later)
+    assert (fatal_refusal(*parts(run)) is None) == went_on
