@@ -116,7 +116,9 @@ def _safe(value: Any) -> Any:
 
 
 def _safe_timeline(memory: MemoryTimeline) -> MemoryTimeline:
-    if memory.blocks is not None and memory.blocks.tensors:
+    tensors = memory.blocks.tensors if memory.blocks else ()
+    texts = (value for tensor in tensors for value in tensor if isinstance(value, str))
+    if memory.blocks is not None and not all(map(str.isprintable, texts)):
         memory = replace(
             memory, blocks=replace(memory.blocks, tensors=_safe(memory.blocks.tensors))
         )

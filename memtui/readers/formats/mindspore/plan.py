@@ -94,6 +94,12 @@ def _beside_plan(files: Sequence[File], rank: str) -> list[File]:
 
 
 def read(source: Source) -> Profile:
+    graphs, capacity = _graphs(source)
+    return graphs.profile(source, "mindspore-plan", capacity if capacity > 0 else None)
+
+
+def _graphs(source: Source) -> tuple[Graphs, int]:
+    """And the device's capacity. The parsed message is large, and goes when this returns."""
     plan, graphs = protobufs.parse(source, SCHEMA), Graphs()
     described, points = sidecars.nodes(source), sidecars.phase_points(source)
     unplaced, left_out = set(points), []
@@ -115,7 +121,7 @@ def read(source: Source) -> Profile:
         source.note("Graph ids repeat, as if a second plan followed the first. Each graph is read.")
     for point, name in sorted(unplaced):
         source.note(f"{point} names {name}, which is no node of the plan, so it is not marked.")
-    return graphs.profile(source, "mindspore-plan", plan.capacity if plan.capacity > 0 else None)
+    return graphs, plan.capacity
 
 
 def _note_left_out(source: Source, left_out: list[Any], highest_bytes: int) -> None:
@@ -183,7 +189,7 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
         freed=np.minimum(last[kept], count - 1) + 1,
         stack=take(stack, owner[kept], NO_STACK),
         tensor=np.arange(len(kept)),
-        tensors=tuple(map(described, owner[kept].tolist(), take(slot, entry[kept]).tolist())),
+        tensors=tuple(map(described, owner[kept], take(slot, entry[kept]))),
         category=np.where(is_workspace[kept], Category.TEMPORARY, Category.UNKNOWN),
     )
     level = blocks.level(count) + graph.static
