@@ -78,9 +78,10 @@ COLUMNS = {
     "ops megengine_graph.json": ops_columns("self_device_ns"),
     f"ops {SNAPSHOT}": ops_columns("self_allocation_bytes"),
     "tree --demo": "depth,value,share,count,self_value,name,type,paths,label,names",
-    "tensors --demo": "bytes,born,freed,count,address,category,name,shape,dtype,format,site",
+    "tensors --demo": "bytes,born,freed,count,address,category,name,shape,dtype,format,site,"
+    "inferred,holder,module,stream,life_long,compile_context",
     "curve --demo": "index,time_ns,allocated_bytes,reserved_bytes,change_bytes,size_bytes,"
-    "allocation_count,name,site",
+    "allocation_count,name,site,allocator_instance,seq_id",
     f"allocator {SNAPSHOT}": "pool,total_bytes,used_bytes,free_bytes,largest_free_bytes,"
     "fragmentation,largest_used_bytes,total_blocks,used_blocks,free_blocks,used_buckets,"
     "free_buckets",
@@ -112,7 +113,7 @@ OTHER_FIELDS = [
         "summary --demo",
         ["devices", 0],
         "name start_bytes peak_bytes end_bytes peak_index peak_reserved_bytes static_bytes"
-        " capacity_bytes relative categories",
+        " capacity_bytes relative categories allocations deallocations",
     ),
     ("summary --demo", ["steps", 0], "number start_index end_index start_ns end_ns"),
     ("summary --demo", ["marks", 0], "name index duration_ns"),

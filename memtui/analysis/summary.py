@@ -163,6 +163,8 @@ def device_facts(profile: Profile, memory: MemoryTimeline, selection: Selection)
         "relative": memory.relative,
         "categories": categories_at(profile, described) if has_blocks else {},
         "inferred_categories": inferred_at(profile, described) if has_blocks else {},
+        "allocations": memory.total_allocations if selection.window is None else None,
+        "deallocations": memory.total_deallocations if selection.window is None else None,
     }
 
 

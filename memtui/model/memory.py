@@ -53,6 +53,10 @@ class Tensor(NamedTuple):
     format: str | None = None
     holder: str | None = None
     """The reference that keeps it alive, as in `trainer.history`."""
+    compile_context: str | None = None
+    """The compiled region that allocated it."""
+    life_long: str | None = None
+    """A graph plan's class of lifetime, in the producer's words."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,13 +256,19 @@ class MemoryTimeline:
     capacity_bytes: int | None = None
     allocator: Allocator | None = None
     ooms: tuple[Oom, ...] = ()
+    total_allocations: int | None = None
+    total_deallocations: int | None = None
+    """Of a whole graph plan, as its producer counts them."""
+    allocator_instance: Ints | None = None
+    seq_id: Ints | None = None
+    """The producer's numbers for each point's allocator, and for the allocation it is about."""
 
     def __len__(self) -> int:
         return len(self.allocated)
 
     @property
     def is_host(self) -> bool:
-        return self.device == "cpu"
+        return self.device in ("cpu", "pinned")
 
     @cached_property
     def peak(self) -> int:

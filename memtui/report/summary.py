@@ -94,6 +94,8 @@ def _devices(profile: Profile, selection: Selection) -> Table:
         "capacity": "Capacity",
     }
     spec = [(f"{key}_bytes", title, Unit.BYTES) for key, title in titles.items()]
+    spec.append(("allocations", "Allocations", Unit.COUNT))
+    spec.append(("deallocations", "Deallocations", Unit.COUNT))
     spec.append(("name", "Device", Unit.TEXT))
     facts = (device_facts(profile, memory, selection) for memory in profile.timelines)
     return Table.of_rows(spec, [[each[key] for key, _, _ in spec] for each in facts])

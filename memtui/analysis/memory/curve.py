@@ -69,6 +69,8 @@ def curve(profile: Profile, selection: Selection) -> Table:
         Column(
             "site", "Site", Unit.TEXT, Labels(np.where(memory.stack > NO_STACK, site, -1), labels)
         ),
+        Column("allocator_instance", "Allocator", Unit.INDEX, memory.allocator_instance),
+        Column("seq_id", "Seq ID", Unit.INDEX, memory.seq_id),
     )
     return Table(columns, index[points] if kept is None else index[points][kept], notes)
 

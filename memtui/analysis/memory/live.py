@@ -168,6 +168,14 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder"))),
         Column("module", "Module", Unit.TEXT, _module_paths(profile, held.stack), shown=False),
         Column("stream", "Stream", Unit.INDEX, of_block(blocks.stream), shown=False),
+        Column("life_long", "Lifetime", Unit.TEXT, Labels(which, of_tensor("life_long"))),
+        Column(
+            "compile_context",
+            "Compiled in",
+            Unit.TEXT,
+            Labels(which, of_tensor("compile_context")),
+            shown=False,
+        ),
     )
     links = {"block": held.block, "stack": held.stack}
     notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)

@@ -58,12 +58,8 @@ SCHEMA: protobufs.Schema = {
         6: ("lifetime", "bytes"),
     },
 }
-_LIFETIMES = {
-    b"LifeLongNone": 0,
-    b"LifeLongGraphStart": 1,
-    b"LifeLongGraphEnd": 2,
-    b"LifeLongGraphAll": 3,
-}
+_LIFE_LONG = ("LifeLongNone", "LifeLongGraphStart", "LifeLongGraphEnd", "LifeLongGraphAll")
+_LIFETIMES = {name.encode(): bits for bits, name in enumerate(_LIFE_LONG)}
 _FROM_THE_START, _TO_THE_END = 1, 2
 
 
@@ -177,11 +173,12 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
     owner = np.where((entry < 0) & (is_workspace > 0) & (start < count), start, take(maker, entry))
     kept, stack = np.flatnonzero(placed), graphs.stacks(nodes)
 
-    def described(at: int, position: int) -> Tensor:
+    def described(at: int, position: int, bits: int) -> Tensor:
+        life_long = _LIFE_LONG[bits]
         if at < 0 or position < 0:
-            return Tensor(None if at < 0 else f"{names[at]}:workspace")
+            return Tensor(None if at < 0 else f"{names[at]}:workspace", life_long=life_long)
         known = nodes[at].outputs[position : position + 1] or [Tensor()]
-        return known[0]._replace(name=f"{names[at]}:{position}")
+        return known[0]._replace(name=f"{names[at]}:{position}", life_long=life_long)
 
     blocks = Blocks(
         size=size[kept],
@@ -189,7 +186,7 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
         freed=np.minimum(last[kept], count - 1) + 1,
         stack=take(stack, owner[kept], NO_STACK),
         tensor=np.arange(len(kept)),
-        tensors=tuple(map(described, owner[kept], take(slot, entry[kept]))),
+        tensors=tuple(map(described, owner[kept], take(slot, entry[kept]), lifetime[kept])),
         category=np.where(is_workspace[kept], Category.TEMPORARY, Category.UNKNOWN),
     )
     level = blocks.level(count) + graph.static
@@ -197,6 +194,9 @@ def _add(source: Source, graphs: Graphs, graph: Any, names: list[str], nodes: li
         graph.id, nodes, ints(n.id for n in graph.nodes), stack, level, graph.static
     )
     requested, allocations = sum_by(node, size[tensor], count), sum_by(node, 1, count)
+    # MindSpore counts every tensor as allocated and freed once, whatever its lifetime.
+    total = len(distinct(ids))
+    memory = replace(memory, total_allocations=total, total_deallocations=total)
     graphs.timelines.append(
         replace(memory, blocks=blocks, requested=requested, allocations=allocations)
     )

@@ -9,6 +9,7 @@ import numpy as np
 from memtui.model.builders.timelines import instant_timeline
 from memtui.model.columns import ints
 from memtui.model.errors import Error, Unreadable
+from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import StackBuilder
 from memtui.readers.formats.mindspore import sidecars
@@ -68,12 +69,27 @@ def read(source: Source) -> Profile:
         return profile(source, document)
 
 
+def _with_totals(source: Source, memory: MemoryTimeline, stated: dict[str, Any]) -> MemoryTimeline:
+    def count(field: str) -> int | None:
+        value = stated.get(field)
+        if value is None or (type(value) is int and 0 <= value < 2**63):
+            return value
+        source.note(f"The total of {field} is not a count, and was left out.")
+        return None
+
+    return replace(
+        memory, total_allocations=count("allocations"), total_deallocations=count("deallocations")
+    )
+
+
 def _summary(source: Source, document: dict[str, Any]) -> Profile:
     source.note(
-        "A plan's summary has only the peak and the capacity; its static memory counts shared"
-        " weights once per graph, and was left out. The .pb or the details file has the rest."
+        "A plan's summary has only the peak, the capacity and two totals; its static memory"
+        " counts shared weights once per graph, and was left out. The .pb or the details file has"
+        " the rest."
     )
     memory = instant_timeline("device", None, _bytes(document["peak_mem"]))
+    memory = _with_totals(source, memory, document)
     return Profile(
         format="mindspore-plan-summary",
         producer="MindSpore",
@@ -108,7 +124,7 @@ def _details(source: Source, document: dict[str, Any]) -> Profile:
             int(graph["graph_id"]), nodes, ids, graphs.stacks(nodes), level, static
         )
         memory = replace(
-            memory,
+            _with_totals(source, memory, graph),
             change=ints(_bytes(node["allocated"]) for node in listed),
             requested=ints(_bytes(node["size"]) for node in listed),
             allocations=ints(node["allocations"] for node in listed),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from memtui.model.builders.timelines import event_timeline, with_blocks, with_start
-from memtui.model.columns import Ints, lookup, take
+from memtui.model.columns import UNKNOWN, Ints, ints, lookup, take
 from memtui.model.errors import Unreadable
 from memtui.model.frames import Frame, Kind
 from memtui.model.memory import Category, Layer
@@ -24,6 +24,7 @@ _FIELDS = {
     "size": whole_field("Req_Size"),
     "level": whole_field("Cur_Alloc"),
     "reserved": whole_field("Cur_Rsrv"),
+    "allocator": text_field("Allocator_Instance", required=False),
 }
 _ALLOCATES = {"allocate": True, "true": True, "1": True, "free": False, "false": False, "0": False}
 _ROUNDING = 256
@@ -58,6 +59,15 @@ def _rows(source: Source) -> tuple[Rows, Ints]:
     return rows, np.array([_ALLOCATES[word.lower()] for word in rows.texts["action"]])[
         rows["action"]
     ]
+
+
+def _allocators(source: Source, rows: Rows) -> Ints:
+    """Each is an address, which a spreadsheet rounds. No size depends on it, so that is no error."""
+    texts = rows.texts["allocator"]
+    numbers = ints(int(text) if text.isdecimal() and len(text) < 19 else UNKNOWN for text in texts)
+    if any(text and number == UNKNOWN for text, number in zip(texts, numbers)):
+        source.note("Allocator_Instance is not always a whole number, and is unknown where not.")
+    return numbers[rows["allocator"]]
 
 
 def read(source: Source) -> Profile:
@@ -96,6 +106,8 @@ def read(source: Source) -> Profile:
         allocated=allocated,
         change=with_start(change, 0),
         requested=with_start(np.where(allocates, size, 0), 0),
+        allocator_instance=with_start(_allocators(source, rows), UNKNOWN),
+        seq_id=with_start(rows["id"], UNKNOWN),
         blocks=replace(blocks, address=None),
         layers=(Layer(builder.add([Frame("(rounding)", Kind.GROUP)]), Category.UNKNOWN, rounding),),
     )
