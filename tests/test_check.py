@@ -243,7 +243,9 @@ def test_a_loss_on_one_device_leaves_a_named_other_one_whole(tmp_path, cli):
         run.alloc(run.segment(KIB) + at, 512)
     path = run.dump(tmp_path)
     path.write_bytes(
-        pickle.dumps({**pickle.loads(path.read_bytes()), "host_segments": run.segments})
+        pickle.dumps(
+            {**pickle.loads(path.read_bytes()), "host_traces": [{"action": "new", "size": 1}]}
+        )
     )
     cli("check", path, "--max-peak", "1GiB", status=2)
     cli("check", path, "--max-peak", "1GiB", "--device", "cuda:0")

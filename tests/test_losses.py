@@ -99,9 +99,6 @@ LOSSES = {
     "snapshot: no state": lambda: snapshot_with(
         lambda root, event: root["segments"][0]["blocks"][0].update(state="?")
     ),
-    "snapshot: host memory": lambda: snapshot_with(
-        lambda root, event: root.update(host_traces=[event])
-    ),
     "plan: no lifetime": lambda: plan_with(
         lambda plan: setattr(plan.graphs[0].tensors[0], "lifetime", b"?")
     ),

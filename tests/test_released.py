@@ -79,7 +79,7 @@ COLUMNS = {
     f"ops {SNAPSHOT}": ops_columns("self_allocation_bytes"),
     "tree --demo": "depth,value,share,count,self_value,name,type,paths,label,names",
     "tensors --demo": "bytes,born,freed,count,address,category,name,shape,dtype,format,site,"
-    "inferred,holder,module,stream,life_long,compile_context",
+    "inferred,holder,module,stream,life_long,compile_context,user_metadata",
     "curve --demo": "index,time_ns,allocated_bytes,reserved_bytes,change_bytes,size_bytes,"
     "allocation_count,name,site,allocator_instance,seq_id",
     f"allocator {SNAPSHOT}": "pool,total_bytes,used_bytes,free_bytes,largest_free_bytes,"

@@ -18,7 +18,7 @@ _NOT_ABOUT_PLACEMENT = re.compile(r"pinned_\w+|release_lock_on_\w+")
 def parse_conf(text: str) -> Settings:
     """What the text does not set has its default, whatever a recording had."""
     settings = Settings()
-    text = "".join(text.split()).removeprefix(f"{VARIABLE}=").removeprefix("PYTORCH_ALLOC_CONF=")
+    text = re.sub(r"^PYTORCH_\w*ALLOC_CONF=", "", "".join(text.split()))
     for part in re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", "" if text == "default" else text):
         name, _, value = part.partition(":")
         if name == "expandable_segments":
@@ -84,8 +84,8 @@ def spell_conf(settings: Settings) -> str:
     return ",".join(parts) or "expandable_segments:False"
 
 
-def setting_words(settings: Settings) -> str:
+def setting_words(settings: Settings, variable: str = VARIABLE) -> str:
     """What to do to have them, in the imperative."""
     return (
-        f"Unset {VARIABLE}" if settings == Settings() else f"Set {VARIABLE}={spell_conf(settings)}"
+        f"Unset {variable}" if settings == Settings() else f"Set {variable}={spell_conf(settings)}"
     )

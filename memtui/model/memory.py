@@ -55,6 +55,8 @@ class Tensor(NamedTuple):
     """The reference that keeps it alive, as in `trainer.history`."""
     compile_context: str | None = None
     """The compiled region that allocated it."""
+    user_metadata: str | None = None
+    """What the program had told the allocator to note on its allocations."""
     life_long: str | None = None
     """A graph plan's class of lifetime, in the producer's words."""
 

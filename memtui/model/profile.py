@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from memtui.model.caching_allocator import VARIABLE
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN
 from memtui.model.frames import Phase
@@ -78,6 +79,8 @@ class Fixes(NamedTuple):
     fuse: str = ""
     fusable: str = ""
     """No sentence, but a pattern for the names of the optimizers that can be fused."""
+    allocator_variable: str = VARIABLE
+    """No sentence: the environment variable that holds the allocator's settings."""
     sequence_type: str = ""
     """No sentence either: the type of a module that only calls its parts in turn."""
 

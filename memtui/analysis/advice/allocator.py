@@ -42,7 +42,7 @@ def allocator_change(
     return Change(
         "allocator",
         memory.device,
-        setting_words(tried[best]),
+        setting_words(tried[best], profile.fixes.allocator_variable),
         f"The same tensors would then fit in {size(needs[best])}, which is {size(saved)} less.",
         " ".join(filter(None, (*caveats(memory, found), doubt))),
         level=trials.unlimited(work, tried[best]).reserved_level(len(memory)),

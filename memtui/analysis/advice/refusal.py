@@ -12,7 +12,7 @@ from memtui.analysis.simulation.replay import Replay, replay
 from memtui.analysis.simulation.trials import Chance, Limits, alternatives
 from memtui.analysis.simulation.workload import Action, Workload
 from memtui.model.allocator_conf import spell_conf
-from memtui.model.caching_allocator import VARIABLE, Settings
+from memtui.model.caching_allocator import Settings
 from memtui.model.columns import LARGEST_BYTES, Ints
 from memtui.model.memory import MemoryTimeline, Oom
 from memtui.model.profile import Profile
@@ -37,9 +37,8 @@ def settings_at_failure(profile: Profile, memory: MemoryTimeline) -> AtFailure |
     for settings in alternatives(found.settings):
         chance = limits.chance(work, settings)
         if chance == Chance.SURE:
-            return AtFailure(
-                f"In a replay, {VARIABLE}={spell_conf(settings)} gets past this request.", settings
-            )
+            setting = f"{profile.fixes.allocator_variable}={spell_conf(settings)}"
+            return AtFailure(f"In a replay, {setting} gets past this request.", settings)
         close = close or chance == Chance.UNSURE
     if close:
         return AtFailure(

@@ -60,7 +60,7 @@ def enough_at_failure(profile: Profile, memory: MemoryTimeline) -> list[Change]:
     tried = (change_named(profile, memory, name) for name in RULES)
     enough = [change for change in tried if change and change.gets_past]
     if (verdict := settings_at_failure(profile, memory)) and verdict.enough:
-        title = setting_words(verdict.enough)
+        title = setting_words(verdict.enough, profile.fixes.allocator_variable)
         setting = Change(
             "allocator", memory.device, title, "", gets_past=True, settings=verdict.enough
         )

@@ -176,6 +176,13 @@ def tensors(profile: Profile, selection: Selection) -> Table:
             Labels(which, of_tensor("compile_context")),
             shown=False,
         ),
+        Column(
+            "user_metadata",
+            "Metadata",
+            Unit.TEXT,
+            Labels(which, of_tensor("user_metadata")),
+            shown=False,
+        ),
     )
     links = {"block": held.block, "stack": held.stack}
     notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)

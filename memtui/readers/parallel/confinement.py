@@ -5,9 +5,11 @@ allocate gigabytes, hash for hours or overflow its stack. Confined, each of thos
 error. It also spares us freeing millions of objects, and keeps the explorer responsive.
 """
 
+import mmap
 import os
 import pickle
 import resource
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -27,6 +29,8 @@ Parse = Callable[[Source, Callable[[Any], int]], Result]
 """Its second argument sends a part of the result ahead, and gives that part's number."""
 
 _PROGRESS, _PART, _OUTCOME = b"%", b"+", b"="
+_STATM = Path("/proc/self/statm")
+_UNLIMITED = "This system cannot limit the memory that reading it takes, so only its time was."
 _OVER_LIMIT = "it asks for far more memory or time than a file of its size can need"
 
 
@@ -100,6 +104,8 @@ def _serve(source: Source, parse: Parse[Result], parent: Connection) -> NoReturn
         try:
             with surprises_reported():
                 result = parse(source, hand_over)
+            if baseline is None:
+                source.note(_UNLIMITED)
             outcome = result, source.notes, source.losses, source.streamed_bytes
         except MemoryError:
             outcome = Unreadable(f"{_OVER_LIMIT}, or more memory than is free")
@@ -121,7 +127,23 @@ def _limit(kind: int, value: int, cap: int = resource.RLIM_INFINITY) -> None:
 
 
 def _address_space() -> int | None:
-    try:
-        return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    except OSError:
+    """How much this process has now. None if the system would not hold it to a limit."""
+    with suppress(OSError):
+        return int(_STATM.read_text().split()[0]) * resource.getpagesize()
+    # With no /proc, it is the lowest limit under which one more page can be had.
+    if _has_room_under(1):
         return None
+    megabytes = bisect_left(range(1 << 27), True, key=lambda count: _has_room_under(count << 20))
+    return megabytes << 20
+
+
+def _has_room_under(limit: int) -> bool:
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    _limit(resource.RLIMIT_AS, limit)
+    try:
+        mmap.mmap(-1, 1).close()
+    except (OSError, MemoryError):
+        return False
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+    return True

@@ -1,7 +1,8 @@
 """After a failure, the line below the header: what would have been enough."""
 
+import re
+
 from memtui.analysis.naming.refusals import fatal_refusal
-from memtui.model.caching_allocator import VARIABLE
 from memtui.model.profile import Profile
 from memtui.report.layout.lines import Line, cells, spread
 from memtui.tui.queries import Query
@@ -40,7 +41,7 @@ class RemedyLine(Canvas):
             return [spread([(" → No one change is known to have been enough.", "")], more, width)]
         first, *others = (title[0].lower() + title[1:] for title in self._titles)
         words = f"Enough: {first}"
-        for other in (title.replace(f"{VARIABLE}=", "") for title in others):
+        for other in (re.sub(r"\w+_ALLOC_CONF=", "", title) for title in others):
             if cells(longer := f"{words}; or {other}") < width - 11:
                 words = longer
         return [spread([(" → ", "key"), (words, "remedy")], more, width)]

@@ -1,6 +1,6 @@
 """The changes that findings call for, in PyTorch's words."""
 
-from memtui.model.caching_allocator import Settings
+from memtui.model.caching_allocator import VARIABLE, Settings
 from memtui.model.profile import Fixes
 
 FIXES = Fixes(
@@ -49,9 +49,20 @@ _DEFRAGMENT = "Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
 _ROUND_LESS = "Raise roundup_power2_divisions in PYTORCH_CUDA_ALLOC_CONF, or leave it out."
 
 
-def fixes_for(settings: Settings) -> Fixes:
+def fixes_for(settings: Settings, backend: str = "cuda") -> Fixes:
     """A setting is advised only where the file shows that it would be a change."""
-    return FIXES._replace(
+    fixes = FIXES._replace(
         defragment="" if settings.expandable else _DEFRAGMENT,
         round_less=_ROUND_LESS if any(settings.divisions) else "",
     )
+    return Fixes(*(in_words_of(backend, sentence) for sentence in fixes))
+
+
+def in_words_of(backend: str, sentence: str) -> str:
+    """A port of PyTorch, such as `npu`, has CUDA's functions and settings under its own name."""
+    if backend == "cuda":
+        return sentence
+    variable = "PYTORCH_ALLOC_CONF" if backend == "xpu" else f"PYTORCH_{backend.upper()}_ALLOC_CONF"
+    module = "torch_npu.npu" if backend == "npu" else f"torch.{backend}"
+    sentence = sentence.replace(VARIABLE, variable).replace("torch.cuda", module)
+    return sentence.replace("cuda", backend).replace("CUDA", backend.upper())

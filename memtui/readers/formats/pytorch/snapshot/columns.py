@@ -3,11 +3,12 @@
 Events are taken a batch at a time, and nothing refers to a batch once it has been added.
 """
 
+import reprlib
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import reduce
 from itertools import repeat
-from operator import contains, or_
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ LARGEST_ADDRESS = 2**62
 _BATCH = 4096
 _PENDING_STATES = ("active_pending_free", "active_awaiting_free")
 _KNOWN_STATES = ("active_allocated", "inactive", *_PENDING_STATES)
-_MARKERS = ("snapshot", "annotate")
+_LABEL_FIELDS = ("category", "user_metadata", "compile_context")
 _CATEGORIES = {category.label: category for category in Category}
 
 
@@ -37,6 +38,7 @@ class Action(IntEnum):
     SEGMENT_UNMAP = 7
     OOM = 8
     USER_DEFINED = 9
+    ANNOTATE = 10
 
 
 TAKES_SEGMENT = (Action.SEGMENT_ALLOC, Action.SEGMENT_MAP)
@@ -62,6 +64,23 @@ class Place(NamedTuple):
     """The id of a private pool. The events of older versions do not say."""
 
 
+class Label(NamedTuple):
+    """What an event says about its block."""
+
+    category: Category
+    """Only a snapshot that was converted from a profiler run has these."""
+    user_metadata: str | None
+    compile_context: str | None
+
+    @classmethod
+    def of(cls, category: Any, user_metadata: Any, compile_context: Any) -> "Label":
+        return cls(
+            _CATEGORIES.get(text(category).lower(), Category.UNKNOWN),
+            text(user_metadata) or None,
+            None if compile_context == "N/A" else text(compile_context) or None,
+        )
+
+
 class Refusal(NamedTuple):
     point: int
     size: int
@@ -81,8 +100,8 @@ class Events(NamedTuple):
     """An index into `SnapshotColumns.places`. Only of segment events and refusals."""
     stack: Indexes
     """Only of allocations and refusals: frees would triple the work."""
-    category: Ints
-    """A snapshot converted from a profiler run labels its allocations."""
+    label: Indexes
+    """An index into `SnapshotColumns.labels`. Only of allocations and annotations."""
 
     def points_of(self, *actions: Action) -> Indexes:
         return _rows_of(self.action, actions)
@@ -126,6 +145,9 @@ class SnapshotColumns(NamedTuple):
     places: list[Place]
     segments: list[FinalSegment]
     blocks: FinalBlocks
+    labels: list[Label]
+    unusable: int
+    """How many events and blocks may stand for memory, and cannot be counted."""
 
 
 class Collector:
@@ -136,8 +158,8 @@ class Collector:
         self._refusals: list[Refusal] = []
         self._edges: list[Edge] = []
         self._places: Interner[Place] = Interner({Place(): 0})
-        self.unusable = 0
-        """How many events and blocks may stand for memory, and cannot be counted."""
+        self._labels: Interner[tuple[Any, ...]] = Interner({(None,) * len(_LABEL_FIELDS): 0})
+        self._unusable = 0
         self._add_batch([{"action": "snapshot"}])  # point 0, at which nothing happens
 
     def __len__(self) -> int:
@@ -168,12 +190,12 @@ class Collector:
             return rows, [events[row] for row in rows]
 
         stack = np.full(len(events), NO_STACK, np.int32)
-        category = np.zeros(len(events), np.int8)
         rows, requests = having(Action.ALLOC, Action.OOM)
         stack[rows] = self._tracebacks.stacks([event.get("frames") for event in requests])
-        if any(map(contains, requests, repeat("category"))):
-            labels = (text(event.get("category")).lower() for event in requests)
-            category[rows] = [_CATEGORIES.get(label, Category.UNKNOWN) for label in labels]
+        label = np.zeros(len(events), np.int32)
+        label[rows] = self._label_numbers(requests)
+        rows, annotations = having(Action.ANNOTATE)
+        label[rows] = self._label_numbers(annotations)
         for row, event in zip(*having(Action.OOM)):
             self._refusals.append(_refusal(self._points + row, event))
         for event in having(Action.USER_DEFINED)[1]:  # in mid-2024, annotations were events
@@ -183,17 +205,27 @@ class Collector:
         place = np.zeros(len(events), np.int32)
         rows, placed = having(*TAKES_SEGMENT, *RETURNS_SEGMENT, Action.OOM)
         place[rows] = self._places.column(_place(event, "pool_id") for event in placed)
+        others = having(Action.OTHER)[1]
+        for event in having(*RETURNS_SEGMENT)[1][:1] + others[:1]:  # `empty_cache`, and the dump
+            self._tracebacks.glance_at(event.get("frames"))
         address, size, time_us = (_numbers(events, name) for name in ("addr", "size", "time_us"))
-        self.unusable += int(np.count_nonzero((action == Action.ALLOC) & (size <= 0)))
-        self.unusable += sum(map(_may_allocate, having(Action.OTHER)[1]))
-        batch = Events(action, address, size, time_us, place, stack, category)
+        self._unusable += int(np.count_nonzero((action == Action.ALLOC) & (size <= 0)))
+        self._unusable += sum(map(_may_allocate, others))
+        batch = Events(action, address, size, time_us, place, stack, label)
         self._batches.append(self._hand_over(batch))
         self._points += len(events)
         return batch
 
+    def _label_numbers(self, events: list[Any]) -> Indexes:
+        fields = [list(map(dict.get, events, repeat(name))) for name in _LABEL_FIELDS]
+        try:
+            return self._labels.column(zip(*fields))
+        except TypeError:  # metadata that is a dict or a list
+            return self._labels.column(zip(*(map(_spelled, values) for values in fields)))
+
     def finish(self, segments: list[Any]) -> SnapshotColumns:
         states = (block["state"] for segment in segments for block in segment["blocks"])
-        self.unusable += sum(state not in _KNOWN_STATES for state in states)
+        self._unusable += sum(state not in _KNOWN_STATES for state in states)
         return SnapshotColumns(
             self._batches,
             self._refusals,
@@ -201,11 +233,17 @@ class Collector:
             list(self._places),
             list(map(_final_segment, segments)),
             _final_blocks(segments, self._tracebacks),
+            [Label.of(*values) for values in self._labels],
+            self._unusable,
         )
 
 
+def _spelled(value: Any) -> Any:
+    return reprlib.repr(value) if value and isinstance(value, (dict, list)) else text(value)
+
+
 def _may_allocate(unknown_event: dict[str, Any]) -> bool:
-    return unknown_event.get("action") not in _MARKERS and bool(unknown_event.get("size"))
+    return unknown_event.get("action") != "snapshot" and bool(unknown_event.get("size"))
 
 
 def _numbers(events: list[Any], field: str) -> Ints:

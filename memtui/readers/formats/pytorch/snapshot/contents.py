@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,17 +12,23 @@ from memtui.model.errors import Unreadable
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.blame import SURPRISES
+from memtui.readers.formats.pytorch.snapshot import wrappings
+from memtui.readers.formats.pytorch.snapshot.backends import backend_of
 from memtui.readers.formats.pytorch.snapshot.columns import Edge, HandOver, SnapshotColumns
 from memtui.readers.formats.pytorch.snapshot.form import SNAPSHOT
 from memtui.readers.formats.pytorch.snapshot.tracebacks import NotDrainable, text
 from memtui.readers.formats.pytorch.snapshot.unpickling import Traces, unpickle
-from memtui.readers.parsing import forms
+from memtui.readers.parsing import forms, repair
 from memtui.readers.source import Source
+
+PINNED = "pinned"
+"""The name of the host's pinned memory, as a device."""
 
 
 class Contents(NamedTuple):
     devices: dict[str, SnapshotColumns]
     """By name. Only those that were used."""
+    backend: str
     builder: StackBuilder
     settings: Settings
     annotations: list[Edge]
@@ -30,12 +37,22 @@ class Contents(NamedTuple):
 
 
 def read_contents(source: Source, hand_over: HandOver) -> Contents:
-    """In little memory if that works. If not, the whole pickle tells whether it is damaged."""
+    if wrappings.is_json(source.head):
+        return _of_whole(source, repair.load_document(source), hand_over)
+    # In little memory if that works. If not, the whole pickle tells whether it is damaged.
     with suppress(NotDrainable, *SURPRISES):
         traces = Traces(StackBuilder(), hand_over)
-        return contents_of(source, _root(unpickle(source, source.chunks(), traces)), traces)
+        return contents_of(source, _root(unpickle(source, _pickle(source), traces)), traces)
     source.forget_notes()
-    root = _root(unpickle(source, source.chunks(), None))
+    return _of_whole(source, unpickle(source, _pickle(source), None), hand_over)
+
+
+def _pickle(source: Source) -> Iterator[bytes]:
+    return wrappings.pickle_in_page(source) if wrappings.is_page(source.head) else source.chunks()
+
+
+def _of_whole(source: Source, value: Any, hand_over: HandOver) -> Contents:
+    root = _root(value)
     with forms.explained_by(SNAPSHOT, root):
         return contents_of(source, root, Traces(StackBuilder(), hand_over))
 
@@ -44,33 +61,35 @@ def _root(value: Any) -> dict[str, Any]:
     if isinstance(value, list):  # what `torch.cuda.memory_snapshot()` returns
         value = {"segments": value}
     if not isinstance(value, dict) or not isinstance(value.get("segments"), list):
-        raise Unreadable("this pickle is not a memory snapshot: it has no list of segments")
+        raise Unreadable("this is not a memory snapshot: it has no list of segments")
     return value
 
 
 def contents_of(source: Source, root: dict[str, Any], traces: Traces) -> Contents:
-    lists: list[Any] = [
-        [] if events is None else events for events in root.get("device_traces") or ()
-    ]
-    collectors = dict(enumerate(traces.collected(lists)))
+    lists: list[Any] = [*(root.get("device_traces") or ()), root.get("host_traces")]
+    *collectors, of_host = traces.collected([[] if events is None else events for events in lists])
+    is_converted = bool(collectors and root["segments"]) and not any(
+        "segment_type" in segment for segment in root["segments"]
+    )
     segments: defaultdict[int, list[Any]] = defaultdict(list)
     for segment in root["segments"]:
         segments[int(segment.get("device", 0))].append(segment)
-    is_converted = bool(lists and segments) and not any(
-        "segment_type" in segment for segment in root["segments"]
-    )
-    if root.get("host_segments") or root.get("host_traces"):
-        source.note_loss(
-            "The snapshot's pinned host memory is not read, and was left out.", "pinned"
-        )
 
-    devices = {}
-    for number in sorted({*segments, *(n for n, events in collectors.items() if len(events))}):
-        name = "cpu" if is_converted and number == len(lists) - 1 else f"cuda:{number}"
-        collector = collectors.get(number) or traces.collector()
-        devices[name] = collector.finish(segments[number])
-        if collector.unusable:
-            count = plural(collector.unusable, "record")
+    by_number = dict(enumerate(collectors))
+    used = sorted({*segments, *(number for number, each in by_number.items() if len(each))})
+    columns = [(by_number.get(n) or traces.collector()).finish(segments[n]) for n in used]
+    stated, builder = root.get("allocator_settings") or {}, traces.tracebacks.builder
+    backend = backend_of(stated, [*builder.frames, *traces.tracebacks.glanced])
+    names = [
+        "cpu" if is_converted and number == len(collectors) - 1 else f"{backend}:{number}"
+        for number in used
+    ]
+    devices = dict(zip(names, columns))
+    if len(of_host) or root.get("host_segments"):
+        devices[PINNED] = of_host.finish(root.get("host_segments") or [])
+    for name, device in devices.items():
+        if device.unusable:
+            count = plural(device.unusable, "record")
             source.note_loss(
                 f"{name}: {count} with no size, or of an unknown kind, left out.", name
             )
@@ -78,7 +97,7 @@ def contents_of(source: Source, root: dict[str, Any], traces: Traces) -> Content
         Edge.of(entry.get("stage"), entry.get("name"), entry.get("time_us"))
         for entry in root.get("external_annotations") or ()
     ]
-    return Contents(devices, traces.tracebacks.builder, _settings(root), annotations, is_converted)
+    return Contents(devices, backend, builder, _settings(root), annotations, is_converted)
 
 
 def _settings(root: dict[str, Any]) -> Settings:
@@ -90,7 +109,7 @@ def _settings(root: dict[str, Any]) -> Settings:
     stated = root.get("allocator_settings") or {}
     divisions = stated.get("roundup_power2_divisions")
     counts = divisions.values() if isinstance(divisions, dict) else ()
-    conf = text(stated.get("PYTORCH_CUDA_ALLOC_CONF"))
+    conf = ",".join(text(value) for key, value in stated.items() if text(key).endswith("_CONF"))
 
     def only_in_conf(name: str, default: int) -> int:
         found = re.search(rf"{name} *: *([1-9]\d{{0,5}})", conf)

@@ -22,6 +22,7 @@ from memtui.model.columns import (
 from memtui.model.memory import Allocator, Axis, Blocks, Layout, MemoryTimeline, Oom, Segments
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch.snapshot.columns import Action, Events, Refusal, SnapshotColumns
+from memtui.readers.formats.pytorch.snapshot.labels import latest_at, with_labels
 from memtui.readers.formats.pytorch.snapshot.segments import History, pool_of
 
 
@@ -42,6 +43,8 @@ class Device:
     columns: SnapshotColumns
     settings: Settings
     note: Callable[[str], None]
+    is_pinned: bool = False
+    """The host's allocator gives each block a segment of its own, and follows none of the settings."""
 
     @cached_property
     def time_us(self) -> Ints | None:
@@ -56,12 +59,10 @@ class Device:
         count = len(change)
         every = self._with_final_blocks(self._traced_blocks(change))
         blocks = every.blocks.first(every.in_curve)
-        if events.category.any():
-            blocks = replace(blocks, category=events.category[blocks.born])
+        blocks = with_labels(blocks, events, self.columns.labels)
         if count <= 2:
-            self.note(
-                "The snapshot has no history, so its peak is only the state when it was dumped."
-            )
+            whose = "The pinned memory" if self.is_pinned else "The snapshot"
+            self.note(f"{whose} has no history, so its peak is only the state when it was dumped.")
 
         stack = events.stack.copy()  # a free goes by the stack that made its block
         freed = np.flatnonzero(np.append(change, 0)[blocks.freed] < 0)
@@ -147,13 +148,14 @@ class Device:
         stream = take(ints(each.stream for each in pools), pool, UNKNOWN)
         blocks = replace(every.blocks, stream=stream, pool=pool)
         assert memory.blocks is not None
+        kept = every.in_curve
         return replace(
             memory,
-            blocks=replace(blocks.first(every.in_curve), category=memory.blocks.category),
+            blocks=replace(memory.blocks, stream=stream[:kept], pool=pool[:kept]),
             reserved=np.cumsum(held[:-1]),
             allocator=Allocator(
                 Layout(pools, segments, blocks, every.footprint, released, is_consistent=agree),
-                settings=self.settings,
+                settings=None if self.is_pinned else self.settings,
             ),
         )
 
@@ -162,7 +164,7 @@ class Device:
         assert blocks.address is not None
         events, released = self.events, blocks.freed.copy()
         asked = events.points_of(Action.FREE_REQUESTED)
-        block = _latest_at(blocks.address, blocks.born, events.address[asked], asked)
+        block = latest_at(blocks.address, blocks.born, events.address[asked], asked)
         block, asked = block[block >= 0], asked[block >= 0]
         released[block] = np.minimum(asked, released[block])
         return released
@@ -179,16 +181,6 @@ class Device:
             pool=pool_of(self.columns.places[events.place[point]], is_small),
             may_be_private=not names_pool,
         )
-
-
-def _latest_at(key: Ints, point: Indexes, wanted_key: Ints, wanted_point: Indexes) -> Indexes:
-    """For each wanted key and point, the entry of that key with the latest point up to it, or -1."""
-    order = np.lexsort((np.append(point, wanted_point), np.append(key, wanted_key)))
-    is_entry = order < len(key)
-    latest = np.maximum.accumulate(np.where(is_entry, np.arange(len(order)), -1))
-    found = np.empty(len(wanted_key), np.int64)
-    found[order[~is_entry] - len(key)] = take(order, latest[~is_entry])
-    return np.where(take(key, found) == wanted_key, found, -1)
 
 
 def _pool_of_blocks(blocks: Blocks, segments: Segments) -> Indexes:
@@ -211,7 +203,7 @@ def _pool_of_blocks(blocks: Blocks, segments: Segments) -> Indexes:
 
     home = np.searchsorted(cuts, blocks.address, "right") - 1
     pool, rows = pool_of_stretch[home], np.flatnonzero(is_contested[home])
-    latest = _latest_at(stretch, segments.born[segment], home[rows], blocks.born[rows])
+    latest = latest_at(stretch, segments.born[segment], home[rows], blocks.born[rows])
     pool[rows] = take(segments.pool, take(segment, latest))
     return pool
 

@@ -33,6 +33,8 @@ _SEGMENT = {
 SNAPSHOT = {
     "segments": [_SEGMENT],
     "device_traces??": [[_EVENT]],
+    "host_segments??": [_SEGMENT],
+    "host_traces??": [_EVENT],
     "allocator_settings??": {},
     "external_annotations??": [{}],
 }

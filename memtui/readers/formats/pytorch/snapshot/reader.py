@@ -3,6 +3,7 @@
 import re
 
 from memtui.model.profile import Profile
+from memtui.readers.formats.pytorch.snapshot import wrappings
 from memtui.readers.source import Source
 
 # Protocols 2 to 5 announce themselves. 0 and 1 start with a dict, a list or a global.
@@ -10,7 +11,8 @@ _PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[
 
 
 def recognises(source: Source) -> bool:
-    return bool(_PICKLE.match(source.head))
+    head = source.head
+    return bool(_PICKLE.match(head)) or wrappings.is_json(head) or wrappings.is_page(head)
 
 
 def read(source: Source) -> Profile:

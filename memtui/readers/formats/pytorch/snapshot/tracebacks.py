@@ -56,6 +56,10 @@ def _frame(file: str, line: int, name: str) -> Frame | None:
     return Frame(name or "??", Kind.NATIVE, path, origin=Origin.FRAMEWORK, role=role)
 
 
+def _frame_of(raw: dict[str, Any]) -> Frame | None:
+    return _frame(text(raw.get("filename")), int(raw.get("line") or 0), text(raw.get("name")))
+
+
 class NotDrainable(Exception):
     """What was emptied is needed again, or the pickle is damaged. Only a whole load can tell."""
 
@@ -80,6 +84,8 @@ class Tracebacks:
 
     def __init__(self, builder: StackBuilder) -> None:
         self.builder = builder
+        self.glanced: set[Frame] = set()
+        """Frames of events that get no stack. They can be the only sign of the backend."""
         self._stack_of_key: dict[bytes, int] = {}
         self._number_of_frame: dict[int, int] = {}
         self._alive: list[Any] = []
@@ -94,6 +100,10 @@ class Tracebacks:
             if key not in known:
                 known[key] = self._stack(frames)
         return np.fromiter(map(known.__getitem__, keys), np.int32, len(keys))
+
+    def glance_at(self, frames: Any) -> None:
+        if frames and type(frames[0]) is dict:
+            self.glanced.update(filter(None, map(_frame_of, frames)))
 
     def empty(self, tracebacks: Iterable[Any], stacks: Iterable[int]) -> None:
         """Free these lists' memory. Other events and blocks may share one, so it keeps its stack."""
@@ -113,9 +123,7 @@ class Tracebacks:
     def _number(self, raw: dict[str, Any]) -> int:
         """The frame's number in the builder, or -1 if it is noise."""
         if (number := self._number_of_frame.get(id(raw))) is None:
-            frame = _frame(
-                text(raw.get("filename")), int(raw.get("line") or 0), text(raw.get("name"))
-            )
+            frame = _frame_of(raw)
             number = -1 if frame is None else self.builder.frame(frame)
             self._number_of_frame[id(raw)] = number
             self._alive.append(raw)
