@@ -21,6 +21,7 @@ from memtui.readers.formats.pytorch.snapshot.tracebacks import UNREAD, Traceback
 
 LARGEST_ADDRESS = 2**62
 _BATCH = 4096
+_NO_ROWS = ints()
 _PENDING_STATES = ("active_pending_free", "active_awaiting_free")
 _KNOWN_STATES = ("active_allocated", "inactive", *_PENDING_STATES)
 _LABEL_FIELDS = ("category", "user_metadata", "compile_context")
@@ -183,11 +184,14 @@ class Collector:
 
     def _add_batch(self, events: list[Any]) -> Events:
         names: Iterator[Any] = map(dict.get, events, repeat("action"))
-        action = np.fromiter(map(_ACTIONS.get, names, repeat(0)), np.int8, len(events))
+        codes = bytes(map(_ACTIONS.get, names, repeat(0)))
+        action = np.frombuffer(codes, np.int8)
 
-        def having(*wanted: Action) -> tuple[list[int], list[Any]]:
-            rows = _rows_of(action, wanted).tolist()
-            return rows, [events[row] for row in rows]
+        def having(*wanted: Action) -> tuple[Indexes, list[Any]]:
+            if not any(each in codes for each in wanted):  # most kinds are rare
+                return _NO_ROWS, []
+            rows = _rows_of(action, wanted)
+            return rows, [events[row] for row in rows.tolist()]
 
         stack = np.full(len(events), NO_STACK, np.int32)
         rows, requests = having(Action.ALLOC, Action.OOM)
@@ -197,7 +201,7 @@ class Collector:
         rows, annotations = having(Action.ANNOTATE)
         label[rows] = self._label_numbers(annotations)
         for row, event in zip(*having(Action.OOM)):
-            self._refusals.append(_refusal(self._points + row, event))
+            self._refusals.append(_refusal(self._points + int(row), event))
         for event in having(Action.USER_DEFINED)[1]:  # in mid-2024, annotations were events
             for frame in (event.get("frames") or ())[:1]:
                 stage, label = frame.get("name"), frame.get("filename")
@@ -219,6 +223,8 @@ class Collector:
     def _label_numbers(self, events: list[Any]) -> Indexes:
         fields = [list(map(dict.get, events, repeat(name))) for name in _LABEL_FIELDS]
         try:
+            if events and all(values.count(values[0]) == len(values) for values in fields):
+                return np.full(len(events), self._labels[tuple(values[0] for values in fields)])
             return self._labels.column(zip(*fields))
         except TypeError:  # metadata that is a dict or a list
             return self._labels.column(zip(*(map(_spelled, values) for values in fields)))
