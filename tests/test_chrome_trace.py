@@ -49,3 +49,53 @@ def test_begin_and_end_pairs_nest_per_thread(tmp_path):
         True,
         True,
     ]
+
+
+def test_a_trace_of_only_asynchronous_spans():
+    (row,) = memtui.load(DATA / "faults" / "chrome-async-only.json").ops()
+    assert (row["name"], row["calls"], row["host_ns"]) == ("request", 1, 500_000)
+
+
+@pytest.mark.parametrize("phases", ["be", "SF"])
+def test_asynchronous_spans_nest_only_within_their_id(tmp_path, phases):
+    spans = [
+        ("outer", 0, 100, {"id": "first"}),
+        ("inner", 10, 30, {"id": "first"}),
+        ("outer", 20, 50, {"id": "second"}),
+        ("crossing", 25, 28, {"id": "first", "cat": "other"}),
+        ("local", 40, 90, {"id2": {"local": "0x1"}, "pid": 1}),
+        ("local", 50, 60, {"id2": {"local": "0x1"}, "pid": 2}),
+    ]
+    events = [{"ph": "X", "name": "whole", "ts": 0, "dur": 200, "tid": 0}]
+    for name, start, end, more in spans:  # each ends on another thread
+        events += [
+            {"ph": phase, "name": name, "ts": time, "tid": tid, **more}
+            for tid, (phase, time) in enumerate(zip(phases, (start, end)))
+        ]
+    (path := tmp_path / "async").write_text(json.dumps(events))
+    assert {r["name"]: (r["host_ns"], r["self_host_ns"]) for r in memtui.load(path).ops()} == {
+        "whole": (200_000, 200_000),
+        "outer": (130_000, 110_000),
+        "inner": (20_000, 20_000),
+        "crossing": (3_000, 3_000),
+        "local": (60_000, 60_000),
+    }
+
+
+def test_an_asynchronous_end_needs_no_name(tmp_path):
+    events = [{"ph": "b", "name": "a", "id": 1, "ts": 0}, {"ph": "e", "id": 1, "ts": 5}]
+    (path := tmp_path / "async").write_text(json.dumps([*events, {"ph": "i", "ts": 9}]))
+    assert [row["host_ns"] for row in memtui.load(path).ops()] == [5000]
+
+
+def is_cut_off(tmp_path, text):
+    (path := tmp_path / f"trace{len(text)}").write_bytes(text)
+    return any("cut off" in note for note in memtui.load(path).notes)
+
+
+def test_a_bare_array_needs_no_closing_bracket_after_a_whole_event(tmp_path):
+    text = (DATA / "faults" / "chrome-open-array.json").read_bytes().rstrip()
+    assert not any(is_cut_off(tmp_path, whole) for whole in (text, text + b"\n", text[:-1]))
+    last = text.rindex(b'{"ph"')
+    assert all(is_cut_off(tmp_path, text[:end]) for end in range(last + 1, len(text) - 1))
+    assert is_cut_off(tmp_path, b'{"traceEvents": ' + text)

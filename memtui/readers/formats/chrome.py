@@ -1,82 +1,102 @@
-"""Any other Chrome trace, as spans. ONNX Runtime's and JAX's arguments are understood."""
+"""Any other Chrome trace, as spans. ONNX Runtime's arguments are understood.
+
+A trace of JAX or TensorFlow that shows a device's work goes on to a reader in `xla`.
+"""
 
 import re
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from memtui.model.builders.span_tree import HostSpans, SpanTree
 from memtui.model.calls import Signature
-from memtui.model.columns import UNKNOWN, distinct_pairs, ints
-from memtui.model.frames import Frame, Kind, Origin
+from memtui.model.columns import UNKNOWN, Indexes, distinct_pairs, ints
+from memtui.model.lanes import Lane
 from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
+from memtui.readers.formats.xla import names as xla_names
+from memtui.readers.formats.xla import tf_timeline, trace_json
 from memtui.readers.parsing import repair
-from memtui.readers.parsing.python_frames import python_frame
-from memtui.readers.parsing.trace_events import cutting, lanes
-from memtui.readers.parsing.trace_events.dialect import Dialect, Number, Values
+from memtui.readers.parsing.trace_events import asynchronous, cutting, lanes
+from memtui.readers.parsing.trace_events.dialect import Column, Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events, Ranges, read_events
+from memtui.readers.parsing.trace_events.lanes import Place
 from memtui.readers.source import Source
 
-_XLA_PYTHON_CALL = re.compile(r"\$(\S+):(\d+) (.*)")
-_DIALECT = Dialect(
-    {
-        "span": {
-            "step": Number(("step_num",)),
-            "details": Values(("op_name", "input_type_shape", "output_type_shape")),
-        }
-    },
-    lambda key: "span" if key.ph in ("X", "B") else None,
-)
+_DEVICE_NAME = re.compile(rb"/(?:device|gpu):")
+_ARGUMENTS: dict[str, Column] = {
+    "step": Number(("step_num",)),
+    "details": Values(("op_name", "input_type_shape", "output_type_shape")),
+}
+
+
+def _route(key: Key) -> str | None:
+    if key.ph in ("X", "B"):
+        return "span"
+    if key.ph in asynchronous.OPENING + asynchronous.CLOSING:
+        return asynchronous.TABLE
+    return lanes.NAMES if lanes.is_name(key) else None
+
+
+def _dialect(of_spans: dict[str, Column]) -> Dialect:
+    tables: dict[str, Mapping[str, Column]] = {
+        "span": of_spans,
+        asynchronous.TABLE: asynchronous.ARGUMENTS,
+        lanes.NAMES: lanes.NAME_ARGUMENTS,
+    }
+    return Dialect(tables, _route, may_stay_open=True)
+
+
+_PLAIN, _WITH_DEVICES = _dialect(_ARGUMENTS), _dialect(_ARGUMENTS | trace_json.ARGUMENTS)
 
 
 def recognises(source: Source) -> bool:
     return cutting.holds_events(source.head)
 
 
-def span_frame(name: str, type_name: str) -> Frame:
-    """XLA's profiler writes Python calls as `$file.py:12 function`; all else is an operator."""
-    if found := _XLA_PYTHON_CALL.fullmatch(name):
-        return python_frame(found[1], found[2], found[3])
-    if name.startswith("$"):
-        return Frame(name[1:], Kind.NATIVE, origin=Origin.FRAMEWORK)
-    return Frame(name, Kind.OPERATOR, type=type_name)
-
-
 def read(source: Source) -> Profile:
-    events = read_events(source, _DIALECT)
-    origin_ns = events.set_origin(events.having(lambda key: key.ph in ("X", "B")))
+    # A device's events need more arguments, which would only slow any other trace down.
+    events = read_events(source, _WITH_DEVICES if _DEVICE_NAME.search(source.head) else _PLAIN)
+    places = lanes.named_places(events)
+    is_xla, is_timeline = trace_json.recognises(places), tf_timeline.recognises(places)
+    if (is_xla or is_timeline) and events.dialect is _PLAIN:
+        events = read_events(source, _WITH_DEVICES)
+    opening = ("X", "B") if is_xla or is_timeline else ("X", "B", *asynchronous.OPENING)
+    origin_ns = events.set_origin(events.having(lambda key: key.ph in opening))
     spans = events.ranges(lambda key: True)
-    if others := int(events.having(lambda key: key.ph in ("b", "S", "C", "P")).sum()):
-        source.note(f"{plural(others, 'asynchronous span, counter or sample')} left out.")
+    if others := int(events.having(lambda key: key.ph in ("C", "P")).sum()):
+        source.note(f"{plural(others, 'counter value or sample')} left out.")
+    if not is_xla and not is_timeline:
+        return _read_plain(events, places, spans, origin_ns)
+    if others := int(events.having(lambda key: key.ph in asynchronous.OPENING).sum()):
+        source.note(f"{plural(others, 'asynchronous span')} left out, so that none counts twice.")
+    return (trace_json if is_xla else tf_timeline).read(events, places, spans, origin_ns)
 
-    builder = StackBuilder()
-    details, distinct = (
-        events.argument("span", "details", spans.row),
-        events.distinct["span", "details"],
-    )
+
+def _read_plain(events: Events, places: list[Place], spans: Ranges, origin_ns: int) -> Profile:
+    source, builder = events.source, StackBuilder()
+    marks = _steps(events, spans)
+    spans, thread, threads = _with_asynchronous(events, spans)
+    details = events.argument("span", "details", spans.row)
+    distinct = [*events.distinct["span", "details"], (None, None, None)]
+    details[details < 0] = len(distinct) - 1
     pairs, which = distinct_pairs(events.key[spans.row], details)
     frames = []
     for key, detail in pairs:
         type_name = str(distinct[detail][0] or events.keys[key].cat)
-        frames.append(builder.frame(span_frame(events.keys[key].name, type_name)))
+        frames.append(builder.frame(xla_names.span_frame(events.keys[key].name, type_name)))
     signatures = [_signature(inputs, outputs) for _, inputs, outputs in distinct]
-    host = HostSpans(
-        events.thread(spans.row),
-        lanes.threads(events),
-        spans.start,
-        spans.end,
-        ints(frames)[which],
-        details,
-        signatures,
-    )
-    marks = _steps(events, spans)
+    frame = ints(frames)[which]
+    host = HostSpans(thread, threads, spans.start, spans.end, frame, details, signatures)
     tree = SpanTree(builder, host, may_overwrite=True)
     if tree.overlapping:
         source.note(f"{plural(tree.overlapping, 'span')} partly overlapping the next, and kept.")
 
     return Profile(
         format="chrome-trace",
-        producer="Chrome trace",
+        producer=_producer(events, places),
         stacks=builder.build(),
         calls=tree.calls_and_kernels()[0],
         spans=tree.spans(),
@@ -85,6 +105,30 @@ def read(source: Source) -> Profile:
         hints=RecordingHints(memory="Plain Chrome traces hold only times."),
         origin_ns=origin_ns,
     )
+
+
+def _with_asynchronous(events: Events, spans: Ranges) -> tuple[Ranges, Indexes, list[Lane]]:
+    """All spans, the lane of each, and those lanes."""
+    thread, threads = events.thread(spans.row), lanes.threads(events)
+    if not len(events.table(asynchronous.TABLE)):
+        return spans, thread, threads
+    others, lane = asynchronous.spans_and_lanes(events)
+    if len(lane):
+        count = plural(len(lane), "asynchronous span")
+        events.source.note(f"{count} on lanes apart; that time includes any waiting.")
+    thread = np.append(thread, lane + len(threads))
+    names = (f"async {number}" for number in range(int(lane.max(initial=-1)) + 1))
+    threads += [Lane(name, thread=name) for name in names]
+    return Ranges(*map(np.concatenate, zip(spans, others))), thread, threads
+
+
+def _producer(events: Events, places: list[Place]) -> str:
+    """For a run on the CPU alone."""
+    if any(re.fullmatch(r"/job:.* Compute", place.process) for place in places):
+        return "TensorFlow"
+    if any("/host:CPU" in place.process for place in places):
+        return xla_names.producer(xla_names.Label(key.name) for key in events.keys)
+    return "Chrome trace"
 
 
 def _steps(events: Events, spans: Ranges) -> tuple[Mark, ...]:

@@ -8,7 +8,8 @@ from memtui.model.lanes import Activity
 _COMMUNICATION = re.compile(
     r"nccl|rccl|msccl|cross_device_reduce|deep_ep"
     r"|(?:multimem|one_shot|two_shot)_all_(?:reduce|gather)"
-    r"|^%?(?:all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)",  # XLA's
+    r"|^%?(?:all-reduce|all-gather|reduce-scatter|(?:ragged-)?all-to-all"  # XLA's
+    r"|collective-(?:permute|broadcast)|async-collective)",
     re.IGNORECASE,
 )
 _COPY_CATEGORY = re.compile(r"mem(?:cpy|set)", re.IGNORECASE)

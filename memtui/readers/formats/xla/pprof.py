@@ -13,6 +13,7 @@ from memtui.model.frames import Frame, Kind, Origin
 from memtui.model.memory import Blocks
 from memtui.model.profile import Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
+from memtui.model.text import plural
 from memtui.readers.formats.xla.schemas import PPROF
 from memtui.readers.parsing import protobufs
 from memtui.readers.parsing.python_frames import python_frame
@@ -75,6 +76,7 @@ def read(source: Source) -> Profile:
     size_at, count_at = kinds.index(("space", "bytes")), kinds.index(("allocations", "count"))
     frames = _frames(message, strings)
     held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
+    unsized = 0
     for sample in message.samples:
         labels = {strings[label.key]: strings[label.text] for label in sample.labels}
         stack = builder.add(
@@ -83,12 +85,19 @@ def read(source: Source) -> Profile:
         device = (
             _EXECUTABLES if labels.get("kind") == "executable" else labels.get("device", "device")
         )
-        held[device].append((sample.values[size_at], stack, sample.values[count_at]))
+        size, count = sample.values[size_at], sample.values[count_at]
+        if device == _EXECUTABLES and size < 0:  # -1 each, from a backend that cannot tell
+            unsized += count
+        else:
+            held[device].append((size, stack, count))
+    if unsized:
+        source.note(f"{plural(unsized, 'compiled program')} of unknown size left out.")
 
     memories = []
     for device in sorted(held, key=lambda name: (name == _EXECUTABLES, name)):
-        size, stack, count = np.array(held[device], np.int64).T
-        blocks = Blocks(size, np.zeros_like(size), np.ones_like(size), stack, count=count)
+        sizes, stack_of_each, counts = np.array(held[device], np.int64).T
+        born, freed = np.zeros_like(sizes), np.ones_like(sizes)
+        blocks = Blocks(sizes, born, freed, stack_of_each, count=counts)
         memory = instant_timeline(device, blocks)
         memories.append(replace(memory, auxiliary=device == _EXECUTABLES, may_miss_peak=True))
     source.note(

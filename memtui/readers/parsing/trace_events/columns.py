@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from hashlib import blake2b
 from itertools import compress, islice
 from operator import attrgetter
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from memtui.model.columns import UNKNOWN, Interner, Ints
 from memtui.readers.parsing.trace_events import cutting, decoding
-from memtui.readers.parsing.trace_events.dialect import Dialect, Event, Key, Values
+from memtui.readers.parsing.trace_events.dialect import Dialect, Event, Identity, Key, Values
 from memtui.readers.parsing.trace_events.parsing import Outcome
 
 # Below this many microseconds, a double still rounds to the exact nanosecond.
@@ -111,6 +112,8 @@ class _Collector:
             number = self.values.setdefault((table, name), Interner()).__getitem__
             rows = map(b",".join, zip(*(decoding.field(args, each) for each in wanted.names)))
             return _packed("i", list(map(number, rows)))
+        if isinstance(wanted, Identity):
+            return _packed("q", list(map(_identity, events)))
         if wanted.top_level:
             return _integers(map(attrgetter(*wanted.names), events))
         column = _integers(decoding.field(args, wanted.names[0]))
@@ -132,6 +135,16 @@ class _Collector:
             count = len(self.dialect.tables[table][name].names)
             values[table, name] = [decoding.respelled(text, count) for text in texts]
         return Batch(self.keys, columns, values, self.outcome)
+
+
+def _identity(event: Event) -> int:
+    """An id holds across processes, unless it is given as `local`."""
+    given, process = event.id, None
+    if isinstance(event.id2, dict):
+        given = event.id2.get("local", event.id2.get("global"))
+        process = event.pid if "local" in event.id2 else None
+    text = ascii((str(given), str(process))).encode()
+    return int.from_bytes(blake2b(text, digest_size=7).digest(), "big")
 
 
 def _packed(code: str, values: list[Any]) -> Any:

@@ -14,7 +14,7 @@ import msgspec
 import orjson
 
 from memtui.model.columns import UNKNOWN
-from memtui.readers.parsing.trace_events.dialect import Event, Key, Number, Values
+from memtui.readers.parsing.trace_events.dialect import Column, Event, Key, Values
 from memtui.readers.parsing.trace_events.parsing import Outcome, parse
 
 _NOT_AS_EXPECTED = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -36,7 +36,8 @@ def events_in(piece: bytes | memoryview, outcome: Outcome) -> list[Event]:
 
 def _tamed(given: dict[str, Any]) -> Event:
     """The event without the fields that are of the wrong type."""
-    event = Event(id=given.get("id"), args=msgspec.Raw(_dumps(given.get("args", {}))))
+    event = Event(id=given.get("id"), id2=given.get("id2"))
+    event.args = msgspec.Raw(_dumps(given.get("args", {})))
     for name in Key._fields:
         if not isinstance(given.get(name), (list, dict)):
             setattr(event, name, given.get(name))
@@ -55,7 +56,7 @@ def _float(value: Any) -> float:
 class Arguments:
     """Reads the `args` of one table's events. A `Number` is parsed, and `Values` stay as text."""
 
-    def __init__(self, columns: Iterable[Number | Values]) -> None:
+    def __init__(self, columns: Iterable[Column]) -> None:
         self._is_text = {name: isinstance(c, Values) for c in columns for name in c.names}
         fields = [
             (_attribute(name), msgspec.Raw if is_text else Any, _NULL if is_text else UNKNOWN)

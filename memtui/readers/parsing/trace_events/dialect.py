@@ -31,6 +31,7 @@ class Event(msgspec.Struct, gc=False):
     ts: float = nan
     dur: float = nan
     id: Any = None
+    id2: Any = None
     args: msgspec.Raw = _NO_ARGS
     """Still text. Only the events that go to a table have theirs parsed."""
     ts_fraction: float = nan
@@ -51,11 +52,24 @@ class Values(NamedTuple):
     names: tuple[str, ...]
 
 
+class Identity(NamedTuple):
+    """An event's `id` or `id2`, of any type, as a number that is the same for the same id."""
+
+    names: tuple[str, ...] = ()
+    """It needs no `args`."""
+
+
+Column = Number | Values | Identity
+
+
 class Dialect(NamedTuple):
     """Which arguments a producer's reader needs, beyond each event's key and times."""
 
-    tables: Mapping[str, Mapping[str, Number | Values]]
+    tables: Mapping[str, Mapping[str, Column]]
     route: Callable[[Key], str | None]
     """The table that events of this key go to, if any."""
     prepare: Callable[[Event], None] | None = None
     """Edits each event first. It costs a Python call per event."""
+    may_stay_open: bool = False
+    """A bare array that ends after a whole event is whole, as the format allows. Where the producer
+    always writes the closing bracket, its absence is a cut."""

@@ -123,20 +123,20 @@ class Events:
         edges = np.flatnonzero(self.having(lambda key: key.ph in ("B", "E")) & timed)
         if not len(edges):
             return whole
-        pairs = self._pairs(edges)
+        pairs = self.pairs(edges, self.thread(edges), ("B",))
         both = Ranges(*map(np.concatenate, zip(whole, pairs.where(self.having(wanted, pairs.row)))))
         return both.where(np.argsort(both.row, kind="stable"))
 
-    def _pairs(self, rows: Ints) -> Ranges:
-        """An `E` closes the latest open `B` of its thread, so both are at the same depth."""
-        rows = rows[np.lexsort((self.ts[rows], self.thread(rows)))]
-        opens = self.having(lambda key: key.ph == "B", rows)
+    def pairs(self, rows: Ints, group: Ints, opening: tuple[str, ...]) -> Ranges:
+        """An end closes the latest open beginning of its group, so both are at the same depth."""
+        order = np.lexsort((self.ts[rows], group))
+        rows, group = rows[order], group[order]
+        opens = self.having(lambda key: key.ph in opening, rows)
         depth = np.cumsum(np.where(opens, 1, -1)) - opens
-        order = np.lexsort((depth, self.thread(rows)))
-        rows, opens, depth = rows[order], opens[order], depth[order]
-        closed = np.append(
-            (np.diff(depth) == 0) & (np.diff(self.thread(rows)) == 0) & ~opens[1:], False
-        )
+        order = np.lexsort((depth, group))
+        rows, group, opens, depth = rows[order], group[order], opens[order], depth[order]
+        closed = np.zeros(len(rows), bool)
+        closed[:-1] = (np.diff(depth) == 0) & (np.diff(group) == 0) & ~opens[1:]
         closer = np.where(closed, np.roll(rows, -1), rows)[opens]
         end = np.where(closed[opens], self.ts[closer], self.ts.max())
         if unclosed := np.count_nonzero(opens & ~closed):
@@ -177,7 +177,9 @@ def read_events(source: Source, dialect: Dialect) -> Events:
         damaged = damage["lost"] or outcome.tail is None
         cause = "it is cut off, damaged or nested too deeply" if damaged else "its array is empty"
         raise Unreadable(f"the trace holds no readable event: {cause}")
-    if outcome.tail is None:
+    is_bare = opening.lstrip().startswith(b"[")
+    is_left_open = dialect.may_stay_open and is_bare and not outcome.ends_damaged
+    if outcome.tail is None and not is_left_open:
         source.note_loss(
             f"The trace is cut off; the {plural(len(key), 'whole event')} before that kept."
         )
