@@ -144,6 +144,18 @@ def test_xlas_own_labels_are_not_part_of_an_operators_stack(run):
     assert [row["name"] for row in profile.tree(metric="device")][1:] == ["mine", "dot", "gemm"]
 
 
+@pytest.mark.parametrize(("other_start", "outermost"), [(5, "mine"), (0, "dot")])
+def test_a_row_of_driver_calls_joins_the_one_thread_that_fits(run, other_start, outermost):
+    host, device = launched(*[("gemm", {"hlo_op": "dot"})] * 2)
+    rows = {
+        (HOST, "python"): [("mine", 0, 30, {}), ("GpuExecutable::ExecuteThunks", 0, 20, {})],
+        (HOST, "other"): [("GpuExecutable::ExecuteThunks", other_start, 20, {})],
+        (HOST, "Host Threads/7"): host,
+        (GPU, "Stream #7"): device,
+    }
+    assert run(rows).tree(metric="device")[1]["name"] == outermost
+
+
 def test_tensorflow_operators_own_their_kernels_and_hold_compiled_ones(run):
     host, device = launched(
         ("gemm", {"tf_op": "dense/MatMul:MatMul"}),

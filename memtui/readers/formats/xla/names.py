@@ -13,6 +13,8 @@ from memtui.readers.parsing.python_frames import python_frame, scoped_operator
 
 ENQUEUE = "DoEnqueueProgram"
 """The host's call that hands a program to a TPU."""
+RUN_PROGRAM = "GpuExecutable::ExecuteThunks"
+"""The host's call that launches all of a program's kernels on a GPU."""
 
 _DEVICE = re.compile(r"/device:(?!CPU)([^(]+)")
 _PYTHON_CALL = re.compile(r"\$(\S+):(\d+) (.*)")

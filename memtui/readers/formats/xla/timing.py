@@ -17,6 +17,7 @@ from memtui.model.columns import (
     distinct,
     distinct_pairs,
     ints,
+    is_among,
     lookup,
     take,
 )
@@ -72,6 +73,7 @@ class Timing:
         self._host = self.events.where(self._is_of(Use.HOST) & ~is_instant)
         self._is_enqueue = self._labelled(names.ENQUEUE)[self._host.label]
         self._is_launch = self._is_enqueue | (self._host.correlation != UNKNOWN)
+        self._join_driver_rows()
         self.tree = SpanTree(self._builder, self._host_spans(), slack_ns=SLACK_NS)
 
     def profile(self, format: str, origin_ns: int) -> Profile:
@@ -107,6 +109,28 @@ class Timing:
         if row.device is None:
             return Lane(name or f"thread {row.thread}", thread=row.thread)
         return Lane(name, clean(self.device_names.get(row.device, row.device)), number_in(name))
+
+    def _join_driver_rows(self) -> None:
+        """ROCm's tracer numbers threads in its own way, so a thread's driver calls have a row apart.
+
+        That row joins the only one that was running a program at each of its operators' launches.
+        """
+        host = self._host
+        runs = host.where(self._labelled(names.RUN_PROGRAM)[host.label])
+        runs = runs.where(np.lexsort((runs.start, runs.row)))
+        nest = Nest.of(runs.row, runs.start, runs.end)
+        of_operator = np.array([bool(label.hlo_op) for label in self.labels], bool)[host.label]
+        is_apart = ~is_among(host.row, host.row[~self._is_launch])
+        for row in distinct(host.row[is_apart & of_operator]).tolist():
+            times = host.start[(host.row == row) & of_operator]
+            fitting = [
+                other
+                for other in distinct(runs.row).tolist()
+                if nest.innermost(np.full(len(times), other), times).min() >= 0
+            ]
+            if len(fitting) == 1:
+                host.row[host.row == row] = fitting[0]
+                self.source.note("Driver calls are shown on the thread that ran their program.")
 
     def _host_spans(self) -> HostSpans:
         host, prefixes = self._host, Interner[tuple[int, ...]]()
