@@ -9,6 +9,7 @@ _ROLES = (
     (Role.REPLAY, r"GraphLaunch"),
     (Role.ALLOCATE, r"Malloc|Free|HostAlloc|HostRegister|Mem(?:Alloc|Create|Map|Unmap|Release)"),
     (Role.WAIT, r"(?:Stream|Device|Event|Ctx)Synchronize|Memcpy(?:WithStream|DtoH)?(?:_\w+)?$"),
+    (Role.WAIT, r"^synchronizeStream$"),  # MTIA's
 )
 _OVERHEAD_ROLES = (
     (Role.COMPILE, r"Loading|Compiler"),

@@ -95,9 +95,9 @@ def read(source: Source) -> Profile:
     )
     trace = _trace(source, builder, origin_ns)
     if not rows and trace is None:
-        raise Unreadable(
-            source.notes[0].rstrip(".") if source.notes else f"it has no rows. {_FOLDER}"
-        )
+        if source.notes:
+            raise Unreadable(f"it has no rows that can be used: {source.notes[0].rstrip('.')}")
+        raise Unreadable(f"it has no rows. {_FOLDER}")
     origin_ns = trace.origin_ns if trace else origin_ns
 
     def stack_of(name: str) -> int:

@@ -128,7 +128,7 @@ def _note_missing_levels(source: Source, rows: Rows) -> None:
 
 def read(source: Source, kind: Kind) -> Rows:
     rows = tables.read_table(source, kind.fields)
-    if kind is RECORDS:
+    if kind is RECORDS and len(rows):
         _to_bytes(source, rows)
         _note_missing_levels(source, rows)
     if "device" in rows.texts:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from memtui.model.calls import Precision
-from memtui.readers.formats.pytorch import names
+from memtui.readers.formats.pytorch import dtypes
 
 _LARGEST = 2**56
 """More FLOPs, bytes or elements than this in one call can only come from damage."""
@@ -244,9 +244,9 @@ def count(name: str, dims: Any, types: Any, scalars: Any) -> Count | None:
         flop, elements = formula.work(_Arguments(dims, scalars))
     except _NoCount:
         return None
-    dtype = names.dtype(_entry(types, formula.typed_by))
-    least_bytes = elements * (names.element_bytes(dtype) or 0)
+    dtype = dtypes.dtype(_entry(types, formula.typed_by))
+    least_bytes = elements * (dtypes.element_bytes(dtype) or 0)
     if max(flop, least_bytes) > _LARGEST or _NOT_PLAIN.search(dtype):
         return None
-    precision = Precision.FP8 if "Float8" in dtype else _PRECISIONS.get(dtype, Precision.OTHER)
+    precision = Precision.FP8 if "float8" in dtype else _PRECISIONS.get(dtype, Precision.OTHER)
     return Count(flop, least_bytes, precision)

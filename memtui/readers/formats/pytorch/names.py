@@ -19,32 +19,6 @@ _LABEL_AS_OPERATOR = re.compile(
 )
 # Versions 1.9 to 2.0.1 left backslashes bare, so `C:\temp\new.py` parses with a tab and a newline.
 _LOST_BACKSLASHES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
-_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "c10::Half": "float16",
-    "c10::BFloat16": "bfloat16",
-    "long int": "int64",
-    "long": "int64",
-    "__int64": "int64",
-    "int": "int32",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-}
-_UNNUMBERED_BYTES = {"bool": 1, "byte": 1, "char": 1, "short": 2, "half": 2}
-
-
-def dtype(cpp_name: object) -> str:
-    """An argument's type under the name that Python users know."""
-    return _DTYPES.get(str(cpp_name), str(cpp_name))
-
-
-def element_bytes(type_name: object) -> int | None:
-    """For a type as an operator spells it, or as a collective does: `Float`, `BFloat16`, `Long`."""
-    name = dtype(type_name).removeprefix("c10::").lower()
-    bits = re.match(r"[a-z]+(8|16|32|64)(?!\d)", _DTYPES.get(name, name))
-    return int(bits[1]) // 8 if bits else _UNNUMBERED_BYTES.get(name)
 
 
 def step_number(label: str) -> int | None:

@@ -1,4 +1,4 @@
-"""PyTorch profiler (Kineto) traces, from January 2021 on: CUDA, ROCm and CPU."""
+"""PyTorch profiler (Kineto) traces, from January 2021 on: CUDA, ROCm, other devices and CPU."""
 
 import re
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from memtui.model.profile import Mark, Profile, RecordingHints
 from memtui.model.stacks import StackBuilder
 from memtui.model.text import plural
 from memtui.readers.formats.pytorch import names, step_labels, trace_memory
+from memtui.readers.formats.pytorch.dtypes import dtype
 from memtui.readers.formats.pytorch.fixes import FIXES
 from memtui.readers.formats.pytorch.recording.blocks import with_sightings
 from memtui.readers.formats.pytorch.recording.fields import Recording, recording_in
@@ -28,7 +29,14 @@ from memtui.readers.formats.pytorch.recording.spans import edited, with_full_nam
 from memtui.readers.formats.pytorch.trace_arithmetic import arithmetic
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described, overheads
-from memtui.readers.formats.pytorch.trace_tables import DIALECT, MEMORY_FIELDS, family, is_label
+from memtui.readers.formats.pytorch.trace_repairs import without_zero_times
+from memtui.readers.formats.pytorch.trace_tables import (
+    DIALECT,
+    MEMORY_FIELDS,
+    family,
+    is_label,
+    kernel_type,
+)
 from memtui.readers.parsing import driver_calls, repair
 from memtui.readers.parsing.trace_events import cutting, lanes
 from memtui.readers.parsing.trace_events.dialect import Key
@@ -62,9 +70,8 @@ def read(source: Source) -> Profile:
     frames = {key: _frame(key) for key in events.keys}
     if (recording := recording_in(events.header, source)) is not None:
         frames = {key: with_full_name(frame, recording) for key, frame in frames.items()}
-    origin_ns = events.set_origin(
-        events.having(lambda key: frames[key] is not None or family(key) == "memory")
-    )
+    origin_ns = _set_origin(events, frames)
+    _note_stream_waits(events)
     _note_foreign_spans(events, frames)
     frame_of_key = events.per_key(lambda k: builder.frame(f) if (f := frames[k]) else -1)
     marks = label_marks(events, is_label)
@@ -90,10 +97,12 @@ def read(source: Source) -> Profile:
         source.note(
             f"{plural(tree.overlapping, 'operator')} partly overlapping the next, and kept."
         )
-    on_devices, devices = DeviceEvents(events, host.row, tree), described(events.header)
+    on_devices, devices = DeviceEvents(events, host.row, tree), described(events)
     work, owners = on_devices.work(device, frame_of_key), on_devices.runtime_owners()
     syncs = on_devices.syncs(waits)
-    unseen_work = not len(device.row) and trace_memory.uses_accelerator(events)
+    unseen_work = not len(device.row) and (
+        trace_memory.uses_accelerator(events) or any(family(key) == "kernel" for key in events.keys)
+    )
     if unseen_work:
         source.note(f"Device activity was not recorded, so its time is unknown. {_HINTS.operators}")
     memory_times = events.ts[events.table("memory")]
@@ -166,9 +175,22 @@ def _frame(key: Key) -> Frame | None:
     if table == "runtime":
         return driver_calls.runtime_frame(key.name)
     if table == "kernel":
-        kind = key.cat.lower().removeprefix("gpu_")
-        return Frame(key.name, Kind.KERNEL, type=kind, role=driver_calls.kernel_role(key.name))
+        role = driver_calls.kernel_role(key.name)
+        return Frame(key.name, Kind.KERNEL, type=kernel_type(key), role=role)
     return names.stack_frame(key.name) if key.cat == "python_function" else None
+
+
+def _set_origin(events: Events, frames: dict[Key, Frame | None]) -> int:
+    counted = events.having(lambda key: frames[key] is not None or family(key) == "memory")
+    return events.set_origin(without_zero_times(events, counted))
+
+
+def _note_stream_waits(events: Events) -> None:
+    if any(family(key) == "kernel" and kernel_type(key) == "sync" for key in events.keys):
+        events.source.note(
+            "MTIA lists a stream's waits (event_wait, event_record) as device work."
+            " They count with the copies, not as compute."
+        )
 
 
 def _note_foreign_spans(events: Events, frames: dict[Key, Frame | None]) -> None:
@@ -206,7 +228,7 @@ def _host_spans(events: Events, host: Ranges, frame: Ints, builder: StackBuilder
             distinct = distinct + others
     signatures, prefixes = [], []
     for dims, old_dims, types, strides, call_stack in distinct:
-        dtypes = tuple(map(names.dtype, types)) if isinstance(types, list) and types else None
+        dtypes = tuple(map(dtype, types)) if isinstance(types, list) and types else None
         signatures.append(
             Signature(repair.shapes(dims or old_dims), dtypes, repair.shapes(strides))
         )

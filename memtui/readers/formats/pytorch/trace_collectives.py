@@ -15,7 +15,7 @@ from memtui.model.builders.span_tree import SpanTree
 from memtui.model.columns import Indexes, Interner, distinct_pairs, ints, lookup, take
 from memtui.model.lanes import Activity, Collective, Kernels
 from memtui.model.text import clean
-from memtui.readers.formats.pytorch import names
+from memtui.readers.formats.pytorch import dtypes
 from memtui.readers.parsing import repair
 from memtui.readers.parsing.trace_events.events import Events
 
@@ -100,5 +100,5 @@ def _count(value: Any) -> int | None:
 
 
 def _bytes(elements: int | None, dtype: Any) -> int | None:
-    width = names.element_bytes(dtype)
+    width = dtypes.element_bytes(dtype)
     return None if elements is None or width is None else elements * width

@@ -9,9 +9,9 @@ from memtui.model.columns import UNKNOWN, Indexes, Ints, distinct_pairs, ints, l
 from memtui.model.frames import Role
 from memtui.model.lanes import Device, Lane, Overheads, Syncs
 from memtui.model.text import clean
-from memtui.readers.formats.pytorch.trace_tables import argument, family
+from memtui.readers.formats.pytorch.trace_repairs import trimmed_ends
+from memtui.readers.formats.pytorch.trace_tables import argument, family, kernel_activity
 from memtui.readers.parsing.driver_calls import overhead_role
-from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events.dialect import Key
 from memtui.readers.parsing.trace_events.events import Events, Ranges
 from memtui.readers.parsing.trace_events.lanes import number_in, stream_lane
@@ -20,8 +20,17 @@ _NO_STREAM = 2**32 - 1
 _LARGEST_NUMBER = 2**62
 
 
-def described(header: dict[str, Any]) -> tuple[Device, ...]:
+def backend(events: Events) -> str:
+    """What PyTorch calls the trace's devices. Only the categories tell, as `xpu_runtime` does."""
+    prefixes = {key.cat.lower().partition("_")[0] for key in events.keys}
+    return next(
+        (each for each in ("xpu", "mtia", "hpu", "privateuse1") if each in prefixes), "cuda"
+    )
+
+
+def described(events: Events) -> tuple[Device, ...]:
     """The devices that the file lists, whether or not it used them."""
+    kind = backend(events)
 
     def device(entry: dict[str, Any]) -> Device:
         numbers = {
@@ -29,12 +38,12 @@ def described(header: dict[str, Any]) -> tuple[Device, ...]:
             for key, value in entry.items()
             if isinstance(value, int) and 0 <= value < _LARGEST_NUMBER
         }
-        name, capacity = f"cuda:{numbers.pop('id', '?')}", numbers.pop("totalGlobalMem", None)
+        name, capacity = f"{kind}:{numbers.pop('id', '?')}", numbers.pop("totalGlobalMem", None)
         return Device(
             name, clean(str(entry.get("name") or "")), capacity or None, tuple(numbers.items())
         )
 
-    listed = header.get("deviceProperties")
+    listed = events.header.get("deviceProperties")
     entries = listed if isinstance(listed, list) else []
     return tuple(device(entry) for entry in entries if isinstance(entry, dict))
 
@@ -56,11 +65,7 @@ class DeviceEvents:
         self._events, self._host_rows, self._tree = events, host_rows, tree
         self._runtime = np.flatnonzero(events.having(lambda k: family(k) == "runtime", host_rows))
         self._correlation = self._argument("correlation", host_rows[self._runtime])
-        categories = {key.cat.lower() for key in events.keys}
-        backends = (
-            each for each in ("xpu", "mtia", "privateuse1") if f"{each}_runtime" in categories
-        )
-        self._backend = next(backends, "cuda")
+        self._backend = backend(events)
 
     def _argument(self, name: str, rows: Indexes) -> Ints:
         return argument(self._events, name, rows) if len(rows) else ints()
@@ -77,16 +82,30 @@ class DeviceEvents:
 
     def work(self, kernels: Ranges, frame_of_key: Indexes) -> DeviceWork:
         events, key = self._events, self._events.key[kernels.row]
-        kind = events.per_key(lambda k: activity(k.name, k.cat) if family(k) == "kernel" else 0)
+        kind = events.per_key(lambda k: kernel_activity(k) if family(k) == "kernel" else 0)
         lanes, which = self._streams(kernels.row, self._place(kernels.row, "stream", "tid"))
+        launch = self._launches(kernels.row)
+        has_stream = np.array([lane.stream is not None for lane in lanes], bool)[which]
         return DeviceWork(
             frame_of_key[key],
             kernels.start,
-            kernels.end,
-            launch=self._launches(kernels.row),
+            trimmed_ends(events, kernels, np.where(has_stream, which, -1), launch),
+            launch=self._or_operators(launch, kernels.row),
             lane=self._tree.lanes.column(lanes)[which],
             kind=kind.astype(np.int8)[key],
         )
+
+    def _or_operators(self, launch: Indexes, rows: Indexes) -> Indexes:
+        """A kernel whose runtime call is not in the file goes to the span of its external id."""
+        if not len(orphans := np.flatnonzero(launch < 0)):
+            return launch
+        external = self._argument("id", rows)
+        if not _are_sound(external, self._argument("correlation", rows)):
+            return launch
+        ids = self._argument("id", self._host_rows)
+        ids[self._runtime] = UNKNOWN
+        launch[orphans] = _spans_with(ids, external[orphans])
+        return launch
 
     def _streams(self, rows: Indexes, stream: Ints) -> tuple[list[Lane], Indexes]:
         """The distinct streams of some events, and which of them each event is on."""
@@ -124,11 +143,20 @@ class DeviceEvents:
             return None
         ids = self._argument("id", self._host_rows)
         external = ids[self._runtime]
-        # From August 2022 to September 2023 the external id only repeats the correlation.
-        stated = external != UNKNOWN
-        repeats = np.count_nonzero(stated & (external == self._correlation))
-        if repeats >= 0.9 * np.count_nonzero(stated):
+        if not _are_sound(external, self._correlation):
             return None
         ids[self._runtime] = UNKNOWN
-        labelled = np.flatnonzero(ids > 0)
-        return RuntimeOwners(self._runtime, take(labelled, lookup(ids[labelled], external)))
+        return RuntimeOwners(self._runtime, _spans_with(ids, external))
+
+
+def _are_sound(external: Ints, correlation: Ints) -> bool:
+    """From August 2022 to September 2023 the external id only repeats the correlation."""
+    stated = external != UNKNOWN
+    repeats = np.count_nonzero(stated & (external == correlation))
+    return bool(repeats < 0.9 * np.count_nonzero(stated))
+
+
+def _spans_with(ids: Ints, wanted: Ints) -> Indexes:
+    """The span that has each wanted external id, or -1. An id of 0 is none."""
+    labelled = np.flatnonzero(ids > 0)
+    return take(labelled, lookup(ids[labelled], wanted))

@@ -9,16 +9,18 @@ from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events.dialect import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events
 
+MTIA_WORK = "mtia_ccp_events"
+_MTIA_TYPES = {"dma_request": "memcpy", "event_record": "sync", "event_wait": "sync"}
 _FAMILY_OF_CATEGORY = {
     **dict.fromkeys(["cpu_op", "operator"], "operator"),
     **dict.fromkeys(["user_annotation"], "annotation"),
     **dict.fromkeys(["runtime", "cuda_runtime", "cuda_driver"], "runtime"),
-    **dict.fromkeys(
-        ["xpu_runtime", "xpu_driver", "mtia_runtime", "privateuse1_runtime"], "runtime"
-    ),
+    **dict.fromkeys(["xpu_runtime", "xpu_driver", "mtia_runtime", "glow_runtime"], "runtime"),
+    **dict.fromkeys(["hpu_op", "privateuse1_runtime", "privateuse1_driver"], "runtime"),
     **dict.fromkeys(["kernel", "memcpy", "memset", "gpu_memcpy", "gpu_memset"], "kernel"),
+    **dict.fromkeys([MTIA_WORK], "kernel"),
     **dict.fromkeys(["fwdbwd", "forward_backward"], "flow"),
-    **dict.fromkeys(["cuda_sync"], "sync"),
+    **dict.fromkeys(["cuda_sync", "xpu_sync"], "sync"),
 }
 _MEMORY_EVENTS = ("[memory]", "[OutOfMemory]")
 _NOT_INSTANTS = frozenset("XBEMCstf")
@@ -47,13 +49,27 @@ def is_label(key: Key) -> bool:
     return family(key) in ("operator", "annotation")
 
 
+def kernel_type(key: Key) -> str:
+    """`kernel`, `memcpy`, `memset` or `sync`. MTIA has one category for all, so the name tells."""
+    category = key.cat.lower()
+    if category == MTIA_WORK:
+        return _MTIA_TYPES.get(key.name, "kernel")
+    return category.removeprefix("gpu_")
+
+
+def kernel_activity(key: Key) -> Activity:
+    """A stream that waits for another does not compute, and is hidden behind one that does."""
+    kind = kernel_type(key)
+    return Activity.COPY if kind == "sync" else activity(key.name, kind)
+
+
 def _table(key: Key) -> str | None:
     """Events with more to read have tables of their own, so that the others do not pay for it."""
     own = family(key)
     if own is None:
         # Such as a memory event whose name is damaged.
         return None if key.ph in _NOT_INSTANTS else "other instant"
-    if own == "kernel" and activity(key.name, key.cat) == Activity.COMMUNICATION:
+    if own == "kernel" and kernel_activity(key) == Activity.COMMUNICATION:
         return "collective kernel"
     if key.name.startswith(("record_param_comms", "nccl:")) and is_label(key):
         return "collective call"
@@ -81,8 +97,8 @@ DIALECT = Dialect(
         "annotation": _ID,
         "collective call": {**_ID, **_DETAILS, **_COLLECTIVE},
         "runtime": {**_ID, **_numbers("correlation")},
-        "kernel": _ON_DEVICE,
-        "collective kernel": {**_ON_DEVICE, **_COLLECTIVE},
+        "kernel": {**_ID, **_ON_DEVICE},
+        "collective kernel": {**_ID, **_ON_DEVICE, **_COLLECTIVE},
         "sync": _ON_DEVICE | _numbers("wait_on_stream", "wait_on_cuda_event_record_corr_id"),
         "flow": {"id": Number(("id",), top_level=True)},
         "memory": _numbers(*MEMORY_FIELDS),
