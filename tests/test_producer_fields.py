@@ -75,7 +75,7 @@ def test_an_allocator_that_a_spreadsheet_rounded_is_unknown(cli, tmp_path):
     )
     row = cli.rows("curve", path)[1]
     assert (row["allocator_instance"], row["seq_id"]) == (None, 7)
-    assert "Allocator_Instance is not" in cli.err
+    assert "Allocator_Instance has lost digits" in cli.err
 
 
 def test_the_compiled_region_is_a_field_and_stays_out_of_text(tmp_path):

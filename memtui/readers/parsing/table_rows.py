@@ -27,6 +27,8 @@ class Field(NamedTuple):
     """None for text. Numbers are multiplied by this, to give bytes or nanoseconds."""
     whole: bool = False
     required: bool = True
+    largest: int = 2**63 - 1
+    """After scaling. A cell beyond it is refused."""
 
 
 @lru_cache(4096)  # every row is tested for being a header or a total
@@ -85,8 +87,10 @@ def _filled_rows(source: Source, header: Header, lines: _Lines) -> Iterator[tupl
                 source.note_loss(f"A quote in line {first_line} hides the rows after it.")
             if any(map(str.strip, row)):
                 yield line, row
-    except csv.Error as error:
-        raise Unreadable(f"line {line + 1} is not a table row: {error}") from None
+    except csv.Error:
+        raise Unreadable(
+            f"line {line + 1} is not a table row: a cell has no end; is a quote left open?"
+        ) from None
 
 
 def _holds_rows(cell: str, header: Header) -> bool:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from memtui.model.columns import Interner, Ints, ints, unknowns
+from memtui.model.columns import LARGEST_BYTES, Interner, Ints, ints, unknowns
 from memtui.model.errors import Unreadable
 from memtui.readers.parsing import table_numbers
 from memtui.readers.parsing.table_rows import Field, find_header, normal, whole_rows
@@ -21,6 +21,10 @@ def text_field(header: str, required: bool = True) -> Field:
 
 def whole_field(header: str, required: bool = True) -> Field:
     return Field(header, 1, whole=True, required=required)
+
+
+def size_field(header: str, unit_bytes: int = 1) -> Field:
+    return Field(header, unit_bytes, whole=unit_bytes == 1, largest=LARGEST_BYTES)
 
 
 @dataclass
@@ -87,6 +91,8 @@ def _numbers(
     for cell, (line, _) in zip(cells, batch):
         try:
             values.append(table_numbers.parse(cell, field.scale or 1, mark, field.whole))
+            if values[-1] > field.largest:
+                raise table_numbers.BadNumber("is far beyond the limit of any real run")
         except table_numbers.BadNumber as error:
             raise Unreadable(
                 f"line {line}, {field.header}: {cell.strip()[:40]!r} {error}"

@@ -9,7 +9,7 @@ from memtui.model.columns import UNKNOWN
 from memtui.model.text import plural
 from memtui.readers.parsing import tables
 from memtui.readers.parsing.table_rows import Field
-from memtui.readers.parsing.tables import Rows, text_field, whole_field
+from memtui.readers.parsing.tables import Rows, size_field, text_field, whole_field
 from memtui.readers.source import Source
 
 _KB, _MB, _US = 1 << 10, 1 << 20, 1000
@@ -43,7 +43,7 @@ BLOCKS = Kind(
     ("Size(KB)", "Allocation Time(us)"),
     {
         "name": text_field("Name"),
-        "size": Field("Size(KB)", _KB),
+        "size": size_field("Size(KB)", _KB),
         "time": Field("Allocation Time(us)", _US),
         "end": Field("Release Time(us)", _US),
         "allocated": _optional("Allocation Total Allocated(MB)", _MB),
@@ -72,7 +72,7 @@ STATIC = Kind(
         "graph": whole_field("Graph ID"),
         "start": whole_field("Node Index Start"),
         "end": whole_field("Node Index End"),
-        "size": Field("Size(KB)", _KB),
+        "size": size_field("Size(KB)", _KB),
     },
 )
 KERNELS = Kind(

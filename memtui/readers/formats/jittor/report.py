@@ -59,7 +59,9 @@ def _readable(key: str) -> tuple[str, str]:
 
 def read(source: Source) -> Profile:
     header, *listed = repair.load_document(source, rows_at_depth=1)
-    with forms.explained_by([_CELLS], [header, *listed]):
+    with forms.explained_by(
+        {"header": _CELLS, "rows": [_CELLS]}, {"header": header, "rows": listed}
+    ):
         # A second table, of hardware counters, may follow under a header of its own.
         rows = [dict(zip(header, row)) for row in takewhile(lambda row: row[0] != "Name", listed)]
     with forms.explained_by({"rows": [_ROW]}, {"rows": rows}):

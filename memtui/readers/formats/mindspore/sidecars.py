@@ -38,12 +38,17 @@ def rank_pattern(source: Source) -> str:
     return "*" if (rank := rank_of(source)) is None else str(rank)
 
 
+def _word(value: Any) -> str | None:
+    """Some versions write a type's number in place of its name."""
+    return str(value) if isinstance(value, (str, int)) else None
+
+
 def tensor_of(described: Any) -> Tensor:
     """A shape is written as "2,3", as "" for a scalar, or as a list."""
     shape = described.get("shape")
     sizes = None if shape is None else tuple(map(int, re.findall(r"-?\d{1,18}", str(shape))))
     dtype, layout = (described.get(key) for key in ("data_type", "format"))
-    return Tensor(None, sizes, dtype and str(dtype), layout and str(layout))
+    return Tensor(None, sizes, _word(dtype), _word(layout))
 
 
 def _arguments(info: dict[str, Any], side: str) -> Iterator[Tensor]:

@@ -19,13 +19,13 @@ from memtui.readers.claims import File, Run, holding
 from memtui.readers.formats.mindspore.graphs import operator_type
 from memtui.readers.parsing import tables
 from memtui.readers.parsing.python_frames import python_frame, scoped_operator
-from memtui.readers.parsing.tables import Rows, text_field, whole_field
+from memtui.readers.parsing.tables import Rows, size_field, text_field, whole_field
 from memtui.readers.source import Source
 
 _FIELDS = {
     "start": whole_field("start_time_stamp"),
     "end": whole_field("end_time_stamp"),
-    "size": whole_field("size"),
+    "size": size_field("size"),
     "address": whole_field("device_addr", required=False),
     "in_use": whole_field("actual_used_memory", required=False),
     **{

@@ -24,10 +24,18 @@ def _size(text: str) -> int | None:
     )
 
 
-def _count(text: str) -> int:
+def _count(text: str, field: str) -> int:
     if not re.fullmatch(r"\d{1,18}", text):
-        raise Unreadable(f"Paddle's memory summary has {text[:40]!r} for a number of blocks")
+        raise Unreadable(
+            f"Paddle's memory summary, {field}: {text[:40]!r} is not a number of blocks"
+        )
     return int(text)
+
+
+def _needed_size(text: str, field: str) -> int:
+    if (size := _size(text)) is None:
+        raise Unreadable(f"Paddle's memory summary, {field}: {text[:40]!r} is not a size")
+    return size
 
 
 def _last_summary(source: Source) -> list[list[str]]:
@@ -66,23 +74,23 @@ def timeline(source: Source, device: str) -> MemoryTimeline:
     in_use, _, capacity = snapshot[6].partition("/")
 
     buckets = {
-        (name, use.partition(" ")[0]): tuple(map(_count, counts))
+        (name, use.partition(" ")[0]): tuple(_count(count, use) for count in counts)
         for name, use, *counts in _ending(rows, len(BUCKET_EDGES) + 3, r"Allocator_\d+")
     }
     pools = []
     for name, _, used, free, *sizes in _ending(rows, 9, r"Allocator_\d+"):
-        total, used_bytes, free_bytes, largest_used, largest_free = map(_size, sizes)
+        total, used_size, free_size, largest_used, largest_free = sizes
         by_size = buckets.get((name, "Used")), buckets.get((name, "Free"))
         pools.append(
             PoolStats(
                 name,
-                total,
-                used_bytes,
-                free_bytes or 0,
-                _count(used),
-                _count(free),
-                largest_used,
-                largest_free or 0,
+                _size(total),
+                _size(used_size),
+                _needed_size(free_size, "Free Size"),
+                _count(used, "Used Blks"),
+                _count(free, "Free Blks"),
+                _size(largest_used),
+                _needed_size(largest_free, "Max Free"),
                 *by_size,
             )
         )

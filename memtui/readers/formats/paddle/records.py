@@ -14,16 +14,16 @@ from memtui.model.profile import Profile
 from memtui.model.stacks import NO_STACK, StackBuilder
 from memtui.readers.claims import File, Run
 from memtui.readers.formats.paddle import folder
-from memtui.readers.parsing import tables
-from memtui.readers.parsing.tables import Rows, text_field, whole_field
+from memtui.readers.parsing import table_numbers, tables
+from memtui.readers.parsing.tables import Rows, size_field, text_field, whole_field
 from memtui.readers.source import Source
 
 _FIELDS = {
     "action": text_field("Is_Allocate"),
     "id": whole_field("Seq_ID"),
-    "size": whole_field("Req_Size"),
-    "level": whole_field("Cur_Alloc"),
-    "reserved": whole_field("Cur_Rsrv"),
+    "size": size_field("Req_Size"),
+    "level": size_field("Cur_Alloc"),
+    "reserved": size_field("Cur_Rsrv"),
     "allocator": text_field("Allocator_Instance", required=False),
 }
 _ALLOCATES = {"allocate": True, "true": True, "1": True, "free": False, "false": False, "0": False}
@@ -63,11 +63,15 @@ def _rows(source: Source) -> tuple[Rows, Ints]:
 
 def _allocators(source: Source, rows: Rows) -> Ints:
     """Each is an address, which a spreadsheet rounds. No size depends on it, so that is no error."""
-    texts = rows.texts["allocator"]
-    numbers = ints(int(text) if text.isdecimal() and len(text) < 19 else UNKNOWN for text in texts)
-    if any(text and number == UNKNOWN for text, number in zip(texts, numbers)):
-        source.note("Allocator_Instance is not always a whole number, and is unknown where not.")
-    return numbers[rows["allocator"]]
+
+    def number(cell: str) -> int:
+        try:
+            return table_numbers.parse(cell, 1, None, whole=True)
+        except table_numbers.BadNumber as error:
+            source.note(f"A cell of Allocator_Instance {error}. It is shown as unknown.")
+            return UNKNOWN
+
+    return ints(map(number, rows.texts["allocator"]))[rows["allocator"]]
 
 
 def read(source: Source) -> Profile:

@@ -216,16 +216,20 @@ def _timelines(events: Events, tree: SpanTree, host: Ranges) -> tuple[MemoryTime
     column = {name: events.arguments["memory", name] for name in _DIALECT.tables["memory"]}
     usable = (column["increase_bytes"] != UNKNOWN) & (events.ts[rows] != UNKNOWN)
     events.note_lost_memory(~usable, "size or time")
+    places = [place for (place,) in events.distinct["memory", "place"]]
+    has_place = np.array([isinstance(place, str) for place in places], bool)[column["place"]]
+    events.note_lost_memory(usable & ~has_place, "place")
+    usable &= has_place
     events.note_lost_memory(events.having(_is_memory_of_no_kind), "kind")
     (stack, call), memories = _owners(events, tree, host, rows), []
-    for number, (place,) in enumerate(events.distinct["memory", "place"]):
+    for number, place in enumerate(places):
         own = np.flatnonzero(usable & (column["place"] == number))
         own = own[np.argsort(events.ts[rows[own]], kind="stable")]
         if not len(own):
             continue
         change = column["increase_bytes"][own]
         memory = event_timeline(
-            re.sub(r"Place\((.*)\)", r"\1", str(place)),
+            re.sub(r"Place\((.*)\)", r"\1", place),
             change=change,
             stack=stack[own],
             call=call[own],

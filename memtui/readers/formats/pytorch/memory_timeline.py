@@ -69,13 +69,14 @@ def read(source: Source) -> Profile:
     )
 
 
-def _rows(rows: Any, width: int) -> Ints:
+def _rows(name: str, rows: Any, width: int) -> Ints:
     def is_row(row: Any) -> bool:
         return isinstance(row, list) and len(row) == width and all(map(forms.WHOLE.fits, row))
 
     if not rows:
         raise Unreadable(f"{_MISFIT}: it has none")
-    with forms.explained_by([forms.Value(f"a row of {width} whole numbers", is_row)], rows):
+    form = {name: [forms.Value(f"a row of {width} whole numbers", is_row)]}
+    with forms.explained_by(form, {name: rows}):
         return np.array(rows, np.int64).reshape(len(rows), width)
 
 
@@ -83,7 +84,7 @@ def _sampled(document: Any) -> tuple[Ints, Ints, None]:
     """`[times, sizes]`. A row of sizes starts with a constant zero."""
     if len(document) < 2:
         raise Unreadable(f"{_MISFIT}: it has times and no sizes, so it may be cut off")
-    levels = _rows(document[1], len(_CATEGORIES) + 1)[:, 1:]
+    levels = _rows("sizes", document[1], len(_CATEGORIES) + 1)[:, 1:]
     with forms.explained_by({"times": [forms.WHOLE]}, {"times": document[0]}):
         time_us = np.array(document[0], np.int64)[: len(levels)]
     if time_us.shape != (len(levels),):
@@ -93,7 +94,7 @@ def _sampled(document: Any) -> tuple[Ints, Ints, None]:
 
 def _raw(document: Any) -> tuple[Ints, Ints, Ints]:
     """Rows of time, action, bytes and category. Those at time -1 are the starting state."""
-    time, action, size, category = _rows(document, 4).T
+    time, action, size, category = _rows("rows", document, 4).T
     if category.min() < 0 or category.max() >= len(_CATEGORIES):
         raise Unreadable(f"{_MISFIT}: one has an unknown category")
     timed = time >= 0
