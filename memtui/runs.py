@@ -1,5 +1,6 @@
 """Folders of profiles: measuring them all, here or on a Dask cluster."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from memtui.analysis.compare.ranks import Rank, job, measure, rank_table
 from memtui.analysis.table import Table
 from memtui.model.errors import Error
 from memtui.model.ranks import rank_in_name
-from memtui.model.text import plural
+from memtui.model.text import clean, plural
 from memtui.readers.loading import Input, load
 from memtui.readers.parallel import processes
 from memtui.readers.source import Progress
@@ -19,6 +20,8 @@ from memtui.readers.source import Progress
 _LARGE_BYTES = 32 << 20
 """Such files are read one after another, each on all cores, so that only one is in memory."""
 _CONNECT_SECONDS = 10
+"""How long a cluster may be without a worker, at the start or later."""
+_POLL_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Survey:
     def format(self) -> str | None:
         return next((rank.format for rank in self.ranks if rank.format), None)
 
-    @property
+    @cached_property
     def folder(self) -> str:
         """What the files' paths start with, up to a slash."""
         levels = zip(*(rank.file.split("/")[:-1] for rank in self.ranks))
@@ -42,11 +45,12 @@ class Survey:
 
     def table(self) -> Table:
         """A note that every file has is given once."""
+        files_with: defaultdict[str, list[str]] = defaultdict(list)
+        for rank in self.ranks:
+            for note in dict.fromkeys(rank.notes):
+                files_with[note].append(rank.file.removeprefix(self.folder))
         notes = []
-        for note in dict.fromkeys(note for rank in self.ranks for note in rank.notes):
-            files = [
-                rank.file.removeprefix(self.folder) for rank in self.ranks if note in rank.notes
-            ]
+        for note, files in files_with.items():
             whose = files[0] if len(files) == 1 else plural(len(files), "file")
             notes.append(note if len(files) == len(self.ranks) else f"{whose}: {note}")
         return rank_table(self.ranks, self.job, self.folder).noted(*notes)
@@ -59,7 +63,7 @@ def measure_file(
     try:
         return measure(load(chosen, progress, use_cache=use_cache, workers=workers))
     except Error as error:
-        return Rank(chosen.name, rank_in_name(chosen.name), error=str(error))
+        return _failed(chosen, str(error))
 
 
 def survey(
@@ -90,6 +94,29 @@ def survey(
     return Survey(ranks)
 
 
+def _failed(chosen: Input, cause: str) -> Rank:
+    return Rank(chosen.name, rank_in_name(chosen.name), error=clean(cause))
+
+
+def _awaited(client: Any, future: Any, chosen: Input) -> Rank | None:
+    """None if the last worker has left and no other comes: Dask itself would wait for ever."""
+    import distributed
+
+    while True:
+        try:
+            rank: Rank = future.result(timeout=_POLL_SECONDS)
+            return rank
+        except Exception as failure:
+            if future.status == "error":
+                return _failed(chosen, f"its worker failed: {future.exception()!r}")
+            if not isinstance(failure, distributed.TimeoutError):
+                raise
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except (TimeoutError, distributed.TimeoutError):
+            return None
+
+
 def _on_cluster(inputs: Sequence[Input], use_cache: bool, address: str) -> Iterator[Rank]:
     """The workers need memtui installed, and the same files at the same paths."""
     try:
@@ -106,15 +133,14 @@ def _on_cluster(inputs: Sequence[Input], use_cache: bool, address: str) -> Itera
             futures = [
                 client.submit(measure_file, each, use_cache, 1, pure=False) for each in absolute
             ]
+            has_workers = True
             for each, there, future in zip(inputs, absolute, futures):
-                if failure := future.exception():
-                    yield Rank(
-                        each.name,
-                        rank_in_name(each.name),
-                        error=str(Error(f"its worker failed: {failure!r}")),
+                rank = _awaited(client, future, each) if has_workers else None
+                if rank is None:
+                    has_workers = False
+                    rank = _failed(
+                        each, f"not read: all workers have left the cluster at {address}"
                     )
-                    continue
-                rank: Rank = future.result()
                 yield rank._replace(
                     file=each.name, error=rank.error and rank.error.removeprefix(f"{there.name}: ")
                 )

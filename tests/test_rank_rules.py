@@ -1,10 +1,15 @@
 """Which ranks stand apart, and what a rank's row holds."""
 
+import random
+import sys
+from statistics import median
+
 import pytest
 from scripted import US, Run, pick
 
 from memtui.analysis.compare.ranks import Rank, job, median_of, rank_table
 from memtui.model.ranks import rank_in_name
+from memtui.runs import Survey
 
 
 def outliers(*peaks):
@@ -73,3 +78,39 @@ def test_a_rank_is_compared_with_the_middle_one_of_the_readable_others(field):
     assert median_of(ranks, besides=0) == 3
     assert median_of(ranks, besides=3) == 2
     assert median_of(ranks[3:], besides=0) is None
+
+
+@pytest.mark.parametrize("count", range(3, 10))
+def test_outliers_are_those_of_the_rule_applied_to_each_rank_in_turn(count):
+    def is_apart(value, others):
+        middle = median(others)
+        scatter = median(abs(other - middle) for other in others)
+        return abs(value - middle) > max(0.2 * middle, 5 * scatter)
+
+    rng = random.Random(count)
+    for _ in range(100):
+        peaks = rng.choices([10, 70, 90, 100, 104, 110, 125, 160, 400], k=count)
+        apart = [p for at, p in enumerate(peaks) if is_apart(p, peaks[:at] + peaks[at + 1 :])]
+        assert outliers(*peaks) == apart
+
+
+def test_no_rank_is_compared_with_a_partial_one():
+    ranks = [Rank(f"{at}.json", at, peak_bytes=10, step_ns=10, partial=True) for at in range(3)]
+    ranks += [Rank(f"{at}.json", at, peak_bytes=100, step_ns=100) for at in (3, 4)]
+    assert not any(rank_table(ranks, job(ranks)).values("outlier"))
+    assert median_of(ranks, besides=4) == 3
+
+
+def test_the_table_of_ten_times_the_ranks_takes_ten_times_the_calls():
+    def calls(count):
+        ranks = [Rank(f"a/{at}", at, peak_bytes=at, notes=(f"note {at}",)) for at in range(count)]
+        seen = []
+        sys.setprofile(lambda *_: seen.append(None))
+        try:
+            Survey(ranks).table()
+            median_of(ranks, besides=0)
+        finally:
+            sys.setprofile(None)
+        return len(seen)
+
+    assert calls(500) < 11 * calls(50)

@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 from corpus import CORPUS, DATA, needs_corpus
@@ -6,6 +7,8 @@ from screens import Session
 from traces import memory, write
 
 import memtui
+from memtui import runs
+from memtui.readers.loading import Input
 
 RANKS = DATA / "ranks"
 
@@ -71,3 +74,37 @@ def test_a_dask_cluster_gives_the_same_rows(cli, tmp_path, monkeypatch):
         done = [entry for entry in cluster.scheduler.transition_log if entry[2] == "memory"]
     assert rows == cli.rows("ranks", "run") and len(done) == 4
     assert [row["oom"] for row in rows] == [False, False, None, True]
+
+
+def test_files_become_error_rows_once_all_workers_have_left(tmp_path, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(runs, "_POLL_SECONDS", 0.2)
+    inputs = [Input(write(tmp_path, [memory(1, 1, 8, 8)], f"rank{at}.json")) for at in range(3)]
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path / "dask"}
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **options) as cluster:
+        measured = runs._on_cluster(inputs, False, cluster.scheduler_address)
+        assert next(measured).peak_bytes == 8
+        cluster.scale(0)
+        while cluster.scheduler.workers:
+            time.sleep(0.05)
+        monkeypatch.setattr(runs, "_CONNECT_SECONDS", 0.2)
+        rest = list(measured)
+    assert [rank.rank for rank in rest] == [1, 2]
+    assert all("all workers have left" in rank.error for rank in rest)
+
+
+def test_a_cut_off_rank_is_marked_and_is_no_outlier(tmp_path, cli):
+    for rank in range(3):
+        path = write(tmp_path, [memory(1, 1, 8, 8), memory(2, 2, 992, 1000)], f"rank{rank}.json")
+    assert "Partial" not in cli("ranks", tmp_path)
+    path.write_text(path.read_text()[:-60])
+    rows = cli.rows("ranks", tmp_path)
+    assert [(row["peak_bytes"], row["partial"], row["outlier"]) for row in rows] == [
+        (1000, False, False),
+        (1000, False, False),
+        (8, True, False),
+    ]
+    assert "Partial" in cli("ranks", tmp_path)
+    with Session(tmp_path) as ui:
+        assert "Partial: rank 2" in ui.lines[1]

@@ -90,7 +90,7 @@ COLUMNS = {
     "diff --demo --steps 3 7": "delta_bytes,delta_ns,before_bytes,after_bytes,before_ns,after_ns,"
     "kind,name,status",
     "ranks ranks": "rank,peak_bytes,peak_reserved_bytes,step_ns,oom,outlier,outlier_in,device,"
-    "file,error",
+    "file,error,wait_ns,straggler,idle_ns,wait_after_first_ns,times_last,partial",
     "whatif h200/mixed.pickle --allocator recorded": "peak_bytes,new_peak_bytes,matched_at_peak_bytes,"
     "saved_bytes,new_peak_index,peak_reserved_bytes,new_peak_reserved_bytes,needed_bytes,new_needed_bytes,"
     "replayed_allocations,matched_allocations",

@@ -68,11 +68,12 @@ def _add_cycle(job: Job, cycle: tuple[Member, ...]) -> None:
     job.matchings.append(matching)
     job.findings.extend([found] if found else [])
     job.notes.extend((*matching.notes, *missing_ranks(matching)))
+    stragglers = set(found.fields["ranks"] if found else ())
     for place, rank, *_ in cycle:
         if rank in waits.matched:
             job.waits[place] = Wait(
                 waits.total_ns[rank],
                 waits.after_first_ns[rank],
                 waits.times_last[rank],
-                found is not None and rank in found.fields["ranks"],
+                rank in stragglers,
             )

@@ -37,7 +37,7 @@ class Match:
     runs: Runs
     rows: Indexes
 
-    @property
+    @cached_property
     def ranks(self) -> list[int]:
         return list(self.runs)
 

@@ -4,6 +4,7 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memtui.analysis.compare.collective_runs import CollectiveRuns, collective_runs
 from memtui.analysis.compare.job import NO_WAIT, Job, Member, job_of
@@ -37,6 +38,8 @@ class Rank(NamedTuple):
     collectives: CollectiveRuns | None = None
     idle_ns: int | None = None
     steps: int = 0
+    partial: bool = False
+    """Its file is cut off or has lost data, so its figures may be too low."""
 
 
 def measure(profile: Profile) -> Rank:
@@ -58,30 +61,43 @@ def measure(profile: Profile) -> Rank:
         collectives=collective_runs(profile, accelerator) if accelerator else None,
         idle_ns=busy.totals(busy.span)["idle_ns"] if busy else None,
         steps=len(known),
+        partial=any(loss.device in (None, device) for loss in profile.losses),
     )
+
+
+def _medians_of_others(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each value, the median of all the rest."""
+    order = np.argsort(values)
+    ordered, place, count = values[order], np.argsort(order), len(values) - 1
+    # Without one value, those above it move down a place.
+    low, high = (ordered[middle + (place <= middle)] for middle in ((count - 1) // 2, count // 2))
+    medians: NDArray[np.float64] = (low + high) / 2
+    return medians
 
 
 def _apart(values: list[int | None]) -> list[bool]:
     """Well away from the median of the others, both as a share and against their own scatter."""
-    every = np.array([value for value in values if value is not None], float)
-
-    def is_apart(value: int | None) -> bool:
-        if value is None or len(every) < 2:
-            return False
-        others = np.delete(every, np.argmax(every == value))
-        middle = np.median(others)
-        gap = value - middle if len(others) == 1 else abs(value - middle)  # of two, only the higher
-        scatter = np.median(np.abs(others - middle))
-        return bool(gap > max(_APART_SHARE * middle, _APART_DEVIATIONS * scatter))
-
-    return list(map(is_apart, values))
+    known = [at for at, value in enumerate(values) if value is not None]
+    is_apart = np.zeros(len(values), bool)
+    if len(known) >= 2:
+        every = np.array([values[at] for at in known], float)
+        middle, scatter = _medians_of_others(every), np.zeros(len(every))
+        for each in set(middle.tolist()):  # at most three
+            scatter = np.where(middle == each, _medians_of_others(np.abs(every - each)), scatter)
+        gap = every - middle if len(every) == 2 else np.abs(every - middle)  # of two, the higher
+        is_apart[known] = gap > np.maximum(_APART_SHARE * middle, _APART_DEVIATIONS * scatter)
+    return list(map(bool, is_apart))
 
 
 def median_of(ranks: list[Rank], besides: int) -> int | None:
     """The index of the rank in the middle of the others, by peak or else by step time."""
     usable = [at for at, rank in enumerate(ranks) if rank.error is None and at != besides]
-    size = {at: ranks[at].peak_bytes or ranks[at].step_ns or 0 for at in usable}
-    return min(usable, key=lambda at: abs(size[at] - median(size.values()))) if usable else None
+    if not usable:
+        return None
+    whole = [at for at in usable if not ranks[at].partial] or usable
+    size = {at: ranks[at].peak_bytes or ranks[at].step_ns or 0 for at in whole}
+    middle = median(size.values())
+    return min(whole, key=lambda at: abs(size[at] - middle))
 
 
 _COLUMNS = (
@@ -114,9 +130,13 @@ def job(ranks: list[Rank]) -> Job:
 
 
 def rank_table(ranks: list[Rank], together: Job, shared_folder: str = "") -> Table:
-    """In order of rank. `shared_folder` is left off the files' names."""
+    """In order of rank. `shared_folder` is left off the files' names.
+
+    A partial rank is no outlier, and the others are not compared with it.
+    """
     apart = zip(
-        _apart([rank.peak_bytes for rank in ranks]), _apart([rank.step_ns for rank in ranks])
+        _apart([None if rank.partial else rank.peak_bytes for rank in ranks]),
+        _apart([None if rank.partial else rank.step_ns for rank in ranks]),
     )
     rows = []
     for at, (rank, verdicts) in enumerate(zip(ranks, apart)):
@@ -139,10 +159,12 @@ def rank_table(ranks: list[Rank], together: Job, shared_folder: str = "") -> Tab
                 rank.idle_ns,
                 wait.after_first_ns,
                 wait.times_last,
+                None if rank.error else rank.partial,
             )
         )
+    partial_title = "Partial" if any(rank.partial for rank in ranks) else ""
     return Table.of_rows(
-        _COLUMNS,
+        (*_COLUMNS, ("partial", partial_title, Unit.FLAG)),
         rows,
         notes=tuple(together.notes),
         beside={"findings": [finding.as_dict() for finding in together.findings]},

@@ -111,6 +111,7 @@ class RanksScreen(PanedScreen[Pane]):
             which("oom", "Out of memory", "alarm"),
             *((finding.headline, "warning") for finding in self._measured.job.findings[:1]),
             which("outlier", "Stands apart", "warning"),
+            which("partial", "Partial", "warning"),
             which("error", "Unreadable", "alarm"),
         ]
         title = [
