@@ -59,8 +59,8 @@ def _plot(options: Namespace) -> None:
 
     plot.check_target(target := Path(options.plot))
     profile, selection = open_one(options)
-    plot.plot(profile, selection, target, map(Path, options.paths))
-    console.tell([*profile.notes, f"Wrote {clean(str(target))}."])
+    notes = plot.plot(profile, selection, target, map(Path, options.paths))
+    console.tell([*profile.notes, *notes, f"Wrote {clean(str(target))}."])
 
 
 def curve(options: Namespace) -> None:

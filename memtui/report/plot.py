@@ -14,6 +14,7 @@ from memtui.model.columns import Ints, distinct
 from memtui.model.errors import Error
 from memtui.model.memory import Axis
 from memtui.model.profile import Profile
+from memtui.report.fonts import choose_fonts, font_warnings_hidden
 from memtui.report.summary import title
 from memtui.report.writers import replacing
 
@@ -44,7 +45,8 @@ def _extremes(values: Ints) -> Ints:
     return distinct(np.minimum([starts + rows.argmax(1), starts + rows.argmin(1)], len(values) - 1))
 
 
-def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[Path]) -> None:
+def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[Path]) -> list[str]:
+    """Write the picture, and return the notes about it."""
     from matplotlib.figure import Figure
 
     memory = profile.timeline(selection.device)
@@ -66,7 +68,7 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
 
     figure = Figure(figsize=(13, 7), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 3))
-    figure.suptitle(title(profile, selection), parse_math=False, fontsize=11)
+    heading = figure.suptitle(title(profile, selection), parse_math=False, fontsize=11)
     asked = np.flatnonzero(requested > 0)
     if memory.axis == Axis.INSTANT and memory.blocks is not None and len(memory.blocks):
         sizes = np.sort(memory.blocks.size[memory.blocks.size > 0])[::-1]
@@ -113,7 +115,10 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
     )
     below.legend(loc="upper left", ncols=4, frameon=False)
     _label_in_bytes(above)
-    save(figure, target, inputs)
+    with font_warnings_hidden():
+        notes = choose_fonts(heading)
+        save(figure, target, inputs)
+    return notes
 
 
 def in_bytes(axes: Any) -> None:
