@@ -10,7 +10,7 @@ from memtui.readers.parsing.trace_events.events import Events, Ranges
 
 _HOUR_NS = 3600 * 10**9
 _LEAST_OVERRUN_NS = 1_000_000
-"""Less may be true: clocks jitter, and a kernel can be let start while the one before it runs."""
+"""Less may be true: clocks jitter, and a kernel may start before the one ahead of it ends."""
 
 
 def without_zero_times(events: Events, counted: Mask) -> Mask:
