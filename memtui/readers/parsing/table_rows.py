@@ -15,6 +15,7 @@ from memtui.readers.source import Source
 
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 40
+_NO_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _DIGIT = re.compile(r"\d")
 _TOTAL_LABELS = frozenset(["total", "totals", "sum", "grandtotal"])
 
@@ -42,7 +43,16 @@ class Header(NamedTuple):
     names: list[str]
 
 
+@lru_cache(1)  # every reader of tables asks about the same file in turn
+def _letters(head: bytes) -> bytes:
+    """The ASCII letters and digits of the lines that may be a header, as `normal` gives them."""
+    lines = head[: 1 << 16].split(b"\n", _TITLE_LINES)[:_TITLE_LINES]
+    return b"".join(lines).replace("µ".encode(), b"u").translate(None, _NO_LETTERS).lower()
+
+
 def find_header(head: bytes, wanted: Sequence[str]) -> Header | None:
+    if normal(wanted[0]).encode() not in _letters(head):
+        return None
     lines = re.split(r"\r\n|\r|\n", head[: 1 << 16].decode(errors="replace"))
     first = normal(wanted[0])
     for number, line in enumerate(lines[:_TITLE_LINES]):
