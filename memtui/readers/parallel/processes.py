@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from memtui.model.errors import Error
+from memtui.readers.parallel import quota
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -24,11 +25,11 @@ _work: Callable[[Any], Any]
 
 
 def permitted_cores() -> int:
-    """`MEMTUI_WORKERS` if set, else the cores in this process's affinity mask."""
+    """`MEMTUI_WORKERS` if set, else the cores in this process's affinity mask and CPU quota."""
     if (chosen := os.environ.get("MEMTUI_WORKERS", "")).isdecimal():
         return max(1, int(chosen))
     if sys.platform == "linux":
-        return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+        return min(len(os.sched_getaffinity(0)), quota.cores() or MAX_WORKERS, MAX_WORKERS)
     return min(os.cpu_count() or 1, MAX_WORKERS)
 
 
