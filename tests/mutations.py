@@ -1,15 +1,17 @@
 """What both fuzzers check: any bytes give a profile that every view can show, or a clear error.
 
-An exception that a reader did not foresee is a find.
+An exception that we did not foresee is a find, and so is an error that owns up to one.
 """
 
 import os
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 from corpus import DATA, ONE_OF_EACH, content
+from wrapped import ARCHIVES, PACKINGS, saved, tar_of, zip_of
 
 from memtui.analysis.advice.changes import advice
 from memtui.analysis.memory.allocator import pools
@@ -21,7 +23,8 @@ from memtui.analysis.summary import summary_fields
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import metrics, tree
 from memtui.model.errors import Error
-from memtui.readers.loading import Input, load
+from memtui.readers.folders import discover
+from memtui.readers.loading import load
 from memtui.report import summary as report
 from memtui.report import text, writers
 from memtui.report.layout.lines import Terminal
@@ -40,34 +43,62 @@ def seeds():
 _WHOLE = ("megengine-graph", "mindspore-plan-details")
 
 
+def wrapped_seeds():
+    """A small profile in each wrapping, so that most mutations fall on the wrapping itself."""
+    small = content(DATA / "jittor_peak.txt")
+    plan = {f"run/{path.name}": path.read_bytes() for path in DATA.glob("mindspore_plan/*")}
+    ranks = {"rank0.txt": small, "long" * 30 + "/rank1.txt.xz": PACKINGS["xz"](small)}
+    return {
+        **{name: pack(small) for name, pack in PACKINGS.items()},
+        **{name: write(ranks) for name, write in ARCHIVES.items()},
+        "nested": tar_of({"inner.zip": zip_of(ranks)}),
+        "run": zip_of(dict(sorted(plan.items()))),
+        "torch.save": saved(content(DATA / "faults/fitting-hole.pickle")),
+    }
+
+
 @patch.dict(os.environ, MEMTUI_DEBUG="1")
 def examine(data):
+    """The first profile that could be read, if any."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
         (path := Path(folder) / "input").write_bytes(data)
-        try:
-            profile = load(Input(path), use_cache=False)
-        except Error as error:
-            assert str(error).startswith(f"{path}: ") and "\n" not in str(error)
+        _unless_refused(folder, discover, [Path(folder)])
+        found = _unless_refused(path, discover, [path])
+        if found is None:
             return None
-        selection, terminal = select(profile), Terminal(80)
-        shown = [writers.document(summary_fields(profile, selection))]
-        shown += text.render(report.text_lines(profile, selection, 5, 80), terminal)
-        results = [
-            question(profile, selection).top(50) for question in (tensors, curve, pools, advice)
-        ]
-        results += [
-            operators(profile, selection, by).top(50) for by in ("shape", "module", "kernel")
-        ]
-        results += [
-            tree(profile, selection, Grouping(), m).limited(None, 50)
-            for m in metrics(profile, selection.device)
-        ]
-        for result in results:
-            for style in ("text", "json"):
-                shown += writers.write(
-                    result, style, writers.envelope(profile.format, profile.notes), terminal
-                )
-        assert "\x1b" not in "".join(shown)
-        "".join(shown).encode()
-        return profile
+        assert all(note.isprintable() for note in found.notes)
+        read = partial(load, use_cache=False)
+        profiles = [_unless_refused(each.name, read, each) for each in found.inputs]
+        assert os.listdir(folder) == ["input"]
+        shown = [_shown(profile) for profile in profiles if profile is not None]
+        return shown[0] if shown else None
+
+
+def _unless_refused(name, step, argument):
+    try:
+        return step(argument)
+    except Error as error:
+        assert str(error).startswith(f"{name}: ") and "\n" not in str(error)
+        assert "bug in memtui" not in str(error)
+        return None
+
+
+def _shown(profile):
+    selection, terminal = select(profile), Terminal(80)
+    shown = [writers.document(summary_fields(profile, selection))]
+    shown += text.render(report.text_lines(profile, selection, 5, 80), terminal)
+    results = [question(profile, selection).top(50) for question in (tensors, curve, pools, advice)]
+    results += [operators(profile, selection, by).top(50) for by in ("shape", "module", "kernel")]
+    results += [
+        tree(profile, selection, Grouping(), m).limited(None, 50)
+        for m in metrics(profile, selection.device)
+    ]
+    for result in results:
+        for style in ("text", "json"):
+            shown += writers.write(
+                result, style, writers.envelope(profile.format, profile.notes), terminal
+            )
+    assert "\x1b" not in "".join(shown)
+    "".join(shown).encode()
+    return profile

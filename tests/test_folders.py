@@ -1,13 +1,18 @@
 """A folder reader claims only its own files, and everything else is still searched."""
 
 import gzip
+import os
 import shutil
 
 import pytest
 from corpus import DATA, content
 from traces import memory, text_of, write
 
+from memtui.model.errors import Error
+from memtui.readers.disk import DISK
 from memtui.readers.folders import discover
+from memtui.readers.loading import Input, load
+from memtui.readers.parsing import table_rows
 
 STATIC = "Op Name,Graph ID,Node Index Start,Node Index End,Size(KB)\na,0,0,1,1\n"
 STATISTICS = "OP Type,Count,Total Time(us),Min Time(us),Max Time(us)\nAdd,1,2.0,2.0,2.0\n"
@@ -142,3 +147,42 @@ def test_an_ascend_folder_hides_only_its_raw_data(tmp_path, cli):
     for name in ("logs/rank1.json", "PROF_2.json"):
         shutil.copy(DATA / "mlp_small.json", tmp_path / name)
     assert len(cli.rows("ranks", tmp_path)) == 3
+
+
+def test_what_is_linked_is_counted_once_by_its_own_name(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/b.json").write_bytes(TRACE)
+    (tmp_path / "run/c.json").hardlink_to(tmp_path / "run/b.json")
+    (tmp_path / "a.json").symlink_to("run/b.json")
+    (tmp_path / "latest").symlink_to("run")
+    assert found_in(tmp_path) == ["run/b.json"]
+    assert len(discover([tmp_path / "run", tmp_path / "latest"]).inputs) == 1
+
+
+@pytest.mark.parametrize("name", ["closed", "ASCEND_PROFILER_OUTPUT"])
+def test_an_unreadable_subfolder_is_a_note(ranks, monkeypatch, name):
+    def scandir(path, real=os.scandir):
+        if path == ranks / name:
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    (ranks / name).mkdir()
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert found_in(ranks) == ["rank0.json", "rank1.json"] and suspects_in(ranks) == [name]
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_a_file_that_changes_while_it_is_read_is_an_error(ranks, size):
+    path = ranks / "rank0.json"
+    with pytest.raises(Error, match=r"rank0\.json: it changed while"):
+        load(Input(path), lambda share: os.truncate(path, size))
+
+
+def test_an_unrelated_file_is_opened_once_and_searched_for_no_header(tmp_path, monkeypatch):
+    (tmp_path / "train.log").write_text("step 1, loss 2\n")
+    opened, real = [], DISK.open
+    monkeypatch.setattr(DISK, "open", lambda path: opened.append(path) or real(path))
+    monkeypatch.setattr(table_rows, "enumerate", None, raising=False)
+    with pytest.raises(Error, match="holds no profile"):
+        discover([tmp_path])
+    assert len(opened) == 1

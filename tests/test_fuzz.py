@@ -7,9 +7,10 @@ import pytest
 from corpus import DATA
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from mutations import examine, seeds
+from mutations import examine, seeds, wrapped_seeds
 
 SEEDS = seeds()
+WRAPPED = wrapped_seeds()
 EXAMPLES = int(os.environ.get("MEMTUI_FUZZ_EXAMPLES", "25"))
 TOKEN = re.compile(rb'-?\d[\d.e]*|"[^"\n]{0,60}"|\[[^][]{0,40}\]|\{[^{}]{0,200}\}|[^\W\d]+')
 ODD_VALUES = [
@@ -57,7 +58,22 @@ def mutated(draw, data):
 @pytest.mark.parametrize("name", SEEDS)
 def test_any_mutation_gives_a_profile_or_our_own_error(name):
     assert examine(SEEDS[name]).format == name
+    examine_mutations_of(SEEDS[name])
 
+
+@pytest.mark.parametrize("name", WRAPPED)
+def test_any_mutation_of_a_wrapping_gives_profiles_or_our_own_error(name):
+    assert examine(WRAPPED[name])
+    examine_mutations_of(WRAPPED[name])
+
+
+def test_an_internal_error_is_a_find(monkeypatch):
+    monkeypatch.setattr("memtui.readers.wrappings.zips.listing", lambda *_: [][0])
+    with pytest.raises(IndexError):
+        examine(WRAPPED["zip"])
+
+
+def examine_mutations_of(seed):
     @settings(
         max_examples=EXAMPLES,
         derandomize=True,
@@ -67,7 +83,7 @@ def test_any_mutation_gives_a_profile_or_our_own_error(name):
     )
     @given(st.data())
     def check(data):
-        examine(data.draw(mutated(SEEDS[name])))
+        examine(data.draw(mutated(seed)))
 
     check()
 

@@ -51,7 +51,7 @@ class _Checks:
         likely = [each for each in inputs if self._may_be_wanted(each.name)]
         self._check_each(likely)
         if not self.results:  # a file's content can give it another rank than its name does
-            self._check_each([each for each in inputs if each not in likely])
+            self._check_each([each for each in inputs if not self._may_be_wanted(each.name)])
         if not self.results:
             raise Error(f"none of these profiles has rank {rank}; `memtui ranks` lists them")
         self._doubt_passed_over(self._among, self._names)

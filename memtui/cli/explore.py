@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 from memtui.cli.arguments import DEMO
 from memtui.cli.screen import is_ascii
 from memtui.readers.parallel import processes
+from memtui.readers.wrappings.packing import SUFFIXES
 
 if TYPE_CHECKING:
     from memtui.tui.app import Memtui
     from memtui.tui.screens.base import BaseScreen
 
 _INSTANT_BYTES = 6 << 20
-_USUAL_GZIP_RATIO = 10
+_USUAL_RATIO = 10
 
 
 def app_of(options: Namespace) -> "Memtui":
@@ -56,7 +57,7 @@ def _is_instant(paths: list[Path]) -> bool:
             return path != Path("-")
         if not stat.S_ISREG(status.st_mode):
             return False
-        total += status.st_size * (_USUAL_GZIP_RATIO if path.suffix == ".gz" else 1)
+        total += status.st_size * (_USUAL_RATIO if path.suffix in SUFFIXES else 1)
     return total < _INSTANT_BYTES
 
 

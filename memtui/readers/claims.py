@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from memtui.readers.wrappings.packing import bare_name
+
 
 class File(NamedTuple):
     """A file of a folder, after a look at its content."""
@@ -16,7 +18,7 @@ class File(NamedTuple):
     @property
     def name(self) -> str:
         """Its name once unpacked."""
-        return self.path.name.removesuffix(".gz")
+        return bare_name(self.path.name)
 
 
 class Run(NamedTuple):

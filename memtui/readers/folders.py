@@ -1,7 +1,8 @@
-"""Which profiles a folder holds: one run in several files, or one for each rank or cycle."""
+"""Which profiles a folder or an archive holds: one run in several files, or one for each rank."""
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +10,17 @@ from typing import NamedTuple
 from memtui.model.errors import Error
 from memtui.model.text import clean, plural
 from memtui.readers import registry, strays
+from memtui.readers.blame import surprises_reported
 from memtui.readers.claims import File, Run
-from memtui.readers.loading import STDIN, Input
-from memtui.readers.source import Source
+from memtui.readers.disk import DISK, STDIN
+from memtui.readers.loading import Input
+from memtui.readers.sorting import Look, Sort, look_at
+from memtui.readers.stored import Entry, Files, Kind
+from memtui.readers.wrappings import archive
+from memtui.readers.wrappings.archive import Archive
 
 _MAX_DEPTH = 5
+_NUMBER = re.compile(r"(\d+)")
 _ASCEND_OUTPUT = "ASCEND_PROFILER_OUTPUT"
 _ASCEND_RAW_DATA = re.compile(r"FRAMEWORK|PROF_\d[^.]*|profiler_(?:info(?:_\d+)?|metadata)\.json")
 """Beside their output folder, Ascend's profilers keep what it was made from."""
@@ -25,6 +32,8 @@ class PassedOver(NamedTuple):
     path: Path
     suspicion: str | None
     """Why it may be or hold a profile all the same, if it may."""
+    remark: str | None = None
+    """What it is, if that is known."""
 
     @property
     def name(self) -> str:
@@ -42,89 +51,207 @@ class Found(NamedTuple):
     @property
     def notes(self) -> list[str]:
         notes = [f"{each.name} was passed over, though {each.suspicion}." for each in self.suspects]
-        if names := [clean(each.path.name) for each in self.passed_over if not each.suspicion]:
+        known: dict[str, list[PassedOver]] = {}
+        for each in self.passed_over:
+            if each.remark:
+                known.setdefault(each.remark, []).append(each)
+        for remark, (first, *others) in known.items():
+            more = f", with {len(others)} more like it" if others else ""
+            notes.append(f"{first.name} was passed over{more}: {remark}.")
+        unknown = (each for each in self.passed_over if not each.suspicion and not each.remark)
+        if names := [clean(each.path.name) for each in unknown]:
             listed = ", ".join(names[:3]) + (", …" if names[3:] else "")
             notes.append(f"{plural(len(names), 'file')} in no known format passed over: {listed}")
         return notes
 
 
 def discover(paths: Sequence[Path]) -> Found:
-    """A file stands for itself, whatever it holds. A folder is searched, a few levels down."""
+    """A file stands for itself, whatever it holds. A folder or an archive is searched."""
     inputs: list[Input] = []
     passed_over: list[PassedOver] = []
-    for path in paths:
-        found = _in_folder(path) if is_folder(path) else Found([Input(path)], [])
+    for path in dict.fromkeys(paths):
+        DISK.forget(path)
+        found = _at(path)
         inputs += found.inputs
         passed_over += found.passed_over
-    return Found(list(dict.fromkeys(inputs)), passed_over)
+    return Found(_once_each(inputs), passed_over)
 
 
 def is_folder(path: Path) -> bool:
+    """An archive is one too."""
+    return _is_directory(path) or _folder_in(path) is not None
+
+
+def _is_directory(path: Path) -> bool:
     return path != STDIN and os.path.isdir(path)
 
 
-def _in_folder(folder: Path) -> Found:
+def _at(path: Path) -> Found:
+    if _is_directory(path):
+        try:
+            return _found_in(path, "folder", list(_Search(DISK).all_of(path)))
+        except OSError as error:
+            raise Error(f"{path}: cannot be read: {error.strerror}") from None
+    if (opened := _folder_in(path)) is not None:
+        return _found_in(path, "archive", list(_Search(opened).all_of(path)))
+    return Found([Input(path)], [])
+
+
+def _folder_in(path: Path) -> Archive | None:
     try:
-        seen = list(_search(folder, ()))
-    except OSError as error:
-        raise Error(f"{folder}: cannot be read: {error.strerror}") from None
-    inputs = [each for each in seen if isinstance(each, Input)]
+        opened = _archive(path)
+    except OSError:
+        return None  # reading it will tell
+    except Error as error:
+        raise Error(f"{Input(path).name}: {error}") from error.__cause__
+    return opened if opened is not None and opened.is_folder else None
+
+
+def _archive(path: Path) -> Archive | None:
+    try:
+        with DISK.open(path) as stored, surprises_reported():
+            return archive.opened(path, stored)
+    except MemoryError:
+        raise Error("there is not enough memory to unpack it") from None
+
+
+def _found_in(top: Path, noun: str, seen: list[Input | PassedOver]) -> Found:
+    inputs = _once_each([each for each in seen if isinstance(each, Input)])
     if len(inputs) == 1 and inputs[0].parts:
-        inputs = [inputs[0]._replace(label=str(folder))]
+        inputs = [inputs[0]._replace(label=str(top))]
     found = Found(inputs, [each for each in seen if isinstance(each, PassedOver)])
     if not inputs:
-        hint = f". {found.notes[0]}" if found.suspects else ""
-        raise Error(f"{folder}: this folder holds no profile that memtui reads{hint}")
+        has_hint = any(each.suspicion or each.remark for each in found.passed_over)
+        hint = f". {found.notes[0]}" if has_hint else ""
+        raise Error(f"{Input(top).name}: this {noun} holds no profile that memtui reads{hint}")
     return found
 
 
-def _natural(path: Path) -> list[str]:
-    return [part.zfill(24) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+def _once_each(inputs: list[Input]) -> list[Input]:
+    """Of several names for one profile, keep the first that is no link."""
+    if len(inputs) == 1:
+        return inputs
+    chosen: dict[object, Input] = {}
+    for each in sorted(inputs, key=lambda each: os.path.islink(each.file)):
+        names = () if each.depth else each.parts
+        files = [each.file, *(each.file.with_name(name) for name in names)]
+        chosen.setdefault((each.member, *map(_identity, files)), each)
+    kept = set(chosen.values())
+    return [each for each in dict.fromkeys(inputs) if each in kept]
 
 
-def _search(folder: Path, above: tuple[Path, ...]) -> Iterator[Input | PassedOver]:
-    """`above` holds the real paths of the folders that led here."""
-    entries = sorted(folder.iterdir(), key=_natural)
-    if is_folder(folder / _ASCEND_OUTPUT) and os.listdir(folder / _ASCEND_OUTPUT):
-        entries = [path for path in entries if not _ASCEND_RAW_DATA.fullmatch(path.name)]
-    yield from _among_files([path for path in entries if not is_folder(path)])
-    above = (*above, folder.resolve())
-    for path in filter(is_folder, entries):
-        if path.name.startswith(".") or path.resolve() in above:  # hidden, or a link back up
-            continue
-        if len(above) > _MAX_DEPTH:
+def _identity(path: Path) -> object:
+    """The size and time are for file systems whose numbers are not unique."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path
+    return (status.st_dev, status.st_ino or path, status.st_size, status.st_mtime_ns)
+
+
+class _Search:
+    """One walk through a folder on disk, a few levels down, or through all of an archive."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._visited: set[str] = set()
+        self._linked: deque[tuple[Path, int]] = deque()
+        """These wait until the end, so that a folder is known by its own name if it can be."""
+        self._profiles = 0
+
+    def all_of(self, top: Path) -> Iterator[Input | PassedOver]:
+        self._is_new(top)
+        yield from self._folder(top, 0)
+        while self._linked:
+            yield from self._subfolder(*self._linked.popleft())
+
+    def _is_new(self, folder: Path) -> bool:
+        real = os.path.realpath(folder) if self._files is DISK else str(folder)
+        is_new = real not in self._visited
+        self._visited.add(real)
+        return is_new
+
+    def _subfolder(self, path: Path, level: int) -> Iterator[Input | PassedOver]:
+        if path.name.startswith(".") or not self._is_new(path):
+            return
+        if level > _MAX_DEPTH and self._files is DISK:
             yield PassedOver(path, f"it is a folder, over {_MAX_DEPTH} levels down")
-            continue
+            return
         try:
-            yield from _search(path, above)
+            yield from self._folder(path, level)
         except OSError:
             yield PassedOver(path, "it is a folder that cannot be read")
 
+    def _folder(self, folder: Path, level: int) -> Iterator[Input | PassedOver]:
+        entries = sorted(self._files.entries(folder), key=_natural)
+        if any(map(self._is_ascend_output, entries)):
+            entries = [each for each in entries if not _ASCEND_RAW_DATA.fullmatch(each.path.name)]
+        for path, kind, why in entries:
+            if kind is Kind.LEFT_OUT and not strays.is_named_as_another_kind(path.name):
+                yield PassedOver(path, why)
+        looks = {path: look_at(path, self._files) for path, kind, _ in entries if kind is Kind.FILE}
+        before = self._profiles
+        yield from self._among_files(looks)
+        for path, kind, _ in entries:
+            if kind is Kind.FOLDER:
+                yield from self._subfolder(path, level + 1)
+            elif kind is Kind.LINKED_FOLDER:
+                self._linked.append((path, level + 1))
+        if self._profiles == before:  # it is all there is of this run, so it gets a row
+            yield from (self._input(p) for p, look in looks.items() if look.sort is Sort.DATABASE)
 
-def _among_files(paths: list[Path]) -> Iterator[Input | PassedOver]:
-    files = []
-    for path in paths:
-        if strays.is_of_another_kind(path):
-            continue
-        if not os.path.exists(path):
-            yield PassedOver(path, "it is a link to nothing, or cannot be reached")
-        elif path.name.startswith("."):
-            yield PassedOver(path, "it is a hidden file that starts as a profile does")
-        elif path.is_file():
-            files.append(File(path, _reader_name(path)))
-    runs, unclaimed = _claimed(files)
-    yield from _single_files(unclaimed, usual={_pattern(file) for file in files if file.reader})
-    for run in runs:
-        names = {file.path.name for file in (run.main, *run.others)}
-        yield Input(run.main.path, parts=tuple(sorted(names)))
+    def _is_ascend_output(self, entry: Entry) -> bool:
+        try:
+            return entry.path.name == _ASCEND_OUTPUT and bool(self._files.entries(entry.path))
+        except OSError:
+            return False
+
+    def _among_files(self, looks: dict[Path, Look]) -> Iterator[Input | PassedOver]:
+        """A file that is named like the profiles beside it is kept, to get a row and an error."""
+        listed = (Sort.PROFILE, Sort.STRAY)
+        files = [File(path, look.reader) for path, look in looks.items() if look.sort in listed]
+        usual = {_pattern(file) for file in files if file.reader}
+        runs, unclaimed = _claimed(files) if usual else ([], files)
+        for file in unclaimed:
+            look = looks[file.path]
+            if look.sort is Sort.PROFILE or (usual and _pattern(file) in usual):
+                yield self._input(file.path)
+            else:
+                yield PassedOver(file.path, look.suspicion, look.remark)
+        for run in runs:
+            names = {file.path.name for file in (run.main, *run.others)}
+            yield self._input(run.main.path, tuple(sorted(names)))
+        for path, look in looks.items():
+            if look.sort is Sort.ARCHIVE:
+                yield from self._in_archive(path)
+
+    def _in_archive(self, path: Path) -> Iterator[Input | PassedOver]:
+        may_be_folder = not strays.is_named_as_another_kind(path.name)
+        try:
+            opened = _archive(path)
+        except (OSError, Error) as error:
+            if may_be_folder:
+                cause = error.strerror if isinstance(error, OSError) else error
+                yield PassedOver(path, f"it is an archive that cannot be opened: {cause}")
+            return
+        if opened is None or opened.is_checkpoint:
+            return
+        if not opened.is_folder:
+            yield self._input(path)
+        elif may_be_folder:
+            search = _Search(opened)
+            yield from search.all_of(path)
+            self._profiles += search._profiles
+
+    def _input(self, path: Path, parts: tuple[str, ...] = ()) -> Input:
+        self._profiles += 1
+        top = self._files.path if isinstance(self._files, Archive) else path
+        return Input(path, parts, depth=len(path.parts) - len(top.parts))
 
 
-def _reader_name(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return registry.name_for(Source(path, file))
-    except (OSError, Error):
-        return None
+def _natural(entry: Entry) -> list[str]:
+    parts = _NUMBER.split(entry.path.name)
+    return [part.zfill(24) if part.isdecimal() else part for part in parts]
 
 
 def _claimed(files: list[File]) -> tuple[list[Run], list[File]]:
@@ -139,13 +266,4 @@ def _claimed(files: list[File]) -> tuple[list[Run], list[File]]:
 
 
 def _pattern(file: File) -> str:
-    return re.sub(r"\d+", "0", file.name)
-
-
-def _single_files(files: list[File], usual: set[str]) -> Iterator[Input | PassedOver]:
-    """A file that looks like a damaged profile is kept, so that it gets a row and an error."""
-    for file in files:
-        if file.reader or _pattern(file) in usual or strays.is_damaged_profile(file.path):
-            yield Input(file.path)
-        else:
-            yield PassedOver(file.path, strays.suspicion(file.path))
+    return _NUMBER.sub("0", file.name)

@@ -1,11 +1,19 @@
 """What memtui refuses to read. Each limit is far above real use; docs/formats.md lists them."""
 
 MAX_UNPACKED_BYTES = 256 << 30
-"""Any gzip file, once unpacked."""
+"""All that one file unpacks to, over all its layers and members."""
 MAX_RATIO = 250
 """Unpacked over packed size. Real profiles stay under 100."""
 RATIO_GRACE_BYTES = 64 << 20
 """A file may unpack to this much whatever its ratio."""
+MAX_LAYERS = 6
+"""Packings and archives around one another. A packed profile in a .tar.gz in a zip has four."""
+MAX_MEMBERS = 50_000
+"""The files and folders of an archive, with those of the archives in it."""
+MAX_LISTING_BYTES = 16 << 20
+"""The names and attributes of an archive's members."""
+MAX_WINDOW_BYTES = 128 << 20
+"""The dictionary of xz or the window of zstd. `xz -9` and `zstd --long` fit."""
 MAX_WHOLE_BYTES = 1 << 30
 """A file in a format that is parsed in one go. Traces and snapshots are streamed."""
 MAX_EVENT_BYTES = 64 << 20

@@ -2,14 +2,11 @@
 
 import gc
 import os
-import shutil
-import stat
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,36 +15,55 @@ from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.text import clean
 from memtui.model.validation import validate
-from memtui.readers import registry
+from memtui.readers import lookalikes, registry
 from memtui.readers.blame import surprises_reported
 from memtui.readers.cache import store as cache
+from memtui.readers.disk import DISK, STDIN
 from memtui.readers.parsing.origins import with_origins
 from memtui.readers.source import Progress, Source
+from memtui.readers.stored import Files, Stored
+from memtui.readers.wrappings import archive, packing
 
-STDIN = Path("-")
+_USUAL_RATIO = 10
 
 
 class Input(NamedTuple):
-    """One profile on disk."""
+    """One profile, on disk or in an archive."""
 
     path: Path
     parts: tuple[str, ...] = ()
     """For a run that a reader claimed in a folder, the names of all its files."""
     label: str = ""
     """The folder as the user named it, if this is all that it holds."""
+    depth: int = 0
+    """How many of the last names in `path` lie inside an archive."""
+
+    @property
+    def file(self) -> Path:
+        """What is on disk: the profile, or the outermost archive around it."""
+        return self.path.parents[self.depth - 1] if self.depth else self.path
+
+    @property
+    def member(self) -> Path:
+        return self.path.relative_to(self.file)
 
     @property
     def name(self) -> str:
-        if self.path == STDIN:
-            return "stdin"
+        if self.file == STDIN:
+            return clean(str("stdin" / self.member))
         return clean(self.label or str(self.path))
 
     @property
     def size_bytes(self) -> int:
         """Roughly how much there is to parse; 0 for a pipe, or a file that is not there."""
         try:
+            if self.depth:
+                return self.file.stat().st_size * _USUAL_RATIO
             paths = [self.path.parent / name for name in self.parts] or [self.path]
-            return sum(path.stat().st_size * (10 if path.suffix == ".gz" else 1) for path in paths)
+            return sum(
+                path.stat().st_size * (_USUAL_RATIO if path.suffix in packing.SUFFIXES else 1)
+                for path in paths
+            )
         except OSError:
             return 0
 
@@ -60,15 +76,15 @@ def load(
     workers: int | None = None,
 ) -> Profile:
     try:
-        with _opened(chosen.path) as file, _collector_paused():
-            source = Source(chosen.path, file, progress, workers=workers, parts=chosen.parts)
-            key = cache.identity(source) if use_cache and chosen.path != STDIN else None
-            profile = cache.fetch(source, key) if key else None
-            if profile is None:
-                with surprises_reported():
-                    profile = _read(source)
-                if key:
-                    cache.store(source, key, profile)
+        with DISK.open(chosen.file) as on_disk, _collector_paused(), surprises_reported():
+            stored, files = _content(chosen, on_disk)
+            source = Source(
+                chosen.path, stored, progress, workers=workers, parts=chosen.parts, files=files
+            )
+            if use_cache and chosen.file != STDIN:
+                profile = _read_or_recall(chosen, on_disk, source)
+            else:
+                profile = _read(source)
     except Unrecognised as error:
         raise Unrecognised(f"{chosen.name}: {error}") from None
     except Error as error:
@@ -82,10 +98,38 @@ def load(
     return replace(profile, name=chosen.name)
 
 
+def _content(chosen: Input, on_disk: Stored) -> tuple[Stored, Files]:
+    """The profile's bytes, and where the files beside it are."""
+    opened = archive.opened(chosen.file, on_disk)
+    if opened is not None:
+        return opened.content(chosen.path), opened
+    if chosen.depth:
+        raise Unreadable("its archive was replaced while it was being read; try again")
+    return on_disk, DISK
+
+
+def _read_or_recall(chosen: Input, on_disk: Stored, source: Source) -> Profile:
+    def identity() -> cache.Key | None:
+        place = chosen.file.resolve() / chosen.member
+        return cache.identity(source, place, os.fstat(on_disk.file.fileno()))
+
+    if (key := identity()) is None:
+        return _read(source)
+    if (profile := cache.fetch(key)) is None:
+        profile = _read(source)
+        if identity() == key:
+            cache.store(source, key, profile)
+    return profile
+
+
 def _read(source: Source) -> Profile:
     if not source.head.strip():
-        cause = "its gzip data is cut off or damaged" if source.notes else "the file is empty"
+        cause = "the file is empty"
+        if source.notes:
+            cause = f"its {source.packing or 'packed'} data is cut off or damaged"
         raise Unreadable(f"{cause}; the run may have ended before the profile was written")
+    if lookalike := lookalikes.recognise(source):
+        raise Unrecognised(lookalike.value)
     reader = registry.reader_for(source)
     if reader is None:
         raise Unrecognised(
@@ -123,30 +167,6 @@ def _safe_timeline(memory: MemoryTimeline) -> MemoryTimeline:
             memory, blocks=replace(memory.blocks, tensors=_safe(memory.blocks.tensors))
         )
     return replace(memory, device=clean(memory.device))
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    """A file that can be read at any offset. A pipe is first copied to a nameless one."""
-    with ExitStack() as stack:
-        if path == STDIN:
-            if sys.stdin is None or sys.stdin.isatty():
-                state = "closed" if sys.stdin is None else "a terminal"
-                raise Unreadable(f"it is {state}; pipe a profile in, or name a file")
-            file: IO[bytes] = sys.stdin.buffer
-        else:
-            file = stack.enter_context(path.open("rb"))
-        mode = os.fstat(file.fileno()).st_mode
-        if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
-            raise Unreadable("it is a device, not a profile")
-        if not stat.S_ISREG(mode):
-            import tempfile
-
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, copy, 1 << 20)
-            copy.flush()
-            file = copy
-        yield file
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The formats, and how a file's content chooses one. A new format needs one line here."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Protocol, cast, runtime_checkable
 
@@ -52,6 +53,7 @@ class FolderReader(Protocol):
         """The runs among one folder's files. A name alone must never make a run."""
 
 
+@cache
 def _reader(name: str) -> Reader:
     return cast(Reader, import_module(f"memtui.readers.formats.{name}"))
 

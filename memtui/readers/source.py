@@ -2,9 +2,8 @@
 
 import codecs
 import io
-import os
-import zlib
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -14,28 +13,35 @@ from memtui.model import units
 from memtui.model.errors import Unreadable
 from memtui.model.profile import Loss
 from memtui.readers import limits
+from memtui.readers.disk import DISK, Changed
+from memtui.readers.stored import Files, Kind, Stored
+from memtui.readers.wrappings import packing
+from memtui.readers.wrappings.allowance import Allowance
+from memtui.readers.wrappings.packing import is_padding as is_padding
 
 Progress = Callable[[float], None]
 """Told the share of the input read so far. It may raise, to cancel the load."""
 
 HEAD_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Source:
     def __init__(
         self,
         path: Path,
-        file: IO[bytes],
+        file: IO[bytes] | Stored,
         progress: Progress | None = None,
         *,
         workers: int | None = None,
         parts: tuple[str, ...] = (),
+        files: Files = DISK,
     ) -> None:
         self.path = path
-        self.file = file
-        self.size = os.fstat(file.fileno()).st_size
+        """For a member of an archive this is `archive/member`, which is nowhere on disk."""
+        self._stored = file if isinstance(file, Stored) else Stored.whole(file)
+        self._files = files
+        self.size = self._stored.size
         self.progress = progress or (lambda share: None)
         self.workers = workers
         """How many processes may parse it; None for one per permitted core."""
@@ -48,7 +54,9 @@ class Source:
         self._told: Source | None = None
         self._holds_memory = True
         self.streamed_bytes = 0
-        self._magic = self.read_at(0, 4)
+        self._magic = self.read_at(0, packing.MAGIC_BYTES)
+        self.packing = packing.name_of(self._magic)
+        """Such as "gzip"; None if it is not packed."""
 
     @property
     def whole_folder(self) -> bool:
@@ -76,12 +84,12 @@ class Source:
 
     def read_at(self, start: int, end: int) -> bytes:
         """Bytes as they are on disk. Safe to call from several processes at once."""
-        return os.pread(self.file.fileno(), end - start, start)
+        return self._stored.read_at(start, end)
 
     @property
     def is_plain(self) -> bool:
         """Offsets into `chunks` are offsets into the file."""
-        return not self._magic.startswith(_GZIP_MAGIC) and _encoding(self._magic) is None
+        return self.packing is None and _encoding(self._magic) is None
 
     @cached_property
     def head(self) -> bytes:
@@ -119,68 +127,54 @@ class Source:
             return content.decode(errors="replace")
 
     def beside(self, pattern: str, *, holds_memory: bool = True) -> Iterator["Source"]:
-        """The files in the same folder that match a glob, gzipped or not.
+        """The files in the same folder that match a glob, packed or not.
 
         Their notes become ours. So do their losses, unless they hold only names, shapes and such.
         """
         left_out = self.note_loss if holds_memory else self.note
         self.looked_beside = True
-        folder = self.path.parent
-        for path in sorted([*folder.glob(pattern), *folder.glob(pattern + ".gz")]):
-            if not path.is_file() or (self.whole_folder and path.name not in self.parts):
+        for name in sorted(self.parts or self._names_in(self.path.parent)):
+            if not (fnmatchcase(name, pattern) or fnmatchcase(packing.bare_name(name), pattern)):
                 continue
+            path = self.path.parent / name
             try:
-                file = path.open("rb")
+                with self._files.open(path) as stored:
+                    other = Source(path, stored, workers=self.workers, files=self._files)
+                    other._told, other._holds_memory = self, holds_memory
+                    yield other
             except OSError as error:
-                left_out(f"{path.name} was left out: {error.strerror}.")
-                continue
-            with file:
-                other = Source(path, file, workers=self.workers)
-                other._told, other._holds_memory = self, holds_memory
-                yield other
+                left_out(f"{name} was left out: {error.strerror}.")
+            except Changed as error:
+                raise Changed(f"{name}: {error}") from None
+
+    def names_above(self) -> list[str]:
+        """The names of the files in the folder that holds this file's folder."""
+        return self._names_in(self.path.parent.parent)
+
+    def _names_in(self, folder: Path) -> list[str]:
+        try:
+            entries = self._files.entries(folder)
+        except OSError:
+            return []
+        return [entry.path.name for entry in entries if entry.kind is Kind.FILE]
 
     def _raw(self, progress: Progress, chunk_bytes: int) -> Iterator[bytes]:
         for start in range(0, self.size, chunk_bytes):
             progress(start / self.size)
             yield self.read_at(start, start + chunk_bytes)
 
-    def _inflated(self, progress: Progress) -> Iterator[bytes]:
-        """Unlike the gzip module, this keeps everything before a cut or a damaged spot."""
-        inflater = zlib.decompressobj(wbits=31)
-        packed = unpacked = 0
-        pieces = self._raw(progress, 1 << 16)
-        for data in pieces:
-            packed += len(data)
-            while data:
-                if inflater.eof:
-                    if not _GZIP_MAGIC.startswith(data[:2]):
-                        if not all(map(is_padding, chain([data], pieces))):
-                            self.note_loss("Data after the end of the gzip data was left out.")
-                        return
-                    inflater = zlib.decompressobj(wbits=31)
-                before = inflater.copy()
-                try:
-                    chunk = inflater.decompress(data, 4 * _CHUNK_BYTES)
-                except zlib.error:
-                    self.note_loss(
-                        "The gzip data is damaged: values may be wrong, and the rest is lost."
-                    )
-                    yield _salvage(before, data)
-                    return
-                unpacked += len(chunk)
-                _check_growth(packed, unpacked)
-                yield chunk
-                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-        if not inflater.eof:
-            self.note_loss("The gzip data is cut off; what came before the cut was unpacked.")
-            yield inflater.flush()
+    def _unpacked(self, progress: Progress) -> Iterator[bytes]:
+        if self.packing is None:
+            return self._raw(progress, _CHUNK_BYTES)
+        allowance = Allowance(self.size)
+        pieces = allowance.earning(self._raw(progress, packing.PIECE_BYTES))
+        return packing.peeled(pieces, allowance, self.note_loss)[0]
 
     def _decoded(self, progress: Progress) -> Iterator[bytes]:
-        packed = self._magic.startswith(_GZIP_MAGIC)
-        chunks = self._inflated(progress) if packed else self._raw(progress, _CHUNK_BYTES)
-        first = b""
-        while len(first) < 4 and (more := next(chunks, None)) is not None:
-            first += more
+        for loss in self._stored.losses:
+            self.note_loss(loss)
+        chunks = self._unpacked(progress)
+        first = packing.at_least(4, chunks)
         encoding = _encoding(first)
         if encoding is None or encoding == "utf-8-sig":
             yield first.removeprefix(codecs.BOM_UTF8)
@@ -192,11 +186,6 @@ class Source:
 
 def as_file(chunks: Iterator[bytes]) -> io.BufferedReader:
     return io.BufferedReader(_ChunkStream(chunks), _CHUNK_BYTES)
-
-
-def is_padding(data: bytes) -> bool:
-    """Whether what follows the end of a file's content says nothing."""
-    return not data.strip(b"\0 \t\r\n\x1a")
 
 
 def _encoding(start: bytes) -> str | None:
@@ -211,27 +200,6 @@ def _encoding(start: bytes) -> str | None:
         if start[zeros:4:2] == b"\0\0" and all(9 <= byte < 127 for byte in start[letters:4:2]):
             return encoding
     return None
-
-
-def _check_growth(packed: int, unpacked: int) -> None:
-    if unpacked > max(limits.RATIO_GRACE_BYTES, packed * limits.MAX_RATIO):
-        raise Unreadable(
-            f"it unpacks to over {limits.MAX_RATIO} times its size, which is the limit;"
-            " if it is a real profile, unpack it with gunzip first"
-        )
-    if unpacked > limits.MAX_UNPACKED_BYTES:
-        raise Unreadable(f"it unpacks to over {units.size(limits.MAX_UNPACKED_BYTES)}, the limit")
-
-
-def _salvage(inflater: Any, data: bytes) -> bytes:
-    """What `data` unpacks to before the byte at which it fails."""
-    parts = []
-    try:
-        for at in range(len(data)):
-            parts.append(inflater.decompress(data[at : at + 1]))
-    except zlib.error:
-        pass
-    return b"".join(parts)
 
 
 class _ChunkStream(io.RawIOBase):

@@ -1,16 +1,18 @@
 """The files of a folder that no reader takes: which of them may be a profile all the same."""
 
 import re
-from contextlib import suppress
-from pathlib import Path
 
-from memtui.model.errors import Error
 from memtui.readers import limits
 from memtui.readers.parsing import repair
 from memtui.readers.source import HEAD_BYTES, Source
 
 _PROFILE_SUFFIX = r"\.(?:json|pickle|pkl|pb|prof|tmp|gz)"
-_OTHER_KIND = re.compile(r"\.(?:md|png|svg|py|sh|ya?ml|db|pt|pth|ckpt|safetensors|npy|so|html)$")
+_PROFILE_NAME = re.compile(rf"{_PROFILE_SUFFIX}(?:\.(?:zstd?|xz|bz2))*$")
+_OTHER_KIND = re.compile(
+    r"\.(?:md|png|jpe?g|svg|py|sh|ya?ml|db|pt|pth|ckpt|safetensors|np[yz]|so|html"
+    r"|keras|whl|jar|xlsx|docx|pptx)$"  # zips that are no folder of profiles
+)
+_SOMETIMES_A_PROFILE = (".html", ".pt", ".pth", ".db")
 _SUSPECT_NAME = re.compile(
     rf"{_PROFILE_SUFFIX}[.~]"  # a copy, or a download that did not finish
     r"|\.(?:zip|tar|tgz|7z|xz|bz2|zst|lz4)$"
@@ -21,58 +23,63 @@ _PROFILE_START = re.compile(
     rb"|\x80[\x02-\x05].{0,32}(?:segments|device_traces)",
     re.DOTALL,
 )
-_PROFILE_PART = re.compile(rb'"(?:traceEvents"\s*:\s*\[|ph"\s*:\s*")|device_traces|\[!@#div1')
+_TRACE_PART = re.compile(rb'"(?:traceEvents"\s*:\s*\[|ph"\s*:\s*")')
 _JSON_START = (b"{", b"[")
 
 
-def is_of_another_kind(path: Path) -> bool:
-    """Hidden, or named as a picture, a script or a checkpoint, and not a profile in disguise."""
-    if not path.name.startswith(".") and not _OTHER_KIND.search(path.name):
+def is_named_as_another_kind(name: str) -> bool:
+    """Hidden, or named as a picture, a script or a checkpoint."""
+    return name.startswith(".") or bool(_OTHER_KIND.search(name))
+
+
+def is_worth_a_look(name: str) -> bool:
+    """Whether the readers are asked about it. Any other file must start as a profile does."""
+    if name.startswith("."):
         return False
-    with suppress(OSError, Error):
-        if path.is_file():
-            with path.open("rb") as file:
-                source = Source(path, file)
-                start = source.read_at(0, 256) if source.is_plain else source.head
-                return not _PROFILE_START.match(start)
-    return True
+    return name.endswith(_SOMETIMES_A_PROFILE) or not _OTHER_KIND.search(name)
 
 
-def is_damaged_profile(path: Path) -> bool:
+def is_named_as_a_profile(name: str) -> bool:
+    return bool(_PROFILE_NAME.search(name))
+
+
+def starts_as_a_profile(source: Source) -> bool:
+    return bool(_PROFILE_START.match(source.read_at(0, 256) if source.is_plain else source.head))
+
+
+def is_damaged_profile(source: Source) -> bool:
     """It is named as profiles are, and is not sound JSON of some other kind."""
-    if not re.search(rf"{_PROFILE_SUFFIX}$", path.name):
+    if not is_named_as_a_profile(source.path.name):
         return False
-    try:
-        with path.open("rb") as file:
-            head = Source(path, file).head
-    except (OSError, Error):
-        return True
+    head = source.head
     is_long_json = len(head) == HEAD_BYTES and head.lstrip().startswith(_JSON_START)
     return not is_long_json and not repair.value_at(head.decode(errors="replace").strip())
 
 
-def suspicion(path: Path) -> str | None:
+def suspicion(source: Source) -> str | None:
     """Why a file that is passed over may be or hold a profile; None if nothing suggests that."""
-    try:
-        with path.open("rb") as file:
-            if _holds_part_of_a_profile(Source(path, file)):
-                return "it holds part of a profile"
-    except (OSError, Error):
-        return "it cannot be read"
-    if _SUSPECT_NAME.search(path.name) and not path.name.endswith(".json"):
+    if _holds_part_of_a_profile(source):
+        return "it holds part of a profile"
+    if source.losses:
+        return "it is cut off or damaged"
+    if _SUSPECT_NAME.search(source.path.name) and not source.path.name.endswith(".json"):
         return "its name is that of a profile or an archive"
     return None
 
 
+def _has_a_part(text: bytes) -> bool:
+    return b"device_traces" in text or b"[!@#div1" in text or bool(_TRACE_PART.search(text))
+
+
 def _holds_part_of_a_profile(source: Source) -> bool:
     """JSON is searched further than the rest, since a trace's events may follow a long header."""
-    if not source.head.lstrip().startswith(_JSON_START):
-        return bool(_PROFILE_PART.search(source.head))
-    carried = b""
+    if len(source.head) < HEAD_BYTES or not source.head.lstrip().startswith(_JSON_START):
+        return _has_a_part(source.head)
+    carried, searched = b"", 0
     for chunk in source.chunks():
-        if _PROFILE_PART.search(carried + chunk):
+        if _has_a_part(carried + chunk):
             return True
-        if source.streamed_bytes > limits.MAX_EVENT_BYTES:
+        carried, searched = chunk[-64:], searched + len(chunk)
+        if searched > limits.MAX_EVENT_BYTES:
             break
-        carried = chunk[-64:]
     return False

@@ -1,4 +1,4 @@
-"""Keeps the columns of large profiles, so that reopening one is a memory map.
+"""Keeps the columns of large profiles, so that reopening one takes no parsing.
 
 The cache is disposable. Whatever goes wrong with it, the answer is a fresh parse.
 """
@@ -8,6 +8,7 @@ import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
@@ -22,6 +23,12 @@ _SUFFIX, _DRAFT_SUFFIX = ".columns", ".draft"
 _ABANDONED_AFTER_S = 3600
 
 
+class Key(NamedTuple):
+    place: Path
+    """The input's real path."""
+    facts: str
+
+
 def _folder() -> Path:
     if chosen := os.environ.get("MEMTUI_CACHE_DIR"):
         return Path(chosen)
@@ -30,15 +37,14 @@ def _folder() -> Path:
     return user_cache_path("memtui")
 
 
-def _entry(source: Source) -> Path:
+def _entry(key: Key) -> Path:
     """One per input, so that a new version of a file replaces the old one's entry."""
-    path = os.fsencode(source.path.resolve())
+    path = os.fsencode(key.place)
     return _folder() / f"{zlib.crc32(path):08x}{zlib.adler32(path):08x}{_SUFFIX}"
 
 
-def identity(source: Source) -> str | None:
+def identity(source: Source, place: Path, status: os.stat_result) -> Key | None:
     """Changes whenever the input or memtui does. None if this input is not for the cache."""
-    status = os.fstat(source.file.fileno())
     if status.st_nlink == 0 or source.whole_folder or source.size * 50 < WORTHWHILE_BYTES:
         return None
     package = Path(__file__).parents[2]  # an editable install changes without a new version
@@ -58,23 +64,23 @@ def identity(source: Source) -> str | None:
         status.st_mtime_ns,
         status.st_ctime_ns,
     )
-    return ascii((*facts, str(source.path.resolve())))
+    return Key(place, ascii((*facts, str(place))))
 
 
-def fetch(source: Source, key: str) -> Profile | None:
+def fetch(key: Key) -> Profile | None:
     with suppress(OSError, RuntimeError):
-        entry = _entry(source)
+        entry = _entry(key)
         if entry.stat().st_uid == os.getuid():
             from memtui.readers.cache.entry import unpack
 
-            profile = unpack(entry, key)
+            profile = unpack(entry, key.facts)
             with suppress(OSError):
                 os.utime(entry)  # the least recently used go first
             return profile
     return None
 
 
-def store(source: Source, key: str, profile: Profile) -> None:
+def store(source: Source, key: Key, profile: Profile) -> None:
     if max(source.size, source.streamed_bytes) < WORTHWHILE_BYTES or source.looked_beside:
         return
     from memtui.readers.cache.entry import Packed
@@ -82,8 +88,8 @@ def store(source: Source, key: str, profile: Profile) -> None:
     draft = None
     try:
         limit = parse_size(os.environ.get("MEMTUI_CACHE_LIMIT", _DEFAULT_LIMIT))
-        entry, packed = _entry(source), Packed(profile, key)
-        if packed.size_bytes > limit or identity(source) != key:  # it changed while being read
+        entry, packed = _entry(key), Packed(profile, key.facts)
+        if packed.size_bytes > limit:
             return
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _make_room(entry, limit - packed.size_bytes)

@@ -71,7 +71,7 @@ class RanksScreen(PanedScreen[Pane]):
     ) -> None:
         table = measured.table()
         self._list = _RanksPane(self, table)
-        super().__init__(Deck[Pane].of(self._list), [each.path for each in among.inputs])
+        super().__init__(Deck[Pane].of(self._list), [each.file for each in among.inputs])
         self._among, self._measured, self._choose, self._use_cache = (
             among,
             measured,

@@ -1,0 +1,40 @@
+"""Tells a memory snapshot from the other pickles of a training run, without loading either."""
+
+import io
+import re
+import warnings
+from itertools import islice
+
+SEARCHED_BYTES = 1 << 20
+_OPCODES_TRIED = 32
+_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n[(pq]")
+_FIRST_KEY = re.compile(rb".{0,32}[\x00\x08V']segments", re.DOTALL)
+_LIST = re.compile(rb"(?:\x80.(?:\x95.{8})?)?(?:\](?:\x94|q.)?|\(lp\d+\n)", re.DOTALL)
+
+
+def is_something_else(head: bytes) -> bool:
+    """Whether this is plainly a pickle of another thing. One too damaged to tell is not."""
+    return bool(_START.match(head)) and not _has_signs_of_a_snapshot(head) and _starts_well(head)
+
+
+def _has_signs_of_a_snapshot(head: bytes) -> bool:
+    if _FIRST_KEY.match(head) or b"device_traces" in head or b"segment_type" in head:
+        return True
+    bare_list = _LIST.match(head)
+    if bare_list and head[bare_list.end() :] == b".":  # before anything was allocated
+        return True
+    return b"total_size" in head and (bare_list is not None or b"segments" in head)
+
+
+def _starts_well(head: bytes) -> bool:
+    import pickletools
+
+    stream = io.BytesIO(head)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of odd escapes in old pickles' text
+            for _ in islice(pickletools.genops(stream), _OPCODES_TRIED):
+                pass
+    except ValueError:
+        return stream.tell() >= SEARCHED_BYTES  # one large value, such as an array
+    return True

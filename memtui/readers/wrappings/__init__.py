@@ -1,0 +1,1 @@
+"""What may be around a profile: `packing` undoes compression, and an `archive` is a folder."""
