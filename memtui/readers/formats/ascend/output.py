@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -143,7 +142,7 @@ def read(source: Source) -> Profile:
         marks=tuple(trace.marks) if trace else (),
         hints=RecordingHints(memory=_FOLDER, operators=_FOLDER),
         origin_ns=None if origin_ns == _LATEST else origin_ns,
-        rank=_rank(source.path),
+        rank=_rank(source),
     )
 
 
@@ -184,10 +183,7 @@ def _statistics(rows: Rows, builder: StackBuilder) -> Calls:
     )
 
 
-def _rank(path: Path) -> int | None:
+def _rank(source: Source) -> int | None:
     """The profiler names a file in the folder above after the rank."""
-    found = (
-        re.fullmatch(r"profiler_info_(\d{1,9})\.json", p.name)
-        for p in path.parent.parent.glob("profiler_info_*")
-    )
+    found = (re.fullmatch(r"profiler_info_(\d{1,9})\.json", name) for name in source.names_above())
     return next((int(match[1]) for match in found if match), None)
