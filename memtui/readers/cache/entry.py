@@ -3,10 +3,8 @@
 Only the model's own classes can be rebuilt from it, and a checksum covers every byte.
 """
 
-import os
 import struct
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from pathlib import Path
@@ -17,13 +15,12 @@ import orjson
 
 from memtui.model import caching_allocator, calls, frames, holders, lanes, memory, profile, stacks
 from memtui.model.profile import Profile
-from memtui.readers.parallel.processes import permitted_cores
+from memtui.readers.cache.mapping import content_of
 
 _PREFIX = struct.Struct("<8sQII")
 """A magic number, the description's length, its checksum, and the arrays' checksum."""
 _MAGIC = b"memtui\0\1"
 _PAGE = 4096
-_BLOCK_BYTES = 16 << 20
 _PLAIN = frozenset([str, int, bool, type(None)])
 _CLASSES = {
     name: value
@@ -87,23 +84,10 @@ class Packed:
             file.write(bytes(-file.tell() % _PAGE))
 
 
-def _copy_of(path: Path) -> memoryview:
-    """Not a memory map: touching one whose file has since been cut short ends the process."""
-    with path.open("rb") as file, ThreadPoolExecutor(permitted_cores()) as threads:
-        # numpy asks for huge pages, which are several times faster to fill.
-        content = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
-
-        def fill(start: int) -> int:
-            return os.preadv(file.fileno(), [content[start : start + _BLOCK_BYTES]], start)
-
-        filled = sum(threads.map(fill, range(0, len(content), _BLOCK_BYTES)))
-    return content[:filled].toreadonly()
-
-
 def unpack(path: Path, key: str) -> Profile | None:
     """None if the file is for another key, or is damaged."""
     try:
-        content = _copy_of(path)
+        content = content_of(path)
         magic, length, description_sum, arrays_sum = _PREFIX.unpack_from(content)
         text = bytes(content[_PREFIX.size : _PREFIX.size + length])
         if magic != _MAGIC or zlib.crc32(text) != description_sum:
