@@ -1,8 +1,8 @@
 """Times memtui beside its peers, and prints the table of docs/performance.md. Linux only.
 
-Usage: python run.py [trace] [huge] [gpu] [snapshot] [replay] [plan] [screen] [timeline] [recorder].
-Except for the replay's rate, every figure that has a target is
- a ratio of two measurements that were taken in turns.
+Usage: python run.py [PART...], where a part is trace, huge, gpu, snapshot, folders, replay, plan,
+screen, timeline or recorder. Except for the replay's rate and the refusal of a folder, every figure
+that has a target is a ratio of two measurements that were taken in turns.
 """
 
 import compileall
@@ -17,7 +17,9 @@ from pathlib import Path
 from statistics import mean, median, quantiles
 from typing import NamedTuple
 
+import many_ranks
 import workloads
+from messy_folder import messy_folder
 from workloads import HERE, WORK
 
 sys.path.insert(0, str(HERE.parent / "tests"))
@@ -64,7 +66,7 @@ def resident_bytes(process):
     return 0
 
 
-def once(command, keep_cache=False, limit_s=None):
+def once(command, keep_cache=False, limit_s=None, status=0):
     if not keep_cache:
         shutil.rmtree(CACHE, ignore_errors=True)
         for stale in WORK.glob(".*.memcache"):  # ptmem keeps its cache beside the input
@@ -77,7 +79,7 @@ def once(command, keep_cache=False, limit_s=None):
                 process.kill()
                 return Cost(limit_s, peak / 1e6)
             with suppress(subprocess.TimeoutExpired):
-                if process.wait(0.025):
+                if process.wait(0.025) != status:
                     raise SystemExit(f"failed: {command}")
                 return Cost(time.perf_counter() - started, peak / 1e6)
 
@@ -150,6 +152,15 @@ def snapshot():
     row("Its memory over the file's size", ours, f"{size:.0f} MB", ours.megabytes / size, most=2)
     small, large = in_turns(summary(path), summary(workloads.huge_snapshot()), rounds=3)
     row("Ten million events over one million", large, small, large.seconds / small.seconds, most=11)
+
+
+def folders():
+    few, many = many_ranks.make_folders(WORK).values()
+    small, large = in_turns([*MEMTUI, "ranks", few], [*MEMTUI, "ranks", many], rounds=3)
+    row("`ranks` on 5,120 files over 512", large, small, large.seconds / small.seconds, most=11)
+    folder = messy_folder(WORK / "messy")
+    refusal = sorted(once(summary(folder), status=2) for _ in range(3))[1]
+    row("Seconds to refuse 10,000 unrelated files", refusal, "", refusal.seconds, most=3)
 
 
 def replay():
@@ -305,7 +316,7 @@ if __name__ == "__main__":
     compileall.compile_dir(HERE.parent / "memtui", quiet=1)  # as an installer does
     parts = {
         part.__name__: part
-        for part in (trace, huge, gpu, snapshot, replay, plan, screen, timeline, recorder)
+        for part in (trace, huge, gpu, snapshot, folders, replay, plan, screen, timeline, recorder)
     }
     print("| Measure | memtui | Against | Ratio | Target |\n|---|---|---|--:|---|")
     for name in sys.argv[1:] or parts:
