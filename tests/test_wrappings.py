@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from corpus import DATA, content
 from traces import memory, text_of
-from wrapped import ARCHIVES, PACKINGS, gzipped, saved, tar_of, zip_of
+from wrapped import ARCHIVES, PACKINGS, gzipped, saved, saved_without_zip, tar_of, zip_of
 
 import memtui
 from memtui.readers.cache import store as cache
@@ -170,6 +170,17 @@ def test_a_saved_snapshot_is_read_and_a_checkpoint_is_not(written, tmp_path, cli
         checkpoint = written(saved(pickle.dumps({"epoch": 3}, 2)), name)
         assert f"{name}: it is a checkpoint" in cli.error("summary", checkpoint)
     assert names_in(tmp_path) == ["a.pt"] and not discover([tmp_path]).passed_over
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_a_snapshot_saved_without_a_zip_is_read(written, cli, protocol):
+    data = saved_without_zip(pickle.loads(SNAPSHOT), protocol)
+    profile, wanted = (memtui.load(written(each, "a.pt")) for each in (data, SNAPSHOT))
+    assert profile.curve() == wanted.curve()
+    cli("check", written(data), *GATE)
+    cli("check", written(data + data), *GATE, status=2)
+    checkpoint = written(saved_without_zip({"epoch": 3}, protocol))
+    assert "it is a checkpoint" in cli.error("summary", checkpoint)
 
 
 def test_a_zipped_folder_with_a_data_pkl_is_a_folder(written):

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import pickle
 import sys
 import tarfile
 import zipfile
@@ -55,6 +56,14 @@ def saved(pickled):
     """As `torch.save` writes it."""
     members = {"a/data.pkl": pickled, "a/byteorder": b"little", "a/version": b"3\n"}
     return zip_of(members, zipfile.ZIP_STORED, streamed=True)
+
+
+def saved_without_zip(value, protocol=2):
+    """As `torch.save` writes it with `_use_new_zipfile_serialization=False`."""
+    sizes = {"short": 2, "int": 4, "long": 4}
+    system = {"protocol_version": 1001, "little_endian": True, "type_sizes": sizes}
+    parts = (0x1950A86A20F9469CFC6C, 1001, system, value, [])
+    return b"".join(pickle.dumps(part, protocol) for part in parts)
 
 
 ARCHIVES = {

@@ -6,6 +6,15 @@ import warnings
 from itertools import islice
 
 SEARCHED_BYTES = 1 << 20
+CHECKPOINT = (
+    "it is a checkpoint from torch.save, not a memory snapshot;"
+    " write one with torch.cuda.memory._dump_snapshot()"
+)
+LEGACY_PREAMBLE = re.compile(
+    rb"\x80.(?:\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19\..{0,256}?uu\.",
+    re.DOTALL,
+)
+"""What `torch.save` writes first when it makes no zip: a magic number, a version, type sizes."""
 _OPCODES_TRIED = 32
 _START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d+\n|[}\]]q[\x00\x01]|c[\w.]+\n[\w.]+\n[(pq]")
 _FIRST_KEY = re.compile(rb".{0,32}[\x00\x08V']segments", re.DOTALL)
@@ -14,6 +23,8 @@ _LIST = re.compile(rb"(?:\x80.(?:\x95.{8})?)?(?:\](?:\x94|q.)?|\(lp\d+\n)", re.D
 
 def is_something_else(head: bytes) -> bool:
     """Whether this is plainly a pickle of another thing. One too damaged to tell is not."""
+    if preamble := LEGACY_PREAMBLE.match(head):
+        head = head[preamble.end() :]
     return bool(_START.match(head)) and not _has_signs_of_a_snapshot(head) and _starts_well(head)
 
 

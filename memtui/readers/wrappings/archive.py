@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from memtui.model.errors import Error, Unreadable
+from memtui.readers import pickles
 from memtui.readers.stored import Entry, Stored
 from memtui.readers.wrappings import packing
 from memtui.readers.wrappings.allowance import Allowance
@@ -40,10 +41,7 @@ class Archive:
         if path in self._contents.files:
             return self._contents.files[path]
         if self.is_checkpoint:
-            raise Unreadable(
-                "it is a checkpoint from torch.save, not a memory snapshot;"
-                " write one with torch.cuda.memory._dump_snapshot()"
-            )
+            raise Unreadable(pickles.CHECKPOINT)
         raise Unreadable("its archive changed while it was being read; try again")
 
 

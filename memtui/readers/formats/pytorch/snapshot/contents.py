@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -42,13 +41,11 @@ def read_contents(source: Source, hand_over: HandOver) -> Contents:
     # In little memory if that works. If not, the whole pickle tells whether it is damaged.
     with suppress(NotDrainable, *SURPRISES):
         traces = Traces(StackBuilder(), hand_over)
-        return contents_of(source, _root(unpickle(source, _pickle(source), traces)), traces)
+        return contents_of(
+            source, _root(unpickle(source, wrappings.pickle_of(source), traces)), traces
+        )
     source.forget_notes()
-    return _of_whole(source, unpickle(source, _pickle(source), None), hand_over)
-
-
-def _pickle(source: Source) -> Iterator[bytes]:
-    return wrappings.pickle_in_page(source) if wrappings.is_page(source.head) else source.chunks()
+    return _of_whole(source, unpickle(source, wrappings.pickle_of(source), None), hand_over)
 
 
 def _of_whole(source: Source, value: Any, hand_over: HandOver) -> Contents:
