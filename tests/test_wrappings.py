@@ -183,6 +183,17 @@ def test_a_snapshot_saved_without_a_zip_is_read(written, cli, protocol):
     assert "it is a checkpoint" in cli.error("summary", checkpoint)
 
 
+@pytest.mark.parametrize("size", [0, 20])
+@pytest.mark.parametrize("whole", [SNAPSHOT, saved(SNAPSHOT)], ids=["pickle", "zip"])
+def test_a_rank_named_as_a_checkpoint_keeps_its_row_when_cut(written, tmp_path, cli, whole, size):
+    ranks = {"rank0.pt": whole, "rank1.pt": saved(SNAPSHOT)[:size], "model.pt": b""}
+    for name, data in ranks.items():
+        written(data, name)
+    assert names_in(tmp_path) == ["rank0.pt", "rank1.pt"]
+    cli("check", tmp_path, *GATE, status=2)
+    cli("check", written(tar_of(ranks)), *GATE, status=2)
+
+
 def test_a_zipped_folder_with_a_data_pkl_is_a_folder(written):
     path = written(zip_of({"run/data.pkl": pickle.dumps({"a": 1}), "run/rank0.json": TRACE}))
     assert names_in(path) == ["run/rank0.json"]

@@ -221,9 +221,15 @@ class _Search:
         for run in runs:
             names = {file.path.name for file in (run.main, *run.others)}
             yield self._input(run.main.path, tuple(sorted(names)))
+        ignored = []
         for path, look in looks.items():
-            if look.sort is Sort.ARCHIVE:
-                yield from self._in_archive(path)
+            found = list(self._in_archive(path)) if look.sort is Sort.ARCHIVE else []
+            yield from found
+            if found == [Input(path)]:  # a snapshot from `torch.save`
+                usual.add(_pattern(File(path, None)))
+            elif not found and look.sort in (Sort.ARCHIVE, Sort.IGNORED):
+                ignored.append(path)
+        yield from (self._input(path) for path in ignored if _pattern(File(path, None)) in usual)
 
     def _in_archive(self, path: Path) -> Iterator[Input | PassedOver]:
         may_be_folder = not strays.is_named_as_another_kind(path.name)
