@@ -194,6 +194,15 @@ def test_a_rank_named_as_a_checkpoint_keeps_its_row_when_cut(written, tmp_path, 
     cli("check", written(tar_of(ranks)), *GATE, status=2)
 
 
+def test_a_member_opens_by_the_name_that_messages_give_it(written, cli):
+    path = written(zip_of({"a/rank0.json": TRACE, "a/rank1.json": LONG, "b/rank0.json": TRACE}))
+    assert names_in(path / "a") == ["rank0.json", "rank1.json"]
+    wanted = memtui.load(written(LONG, "plain")).curve()
+    assert memtui.load(path / "a/rank1.json").curve() == wanted
+    cli("diff", path / "a/rank0.json", path / "b")
+    assert "the archive has no such file" in cli.error("summary", path / "a/rank2.json")
+
+
 def test_a_zipped_folder_with_a_data_pkl_is_a_folder(written):
     path = written(zip_of({"run/data.pkl": pickle.dumps({"a": 1}), "run/rank0.json": TRACE}))
     assert names_in(path) == ["run/rank0.json"]

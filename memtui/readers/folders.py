@@ -94,17 +94,30 @@ def _at(path: Path) -> Found:
             raise Error(f"{path}: cannot be read: {error.strerror}") from None
     if (opened := _folder_in(path)) is not None:
         return _found_in(path, "archive", list(_Search(opened).all_of(path)))
+    if (around := _archive_around(path)) is not None:
+        if not around.has_file(path):
+            raise Error(f"{Input(path).name}: the archive has no such file; check the path")
+        return Found([Input(path, depth=len(path.parts) - len(around.path.parts))], [])
     return Found([Input(path)], [])
 
 
+def _archive_around(path: Path) -> Archive | None:
+    """For a member's name as messages give it, such as `runs.zip/rank0.json`."""
+    file = next(filter(os.path.isfile, path.parents), None)
+    return None if file is None else _folder_in(file)
+
+
 def _folder_in(path: Path) -> Archive | None:
+    """The archive that is the folder at this path, or that has it."""
     try:
         opened = _archive(path)
+    except NotADirectoryError:
+        opened = _archive_around(path)
     except OSError:
         return None  # reading it will tell
     except Error as error:
         raise Error(f"{Input(path).name}: {error}") from error.__cause__
-    return opened if opened is not None and opened.is_folder else None
+    return opened if opened is not None and opened.has_folder(path) else None
 
 
 def _archive(path: Path) -> Archive | None:

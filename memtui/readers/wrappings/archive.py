@@ -31,6 +31,12 @@ class Archive:
     def is_checkpoint(self) -> bool:
         return not self.is_folder and self.path not in self._contents.files
 
+    def has_folder(self, path: Path) -> bool:
+        return path in self._contents.folders
+
+    def has_file(self, path: Path) -> bool:
+        return path in self._contents.files
+
     def entries(self, folder: Path) -> list[Entry]:
         return list(self._contents.folders.get(folder, ()))
 
