@@ -194,6 +194,21 @@ def test_a_rank_named_as_a_checkpoint_keeps_its_row_when_cut(written, tmp_path, 
     cli("check", written(tar_of(ranks)), *GATE, status=2)
 
 
+def test_a_saved_snapshot_is_never_taken_for_a_checkpoint(written, tmp_path, cli):
+    written(SNAPSHOT, "rank0.pickle")
+    written(saved(SNAPSHOT), "other.ckpt")
+    written(saved(pickle.dumps({"epoch": 3}))[:100], "model.pt")
+    assert names_in(tmp_path) == ["rank0.pickle", "other.ckpt"]
+    cli("check", tmp_path, *GATE)
+    written(saved(SNAPSHOT)[:500], "final.pt")
+    cli("check", tmp_path, *GATE, status=2)
+    assert "final.pt" in cli.out + cli.err
+
+
+def test_a_cut_pickle_is_described_in_our_own_words(written, cli):
+    assert "(" not in cli.error("summary", written(SNAPSHOT[:500]))
+
+
 def test_a_member_opens_by_the_name_that_messages_give_it(written, cli):
     path = written(zip_of({"a/rank0.json": TRACE, "a/rank1.json": LONG, "b/rank0.json": TRACE}))
     assert names_in(path / "a") == ["rank0.json", "rank1.json"]

@@ -98,9 +98,8 @@ class _Checks:
         self.notes += among.notes
         for each in among.suspects:
             if self._may_be_wanted(each.name):
-                reason = (
-                    f"It was passed over, though {each.suspicion}. Move it, or name the profiles."
-                )
+                advice = "Mend or move it, or name the profiles."
+                reason = f"It was passed over, though {each.suspicion}. {advice}"
                 self._cannot_answer(checks, each.name, reason)
 
     def _cannot_answer(self, checks: list[str], file: str, reason: str) -> None:

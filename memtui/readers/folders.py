@@ -236,7 +236,7 @@ class _Search:
             yield self._input(run.main.path, tuple(sorted(names)))
         ignored = []
         for path, look in looks.items():
-            found = list(self._in_archive(path)) if look.sort is Sort.ARCHIVE else []
+            found = list(self._in_archive(path, look)) if look.sort is Sort.ARCHIVE else []
             yield from found
             if found == [Input(path)]:  # a snapshot from `torch.save`
                 usual.add(_pattern(File(path, None)))
@@ -244,12 +244,12 @@ class _Search:
                 ignored.append(path)
         yield from (self._input(path) for path in ignored if _pattern(File(path, None)) in usual)
 
-    def _in_archive(self, path: Path) -> Iterator[Input | PassedOver]:
+    def _in_archive(self, path: Path, look: Look) -> Iterator[Input | PassedOver]:
         may_be_folder = not strays.is_named_as_another_kind(path.name)
         try:
             opened = _archive(path)
         except (OSError, Error) as error:
-            if may_be_folder:
+            if may_be_folder or look.suspicion:
                 cause = error.strerror if isinstance(error, OSError) else error
                 yield PassedOver(path, f"it is an archive that cannot be opened: {cause}")
             return

@@ -27,7 +27,7 @@ class Look(NamedTuple):
     sort: Sort
     reader: str | None = None
     suspicion: str | None = None
-    """Why a stray may be or hold a profile all the same."""
+    """Why a stray or an archive may be or hold a profile all the same."""
     remark: str | None = None
     """What a stray is, if that is known."""
 
@@ -43,7 +43,10 @@ def look_at(path: Path, files: Files) -> Look:
                     why = "it is a hidden file that starts as a profile does"
                     return Look(Sort.STRAY, suspicion=why)
             if files is DISK and archive.is_archive(stored):  # an archive's own are unpacked
-                return Look(Sort.ARCHIVE)
+                is_snapshot = strays.starts_as_a_profile(source)
+                return Look(
+                    Sort.ARCHIVE, suspicion="it starts as a snapshot" if is_snapshot else None
+                )
             return _by_content(source)
     except (OSError, Error):
         if strays.is_named_as_another_kind(path.name):

@@ -20,7 +20,8 @@ _SUSPECT_NAME = re.compile(
 )
 _PROFILE_START = re.compile(
     rb'\s*\{\s*"(?:schemaVersion|traceEvents|deviceProperties)"'
-    rb"|\x80[\x02-\x05].{0,32}(?:segments|device_traces)",
+    rb"|(?:PK\x03\x04.{0,200}/data\.pkl.{0,128})?"  # the first member of what `torch.save` writes
+    rb"\x80[\x02-\x05].{0,32}(?:segments|device_traces)",
     re.DOTALL,
 )
 _TRACE_PART = re.compile(rb'"(?:traceEvents"\s*:\s*\[|ph"\s*:\s*")')
@@ -44,7 +45,7 @@ def is_named_as_a_profile(name: str) -> bool:
 
 
 def starts_as_a_profile(source: Source) -> bool:
-    return bool(_PROFILE_START.match(source.read_at(0, 256) if source.is_plain else source.head))
+    return bool(_PROFILE_START.match(source.read_at(0, 512) if source.is_plain else source.head))
 
 
 def is_damaged_profile(source: Source) -> bool:

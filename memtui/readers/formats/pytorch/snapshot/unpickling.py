@@ -108,10 +108,10 @@ def unpickle(source: Source, chunks: Iterator[bytes], into: Traces | None) -> An
         root = _DataOnly(stream).load()
     except (Unreadable, MemoryError, NotDrainable):
         raise
-    except Exception as error:  # a damaged pickle can raise nearly anything
+    except Exception:  # a damaged pickle can raise nearly anything
         raise Unreadable(
-            f"the pickle is cut off or damaged ({str(error)[:80] or type(error).__name__}),"
-            " and a part of one cannot be read; copy or dump it again"
+            "the pickle is cut off or damaged, and a part of one cannot be read;"
+            " copy or dump it again"
         ) from None
     is_draining = False
     if not all(map(is_padding, iter(stream.read1, b""))):
