@@ -215,9 +215,14 @@ def assert_links_hold(profile):
     if kernels is not None:
         assert all(profile.lanes[at].device for at in set(kernels.lane.tolist()))
         assert profile.time_range[1] >= kernels.end.max()
-        if (linked := kernels.launch >= 0).any():
-            launched_at = profile.stacks.parent[kernels.stack[linked]]
-            assert (spans.stack[kernels.launch[linked]] == launched_at).all()
+        above = profile.stacks.parent[kernels.stack]
+        compiled = np.zeros(len(above), bool)  # its operator never ran on the host
+        if calls is not None:
+            on_host = False if calls.span is None else calls.span[kernels.call] >= 0
+            compiled = (kernels.call >= 0) & np.logical_not(on_host)
+            assert (calls.stack[kernels.call[compiled]] == above[compiled]).all()
+        if (linked := (kernels.launch >= 0) & ~compiled).any():
+            assert (spans.stack[kernels.launch[linked]] == above[linked]).all()
     assert len(set(profile.lanes)) == len(profile.lanes)
 
 

@@ -68,7 +68,8 @@ class Kernels:
     """Device work: kernels, copies and memsets."""
 
     stack: Indexes
-    """The stack that launched it, if known, and then the kernel's own frame."""
+    """The stack that launched it, if known, and then the kernel's own frame. Where its operator
+    never ran on the host, as in a compiled program, it is below that operator's stack."""
     start: Ints
     end: Ints
     """When it ran on the device, which can be long after its launch."""
