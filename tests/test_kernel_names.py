@@ -59,10 +59,11 @@ def test_different_names_stay_different():
     assert len(set(shortened(names).values())) == len(names)
 
 
-def test_only_kernels_get_short_names():
+def test_only_kernels_and_wordy_operators_get_short_names():
     profile = profile_of(DATA / "h200" / "shapes.json.gz")
     named = list(zip(profile.stacks.frames, frame_labels(profile), short_kernel_names(profile)))
-    assert all(label == short for frame, label, short in named if frame.kind != Kind.KERNEL)
+    others = [each for each in named if each[0].kind != Kind.KERNEL]
+    assert all(short == (frame.brief or label) for frame, label, short in others)
     kernels = {label: short for frame, label, short in named if frame.kind == Kind.KERNEL}
     assert max(map(len, kernels)) > 1000 and max(map(len, kernels.values())) < 100
     assert len(set(kernels.values())) == len(kernels)

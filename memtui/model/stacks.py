@@ -109,5 +109,6 @@ def _cleaned(frame: Frame) -> Frame:
         name=clean(frame.name),
         path=clean(frame.path),
         type=clean(frame.type),
+        brief=clean(frame.brief),
         charged_to=tuple(map(clean, frame.charged_to)),
     )

@@ -139,13 +139,17 @@ def shortened(names: Iterable[str]) -> dict[str, str]:
 
 @remembered
 def short_by_label(stacks: Stacks) -> dict[str, str]:
-    """The short name of every kernel among these frames, by its label."""
-    return shortened(frame.label for frame in stacks.frames if frame.kind == Kind.KERNEL)
+    """By its label, the short name of every kernel, and of every other frame that has one."""
+    kernels = shortened(frame.label for frame in stacks.frames if frame.kind == Kind.KERNEL)
+    return {frame.label: frame.brief for frame in stacks.frames if frame.brief} | kernels
 
 
 @remembered
 def short_kernel_names(profile: Profile) -> list[str]:
-    """`frame_labels`, with each kernel under its short name."""
+    """`frame_labels`, with each kernel and each wordy operator under its short name."""
     short = short_by_label(profile.stacks)
     frames = zip(profile.stacks.frames, frame_labels(profile))
-    return [short[label] if frame.kind == Kind.KERNEL else label for frame, label in frames]
+    return [
+        short[label] if frame.kind == Kind.KERNEL else frame.brief or label
+        for frame, label in frames
+    ]

@@ -212,6 +212,8 @@ def _columns(profile: Profile, by: str, groups: Groups, whole: int) -> tuple[Col
     names, full_names = text["name"], None
     if by == "kernel":
         names, full_names = _kernel_names(profile, names)
+    elif by in ("name", "shape", "call"):
+        names = _operator_names(profile, names)
     columns = (
         Column("calls", "Calls", Unit.COUNT, data.get("calls"), shown=by != "call"),
         Column("id", "Id", Unit.INDEX, data.get("id")),
@@ -241,6 +243,16 @@ def _columns(profile: Profile, by: str, groups: Groups, whole: int) -> tuple[Col
     # Beside the shapes, a narrow screen has no room for both the share and the rates.
     first = ("calls", "id", measure, "flop_per_s", "peak_share", *(() if detailed else ("share",)))
     return tuple(each._replace(place=-1) if each.key in first else each for each in columns)
+
+
+def _operator_names(profile: Profile, names: Labels) -> Labels:
+    brief = {frame.label: frame.brief for frame in profile.stacks.frames if frame.brief}
+    if not brief:
+        return names
+    values = names.values
+    return Labels(
+        names.index, values, Lazy(lambda at: brief.get(values[at], values[at]), len(values))
+    )
 
 
 def _kernel_names(profile: Profile, names: Labels) -> tuple[Labels, Labels]:

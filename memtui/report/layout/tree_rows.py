@@ -1,7 +1,7 @@
 """A tree as rows: chains folded into one row, and only the open branches listed."""
 
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from memtui.analysis.tree.skeleton import label_of, place_of
 from memtui.analysis.tree.values import Tree
 from memtui.model import forest
 from memtui.model.columns import Indexes, Ints, Mask
-from memtui.model.frames import WORK, Frame, Kind, Origin
+from memtui.model.frames import WORK, Frame, Kind, Origin, Role
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename
 from memtui.report.layout.chain import Chain, Link
@@ -158,7 +158,7 @@ class TreeRows:
         skeleton = self.tree.skeleton
         labels = [
             label_of(self._frames(node))
-            if skeleton.nodes.kind[node] == Kind.KERNEL
+            if skeleton.nodes.kind[node] == Kind.KERNEL or skeleton.nodes.frame_of(node).brief
             else skeleton.label(node)
             for node in siblings
         ]
@@ -173,10 +173,20 @@ class TreeRows:
                     labels[at] += f" ({place or frame.type})"
         return labels
 
+    def _telling_nodes(self, row: int) -> list[int]:
+        """A row's chain, less any wrapper that only repeats the name of the operator after it."""
+        chain, frame_of = self.chain(row), self.tree.skeleton.nodes.frame_of
+
+        def repeats(node: int, inner: int) -> bool:
+            frame, name = frame_of(node), frame_of(inner).name
+            return frame.role == Role.WRAPPER and frame.name.endswith(f" {name}")
+
+        return [node for node, inner in pairwise(chain) if not repeats(node, inner)] + chain[-1:]
+
     def _links(self, row: int) -> list[Link]:
         """A recursion is one link, with a count."""
         links = []
-        for frames, run in groupby(map(self._frames, self.chain(row))):
+        for frames, run in groupby(map(self._frames, self._telling_nodes(row))):
             count = sum(1 for _ in run)
             times = f" ×{count}" if count > 1 else ""
             spellings = filter(None, (label_of(frames), place_of(frames)))
@@ -186,12 +196,14 @@ class TreeRows:
     def _frames(self, node: int) -> list[Frame]:
         """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in.
 
-        A kernel goes by its short name.
+        A kernel or a wordy operator goes by its short name.
         """
         nodes, frames = self.tree.skeleton.nodes, self.tree.skeleton.frames(node)
         if frames[0].kind == Kind.KERNEL:
             short = short_by_label(nodes)
             return [each._replace(name=short.get(each.label, each.name)) for each in frames]
+        if frames[0].brief:
+            return [each._replace(name=each.brief or each.name) for each in frames]
         frame, above = frames[0], nodes.frame_of(max(0, int(nodes.parent[node])))
         is_in_module = frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE
         if is_in_module and above.name and len(frames) == 1:

@@ -11,6 +11,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+).*>")
 _BACKWARD = re.compile(r"^autograd::engine::|^torch::autograd::|Backward\d*$")
 _BACKWARD_WRAPPER = "autograd::engine::evaluate_function: "
+_COMPILED_GRAPH = re.compile(r"## Call Compiled(?:FxGraph|Graph) (\w{0,6})\w* ##")
 _PLUMBING = re.compile(r"aten::(?:new_)?(?:empty|resize_)")
 _COLLECTIVE = re.compile(r"(?:nccl|gloo):(?:broadcast|reduce|all_reduce|all_gather|reduce_scatter)")
 _LABEL_AS_OPERATOR = re.compile(
@@ -43,8 +44,16 @@ def _role(name: str) -> Role:
     return Role.DESCENT if name == "Optimizer.step#SGD.step" else Role.NONE
 
 
+def _brief(name: str) -> str:
+    """A wrapper keeps a mark, since the node that it runs has a row of its own."""
+    if name.startswith(_BACKWARD_WRAPPER):
+        return f"{name.removeprefix(_BACKWARD_WRAPPER).removeprefix('torch::autograd::')} (engine)"
+    found = _COMPILED_GRAPH.fullmatch(name)
+    return f"compiled graph {found[1]}" if found else ""
+
+
 def _label_frame(name: str, kind: Kind) -> Frame:
-    return Frame(name, kind, phase=label_phase(name), role=_role(name))
+    return Frame(name, kind, phase=label_phase(name), role=_role(name), brief=_brief(name))
 
 
 def annotation_frame(name: str) -> Frame:
@@ -63,6 +72,7 @@ def operator_frame(name: str) -> Frame:
         origin=Origin.FRAMEWORK if _PLUMBING.match(name) else Origin.LIBRARY,
         phase=Phase.BACKWARD if _BACKWARD.search(name) else Phase.NONE,
         role=_role(name),
+        brief=_brief(name),
     )
 
 
