@@ -139,7 +139,7 @@ def select(
     device = device or default_device(profile)
     memory = profile.timeline(device)
     window = _window(profile, memory, step, start, end)
-    cursor = 0 if memory is None else _point(profile, memory, window, at)
+    cursor = 0 if memory is None else named_point(profile, memory, window, at)
     return Selection(
         device, cursor, window, Filter.parse(filter or ""), cursor_is_chosen=at is not None
     )
@@ -186,9 +186,14 @@ def _position(given: str | int, axis: Axis) -> int:
     return min(int(given[:30]), _FAR)
 
 
-def _point(
-    profile: Profile, memory: MemoryTimeline, window: Window | None, at: str | int | None
+def named_point(
+    profile: Profile,
+    memory: MemoryTimeline,
+    window: Window | None,
+    at: str | int | None,
+    flag: str = "--at",
 ) -> int:
+    """The point that the user gave as the value of `flag`."""
     if at is None:
         return opening_point(profile, memory, window)
     if at == "peak":
@@ -204,6 +209,6 @@ def _point(
         return refusal
     if not str(at).isdecimal() or int(str(at)[:30]) >= len(memory):
         raise Error(
-            f"--at takes peak, start, end, oom or a point from 0 to {len(memory) - 1}, not {at!r}"
+            f"{flag} takes peak, start, end, oom or a point from 0 to {len(memory) - 1}, not {at!r}"
         )
     return int(at)

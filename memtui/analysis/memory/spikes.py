@@ -1,0 +1,191 @@
+"""The spikes of a memory curve, and what each is made of.
+
+A spike is a top that the curve climbs to and then falls from, each by `least_swing` or more, before
+it goes any higher. So a wiggle on a slope is none, however high it lies. A climb that the recording
+ends on needs no fall, and the highest point of all needs neither.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.analysis.memo import remembered
+from memtui.analysis.memory.born import why_no_births
+from memtui.analysis.naming.passes import moment
+from memtui.analysis.naming.sites import site_frames, site_of
+from memtui.analysis.naming.steps import steps
+from memtui.analysis.selecting.masks import keep_blocks
+from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
+from memtui.model import units
+from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, pack_pair, sum_by, unpack_pair
+from memtui.model.memory import Axis, MemoryTimeline
+from memtui.model.profile import Profile
+
+_SHARE_OF_RANGE = 0.05
+_FLAT_SHARE_OF_RANGE = 0.001
+"""A step whose hill is lower than this is flat."""
+_SAMPLED_STEPS = 64
+
+
+class Spikes(NamedTuple):
+    """In the order of the run. Both are points."""
+
+    top: Indexes
+    trough: Indexes
+    """The lowest point since the spike before; of several, the last."""
+
+    def around(self, point: int) -> int:
+        """The spike on whose way up or down a point lies."""
+        return max(0, int(np.searchsorted(self.trough, point, "right")) - 1)
+
+
+class Makeup(NamedTuple):
+    """For each spike: what was born since its trough, and is live at its top."""
+
+    born_bytes: Ints
+    site_bytes: Ints
+    """The part that the largest site holds."""
+    block: Indexes
+    """That site's largest block, or -1."""
+
+
+def _hill(level: Ints) -> int:
+    """The most that a curve both climbs and then falls."""
+    before, after = np.minimum.accumulate(level), np.minimum.accumulate(level[::-1])[::-1]
+    return int((level - np.maximum(before, after)).max(initial=0))
+
+
+@remembered
+def least_swing(profile: Profile, memory: MemoryTimeline) -> int:
+    """A twentieth of the curve's range, or half the median step's hill if that is less.
+
+    The second keeps the steps of a run whose range is mostly a leak, or the model's loading.
+    """
+    whole = memory.peak_bytes - int(memory.allocated.min())
+    swing, known = whole * _SHARE_OF_RANGE, steps(profile, memory.device)
+    hills = []
+    for step in known[:: 1 + len(known) // _SAMPLED_STEPS]:
+        points = memory.points_between(step.start, step.end)
+        hills.append(_hill(memory.allocated[max(0, points.start - 1) : points.stop]))
+    if hills and (usual := sorted(hills)[len(hills) // 2]) >= whole * _FLAT_SHARE_OF_RANGE:
+        swing = min(swing, usual / 2)
+    return max(1, int(swing))
+
+
+def _dragged(low: Ints, high: Ints) -> Ints:
+    """A value that starts at `low[0]`, and moves only as far as it must to stay within each range.
+
+    Two ranges in a row act as one, so each call halves the work, and none loops over points.
+    """
+    value = low.copy()
+    if len(low) > 1:
+        second = low[1::2], high[1::2]
+        value[1::2] = _dragged(np.clip(low[:-1:2], *second), np.clip(high[:-1:2], *second))
+        value[2::2] = np.clip(value[1:-1:2], low[2::2], high[2::2])
+    return value
+
+
+def find_spikes(level: Ints, swing: int) -> Spikes:
+    # A follower with slack turns round only where the level has turned by the whole swing.
+    follower = _dragged(level - (swing - 1), level)
+    moves = np.flatnonzero(follower[1:] != follower[:-1]) + 1
+    is_up = follower[moves] > follower[moves - 1]
+    top = moves[is_up & np.append(~is_up[1:], True)]
+    peak = int(level.argmax())
+    if peak == 0:
+        top = np.append(0, top)
+    elif top[0] != peak and level[top[0]] - level[: top[0]].min() < swing:
+        top = top[1:]  # the recording began near it
+    first, before = np.append(0, top[:-1] + 1), level[: top[-1] + 1]
+    lowest = np.repeat(np.minimum.reduceat(before, first), top + 1 - first)
+    lows = np.flatnonzero(before == lowest)
+    return Spikes(top, lows[np.searchsorted(lows, top, "right") - 1])
+
+
+@remembered
+def spikes_of(profile: Profile, memory: MemoryTimeline) -> Spikes:
+    """There is at least one."""
+    return find_spikes(memory.allocated, least_swing(profile, memory))
+
+
+def makeup(profile: Profile, selection: Selection, found: Spikes) -> Makeup:
+    """Of the blocks that the selection keeps. The sizes are unknown if the file has no blocks."""
+    memory, count = profile.timeline(selection.device), len(found.top)
+    if memory is None or (blocks := memory.blocks) is None or why_no_births(profile, memory):
+        return Makeup(np.full(count, UNKNOWN), np.full(count, UNKNOWN), np.full(count, -1))
+    if not count:
+        return Makeup(ints(), ints(), ints())
+    index = np.flatnonzero((blocks.born > found.trough[0]) & (blocks.born <= found.top[-1]))
+    spike = np.searchsorted(found.top, blocks.born[index])
+    is_part = (blocks.born[index] > found.trough[spike]) & (blocks.freed[index] > found.top[spike])
+    if (kept := keep_blocks(profile, selection, memory, index)) is not None:
+        is_part &= kept
+    index, spike = index[is_part], spike[is_part]
+
+    size, site = blocks.size[index], site_frames(profile)[blocks.stack[index]]
+    pairs, pair = np.unique(pack_pair(spike, site), return_inverse=True)
+    held, spike_of_pair = sum_by(pair, size, len(pairs)), unpack_pair(pairs)[0]
+    leading = _largest(spike_of_pair, held, count)
+    block = np.append(index[_largest(pair, size, len(pairs))], -1)
+    return Makeup(sum_by(spike, size, count), np.append(held, 0)[leading], block[leading])
+
+
+def _largest(group: Indexes, values: Ints, groups: int) -> Indexes:
+    """Where each group has its largest value, or -1 if it has none."""
+    most, where = np.full(groups, UNKNOWN), np.full(groups, -1)
+    np.maximum.at(most, group, values)
+    reaching = np.flatnonzero(values == most[group])
+    np.maximum.at(where, group[reaching], reaching)
+    return where
+
+
+def shown_site(profile: Profile, memory: MemoryTimeline, block: int) -> str:
+    """How the screen and text name the site of a spike's `Makeup.block`."""
+    assert memory.blocks is not None
+    return site_of(profile, int(memory.blocks.stack[block]))
+
+
+def spikes(profile: Profile, selection: Selection) -> Table:
+    """Highest first. A window keeps those whose top it holds; a filter, those it has part in."""
+    memory = profile.timeline(selection.device)
+    notes = list(why_no_births(profile, memory))
+    if memory is None:
+        memory = MemoryTimeline("", Axis.ORDER, ints(), ints(), ints(), ints())
+        found = Spikes(ints(), ints())
+    else:
+        found = spikes_of(profile, memory)
+        if memory.axis != Axis.INSTANT:
+            swing = units.size(least_swing(profile, memory))
+            notes.append(f"A spike here is the peak, or a climb and a fall of {swing} or more.")
+    (top, trough), level, parts = found, memory.allocated, makeup(profile, selection, found)
+    is_kept = np.ones(len(top), bool) if selection.filter is None else parts.block >= 0
+    if selection.window is not None:
+        low, high = selection.window
+        is_kept &= (memory.position[top] >= low) & (memory.position[top] <= high)
+
+    def site(block: int) -> str:
+        assert memory.blocks is not None
+        return site_of(profile, int(memory.blocks.stack[block]))
+
+    blocks = len(memory.blocks or ())
+    shown = Lazy(lambda block: shown_site(profile, memory, block), blocks)
+    when = Lazy(lambda at: moment(profile, memory, int(top[at])) or None, len(top))
+    columns = (
+        Column("index", "Point", Unit.INDEX, top, place=1),
+        Column("start_index", "Trough", Unit.INDEX, trough, place=1),
+        Column("peak_bytes", "Peak", Unit.BYTES, level[top]),
+        Column("rise_bytes", "Rise", Unit.BYTES, level[top] - level[trough]),
+        Column("site", "Site", Unit.TEXT, Labels(parts.block, Lazy(site, blocks), shown), place=2),
+        Column("site_bytes", "From site", Unit.BYTES, parts.site_bytes, place=1),
+        Column("born_bytes", "Born", Unit.BYTES, parts.born_bytes, shown=False),
+        Column(
+            "time_ns",
+            "Time",
+            Unit.NS,
+            memory.position[top] if memory.axis == Axis.TIME else None,
+            shown=False,
+        ),
+        Column("when", "When", Unit.TEXT, Labels(np.arange(len(top)), when), place=1),
+    )
+    return Table(columns, np.flatnonzero(is_kept), tuple(notes)).sorted("peak_bytes")
