@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from memtui.version import __version__
 
 if TYPE_CHECKING:
-    from memtui.api import Error, Profile, fit, load
+    from memtui.api import Error, Profile, check, fit, load, ranks
     from memtui.recorder import record
 
-__all__ = ["Error", "Profile", "__version__", "fit", "load", "record"]
+__all__ = ["Error", "Profile", "__version__", "check", "fit", "load", "ranks", "record"]
 
 
 def __getattr__(name: str) -> object:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from memtui.analysis.compare import check as gates
 from memtui.analysis.compare.diff import Comparison, DiffBy, Side, changes_by
 from memtui.analysis.fitting.table import Question, fitted
 from memtui.analysis.operators.call_totals import Aggregate
@@ -16,14 +17,18 @@ from memtui.analysis.table import Table
 from memtui.analysis.timing.table import TimeBy
 from memtui.analysis.tree.skeleton import TreeBy
 from memtui.analysis.tree.values import Metric
+from memtui.gate.checks import Checks
+from memtui.gate.request import Request
 from memtui.model import profile as model
 from memtui.model.errors import Error
 from memtui.readers.choosing import open_profile
 from memtui.readers.folders import discover
+from memtui.report.emptiness import summary_emptiness
 from memtui.report.writers import envelope
+from memtui.runs import survey
 from memtui.views import VIEWS, View
 
-__all__ = ["Error", "Profile", "fit", "load"]
+__all__ = ["Error", "Profile", "check", "fit", "load", "ranks"]
 
 Rows = list[dict[str, Any]]
 
@@ -49,6 +54,7 @@ class Profile:
     def summary(self, **where: Any) -> dict[str, Any]:
         selection = select(self._profile, **where)
         notes = summary_notes(self._profile, selection.device)
+        notes += summary_emptiness(self._profile, selection)
         return {**envelope(self._profile.format, notes), **summary_fields(self._profile, selection)}
 
     def ops(
@@ -80,8 +86,14 @@ class Profile:
         own = {"by": by, "metric": metric or None, "invert": invert, "all_frames": all_frames}
         return _rows(self._ask("tree", where, own).arranged(sort, top, depth).table())
 
-    def tensors(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
-        return self._view("tensors", where, sort, top)
+    def tensors(
+        self, *, since: str | int | None = None, sort: str | None = None, top: int = 0, **where: Any
+    ) -> Rows:
+        """`since` is a point, as `at` is. It keeps only the blocks born after it."""
+        return self._view("tensors", where, sort, top, since=since)
+
+    def spikes(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
+        return self._view("spikes", where, sort, top)
 
     def curve(self, *, sort: str | None = None, top: int = 0, **where: Any) -> Rows:
         return self._view("curve", where, sort, top)
@@ -141,7 +153,25 @@ class Profile:
         return VIEWS[name].ask(self._profile, select(self._profile, **where), own)
 
 
-Recording = str | os.PathLike[str] | Profile
+class Verdict(Rows):
+    """The rows of `memtui check`. It is true only if every check passed."""
+
+    def __init__(self, rows: Rows, passed: bool | None, notes: list[str]) -> None:
+        super().__init__(rows)
+        self.passed = passed
+        """False if a check failed; else None if one could not be answered."""
+        self.notes = notes
+
+    def __bool__(self) -> bool:
+        return self.passed is True
+
+    def __repr__(self) -> str:
+        word = {True: "PASS", False: "FAIL", None: "UNKNOWN"}[self.passed]
+        return f"<memtui.check {word} {super().__repr__()}>"
+
+
+Location = str | os.PathLike[str]
+Recording = Location | Profile
 
 
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
@@ -173,6 +203,67 @@ def fit(
     if table.beside["confidence"] == "low":
         warnings.warn(" ".join(table.notes), stacklevel=2)
     return _rows(table)
+
+
+def ranks(
+    paths: Location | Sequence[Location],
+    *,
+    sort: str | None = None,
+    top: int = 0,
+    scheduler: str | None = None,
+    cache: bool = True,
+) -> Rows:
+    """The rows of `memtui ranks`. A file that cannot be read is a row with an `error`."""
+    measured = survey(discover(_paths(paths)).inputs, None, cache, scheduler)
+    measured.require_one()
+    return _rows(measured.table().arranged(sort, top))
+
+
+def check(
+    paths: Location | Sequence[Location],
+    *,
+    max_peak: int | str | None = None,
+    no_leaks: bool = False,
+    baseline: Location | None = None,
+    max_growth: int | str | None = None,
+    rank: int | None = None,
+    device: str | None = None,
+    step: int | None = None,
+    start: int | str | None = None,
+    end: int | str | None = None,
+    cache: bool = True,
+) -> Verdict:
+    """The rows of `memtui check`, which are true only on a pass: `assert memtui.check(...)`.
+
+    Their `passed` is True, False, or None for "cannot tell". A size is bytes, or text such as
+    "20GiB"; `max_growth` may also be a share such as "5%".
+    """
+    request = Request(
+        paths=_paths(paths),
+        scope=gates.Scope(device, step, start, end),
+        rank=rank,
+        max_peak=_size_text(max_peak),
+        no_leaks=no_leaks,
+        baseline=None if baseline is None else _paths([baseline])[0],
+        max_growth=_size_text(max_growth),
+        use_cache=cache,
+    )
+    checks = Checks(request)
+    checks.run()
+    notes = list(dict.fromkeys(checks.notes))
+    return Verdict(_rows(gates.table(checks.results)), checks.passed, notes)
+
+
+def _paths(given: Location | Sequence[Location]) -> list[Path]:
+    several = [given] if isinstance(given, (str, os.PathLike, Profile)) else list(given)
+    if not several or not all(isinstance(each, (str, os.PathLike)) for each in several):
+        raise Error(f"name a file or a folder by its path, not {given!r}")
+    return [Path(each).expanduser() for each in several]
+
+
+def _size_text(size: int | str | None) -> str | None:
+    """A float gets no unit, so that a growth of 0.05 is refused and not read as bytes."""
+    return None if size is None else f"{size}B" if isinstance(size, int) else str(size)
 
 
 def _several(values: int | Sequence[int] | None) -> list[int]:

@@ -43,6 +43,10 @@ class Survey:
         levels = zip(*(rank.file.split("/")[:-1] for rank in self.ranks))
         return "".join(f"{names[0]}/" for names in takewhile(lambda n: len(set(n)) == 1, levels))
 
+    def require_one(self) -> None:
+        if all(rank.error for rank in self.ranks):
+            raise Error(f"none of the files can be read; the first: {self.ranks[0].error}")
+
     def table(self) -> Table:
         """A note that every file has is given once."""
         files_with: defaultdict[str, list[str]] = defaultdict(list)

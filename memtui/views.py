@@ -43,6 +43,8 @@ class View(NamedTuple):
     """`module:function` under `cli`, for a view that opens or prints in a way of its own."""
     yields_to_a_file: bool = False
     """`memtui NAME` opened a file of that name before this view existed, and still does."""
+    row: str = ""
+    """What one row is called, for the note that a window has none."""
 
     def ask(self, profile: Any, selection: Any, options: Mapping[str, Any]) -> Any:
         own = {each.name: options[each.name] for each in self.own}
@@ -79,14 +81,16 @@ def _some_filter(text: str) -> str:
 
 _FILTER_HELP = (
     "a regex searched in names and paths; !REGEX hides; terms may come first:"
-    " type:Conv dtype:float16 category:activation time>1ms size>10MiB"
+    " type:Conv dtype:float16 category:activation module:mlp stream:7 time>1ms size>10MiB"
 )
 _AGGREGATES = ("sum", "mean", "max", "min")
+
+_FORMATS = ("text", "json", "csv", "markdown")
 
 EVERYWHERE = (
     option("--rank", type=_count, metavar="N", help="which rank of a folder"),
     switch("--demo", help="use the bundled trace as PATH"),
-    option("--format", choices=("text", "json", "csv", "markdown"), default="text"),
+    option("--format", choices=_FORMATS, default="text"),
     switch("--ascii", help="draw with ASCII characters only"),
     switch("--no-cache", help="neither read nor write the cache"),
 )
@@ -117,6 +121,12 @@ ROWS = (
     TOP,
 )
 DEPTH = option("--depth", type=_count, metavar="N", help="levels below the root")
+TREE_FORMAT = option(
+    "--format",
+    choices=(*_FORMATS, "folded"),
+    default="text",
+    help="folded is a line per stack, for flamegraph.pl and speedscope",
+)
 PLOT = option("--plot", metavar="FILE", help="draw it into a .png or .svg file instead")
 ALLOCATOR = option(
     "--allocator",
@@ -170,11 +180,12 @@ _DECLARED = (
             ),
         ),
         query="operators.table:operators",
+        row="operator",
     ),
     View(
         "tree",
         "the stack tree",
-        (*SELECTION, AT, *ROWS, DEPTH),
+        (*SELECTION, AT, *ROWS, DEPTH, TREE_FORMAT),
         own=(
             option("--by", choices=("path", "name", "module", "category"), default="path"),
             option("--metric", choices=("live", "allocated", "host", "device")),
@@ -182,12 +193,23 @@ _DECLARED = (
             switch("--all-frames", help="show framework frames too"),
         ),
         query="tree.query:stack_tree",
+        command="commands:tree",
     ),
     View(
         "tensors",
         "the blocks live at one point",
         (*SELECTION, AT, *ROWS),
-        query="memory.live:tensors",
+        own=(option("--since", metavar="POINT", help="only the blocks born after this point"),),
+        query="memory.born:tensors",
+        command="commands:tensors",
+    ),
+    View(
+        "spikes",
+        "the curve's spikes, each with its rise and its site",
+        (*SELECTION, *ROWS),
+        query="memory.spikes:spikes",
+        yields_to_a_file=True,
+        row="spike",
     ),
     View(
         "allocator",
@@ -202,6 +224,7 @@ _DECLARED = (
         (*SELECTION, *ROWS, PLOT),
         query="memory.curve:curve",
         command="commands:curve",
+        row="memory event",
     ),
     View(
         "whatif",
@@ -310,3 +333,6 @@ EXPLORER = View(
 
 RECORD = View("record", "run a PyTorch script unchanged, and record it", (), yields_to_a_file=True)
 """It is listed with the views, but reads no profile. `cli.record` has its flags."""
+
+COMPLETION = View("completion", "the code for Tab completion in a shell", (), yields_to_a_file=True)
+"""As `RECORD`, with `cli.completion`."""

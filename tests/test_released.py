@@ -26,8 +26,10 @@ FLAGS = {
     "tree": [
         *(*VIEW, *ROWS, "--at peak", "--by path|name|module|category", "--invert"),
         *("--metric live|allocated|host|device", "--all-frames", "--depth 2"),
+        "--format folded",
     ],
-    "tensors": [*VIEW, *ROWS, "--at peak"],
+    "tensors": [*VIEW, *ROWS, "--at peak", "--since start"],
+    "spikes": [*VIEW, *ROWS],
     "allocator": ["--device cpu", *WINDOW, *ROWS, "--at peak"],
     "curve": [*VIEW, *ROWS, "--plot a.png"],
     "whatif --drop x": ["--device cpu", *WINDOW, "--scale 0.5"],
@@ -80,6 +82,7 @@ COLUMNS = {
     "tree --demo": "depth,value,share,count,self_value,name,type,paths,label,names",
     "tensors --demo": "bytes,born,freed,count,address,category,name,shape,dtype,format,site,"
     "inferred,holder,module,stream,life_long,compile_context,user_metadata",
+    "spikes --demo": "index,start_index,peak_bytes,rise_bytes,site,site_bytes,born_bytes,time_ns,when",
     "curve --demo": "index,time_ns,allocated_bytes,reserved_bytes,change_bytes,size_bytes,"
     "allocation_count,name,site,allocator_instance,seq_id",
     f"allocator {SNAPSHOT}": "pool,total_bytes,used_bytes,free_bytes,largest_free_bytes,"
@@ -150,7 +153,8 @@ METHODS = {
     "ops": {"by": "name", "aggregate": "sum", **ARRANGED},
     "tree": {"by": "path", "metric": None, "invert": True, "all_frames": True, "depth": 1}
     | ARRANGED,
-    "tensors": ARRANGED,
+    "tensors": {"since": "start", **ARRANGED},
+    "spikes": ARRANGED,
     "curve": ARRANGED,
     "allocator": ARRANGED,
     "whatif": {"drop": "log", "scale": 0.5},
@@ -198,7 +202,7 @@ def test_exit_statuses(cli):
 
 
 def test_python_names():
-    assert {"Error", "Profile", "__version__", "load"} <= set(memtui.__all__)
+    assert {"Error", "Profile", "__version__", "check", "load", "ranks"} <= set(memtui.__all__)
     assert all(getattr(memtui, name) for name in memtui.__all__)
     assert {"path", "rank", "cache"} <= inspect.signature(memtui.load).parameters.keys()
     with pytest.raises(memtui.Error):

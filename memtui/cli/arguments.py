@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from memtui.cli import streams
 from memtui.model.errors import Error
 from memtui.version import __version__
-from memtui.views import EVERYWHERE, EXPLORER, RECORD, VIEWS, View
+from memtui.views import COMPLETION, EVERYWHERE, EXPLORER, RECORD, VIEWS, View
 
 DEMO = Path(__file__).parent.parent / "demo" / "demo.json.gz"
 
@@ -24,7 +24,7 @@ formats:
   Paddle      profiler traces, allocation records, block lists, memory_summary()
   JAX, TF     device memory profiles, *.xplane.pb
   others      any Chrome trace, as times"""
-_BARE_FLAGS = ("--demo", "--ascii", "--no-cache")
+BARE_FLAGS = ("--demo", "--ascii", "--no-cache")
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,7 +46,9 @@ class _Once(argparse.Action):
 
 
 def _explorer_parser() -> Parser:
-    listing = "\n".join(f"  {view.name:<10} {view.about}" for view in (*VIEWS.values(), RECORD))
+    listing = "\n".join(
+        f"  {view.name:<10} {view.about}" for view in (*VIEWS.values(), RECORD, COMPLETION)
+    )
     parser = Parser(
         prog="memtui",
         usage="memtui [COMMAND] PATH [options]",
@@ -60,7 +62,7 @@ def _explorer_parser() -> Parser:
     return parser
 
 
-def _parser(view: View) -> Parser:
+def parser_of(view: View) -> Parser:
     if view is EXPLORER:
         parser = _explorer_parser()
     else:
@@ -70,7 +72,9 @@ def _parser(view: View) -> Parser:
             allow_abbrev=view.name == "megengine",  # as in `profile_analyze`
         )
     parser.add_argument("paths", nargs="*", metavar="PATH", help="the profile")
-    for flags, settings in (*view.own, *view.shared, *EVERYWHERE):
+    declared = {each.name for each in view.shared}
+    common = [each for each in EVERYWHERE if each.name not in declared]
+    for flags, settings in (*view.own, *view.shared, *common):
         literal_help = settings.get("help", "").replace("%", "%%")  # argparse formats it
         parser.add_argument(*flags, **{"action": _Once, **settings, "help": literal_help})
     return parser
@@ -80,28 +84,30 @@ def _names_only_a_file(view: View, words: list[str]) -> bool:
     if not (view.yields_to_a_file and os.path.exists(view.name)) or {"-h", "--help"} & {*words}:
         return False
     try:
-        options = _parser(EXPLORER).parse_intermixed_args(words)
+        options = parser_of(EXPLORER).parse_intermixed_args(words)
     except Error:
         return False
     return options.paths == [view.name] and not options.demo
 
 
-def is_record(words: Sequence[str]) -> bool:
-    """`record` reads no profile, and what follows it is a script's: it has a parser of its own."""
-    if not words or words[0] != RECORD.name:
-        return False
-    return not _names_only_a_file(RECORD, list(words))
+def is_command(view: View, words: Sequence[str]) -> bool:
+    """For `record` and `completion`. They read no profile, and have parsers of their own."""
+    return bool(words) and words[0] == view.name and not _names_only_a_file(view, list(words))
+
+
+def view_named(words: Sequence[str]) -> View:
+    return VIEWS.get(next((word for word in words if word not in BARE_FLAGS), ""), EXPLORER)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """A command's name wins over a path of the same name, but for `View.yields_to_a_file`."""
     words = list(argv)
-    view = VIEWS.get(next((word for word in words if word not in _BARE_FLAGS), ""), EXPLORER)
+    view = view_named(words)
     if _names_only_a_file(view, words):
         view = EXPLORER
     if view is not EXPLORER:
         words.remove(view.name)
-    parser = _parser(view)
+    parser = parser_of(view)
     options = parser.parse_intermixed_args(words)
     options.command, options.view = view.name, view
     for name in ("sort", "top", "filter", "device"):  # shared code reads these for every command

@@ -8,15 +8,20 @@ from pathlib import Path
 
 from memtui.analysis.memory.allocator import device_figures
 from memtui.analysis.naming.passes import cursor_words
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import summary_fields, summary_notes
+from memtui.analysis.table import Table
+from memtui.analysis.tree.values import Tree, default_metric
 from memtui.cli import console
 from memtui.cli.inputs import found, open_one, read_all
 from memtui.model.builders.side_by_side import side_by_side
 from memtui.model.errors import Error
+from memtui.model.profile import Profile
 from memtui.model.text import clean
 from memtui.report import allocator as allocator_report
 from memtui.report import summary as summary_report
 from memtui.report import text, writers
+from memtui.report.emptiness import summary_emptiness, why_none_live, window_notes
 from memtui.views import View, function_at
 
 
@@ -29,7 +34,31 @@ def run_view(options: Namespace) -> int | None:
 def _query(options: Namespace) -> None:
     profile, selection = open_one(options)
     result = options.view.ask(profile, selection, vars(options))
-    console.show(options, result, profile.format, profile.notes)
+    console.show_selected(options, result, profile, selection)
+
+
+def _show_live(
+    options: Namespace, result: Table | Tree, profile: Profile, selection: Selection, if_empty: str
+) -> None:
+    notes = [*profile.notes, *window_notes(profile, selection)]
+    console.show(options, result, profile.format, notes, if_empty)
+
+
+def tree(options: Namespace) -> None:
+    profile, selection = open_one(options)
+    result = options.view.ask(profile, selection, vars(options))
+    if (options.metric or default_metric(profile, selection.device)) == "live":
+        _show_live(options, result, profile, selection, why_none_live(profile, selection))
+    else:
+        console.show_selected(options, result, profile, selection)
+
+
+def tensors(options: Namespace) -> None:
+    profile, selection = open_one(options)
+    table = options.view.ask(profile, selection, vars(options))
+    what = "Nothing" if options.since is None else f"Nothing born since {options.since}"
+    if_empty = "" if table.notes else why_none_live(profile, selection, what)
+    _show_live(options, table, profile, selection, if_empty)
 
 
 def summary(options: Namespace) -> None:
@@ -42,6 +71,7 @@ def summary(options: Namespace) -> None:
         lambda: options.format == "json" or summary_report.top_operators(profile, selection),
         len(profile.calls or ()),
     )
+    notes += summary_emptiness(profile, selection)
     top, terminal = 8 if options.top is None else options.top, console.terminal(options)
     if options.format == "json":
         fields = {**writers.envelope(profile.format, notes), **summary_fields(profile, selection)}
@@ -60,6 +90,7 @@ def _plot(options: Namespace) -> None:
     plot.check_target(target := Path(options.plot))
     profile, selection = open_one(options)
     notes = plot.plot(profile, selection, target, map(Path, options.paths))
+    notes = [*notes, *window_notes(profile, selection)]
     console.tell([*profile.notes, *notes, f"Wrote {clean(str(target))}."])
 
 
@@ -73,14 +104,15 @@ def curve(options: Namespace) -> None:
         terminal = console.terminal(options)
         drawn = summary_report.chart_lines(profile, selection, terminal.width)
         console.emit(options, text.render([*drawn, []] if drawn else [], terminal))
-    console.show(options, table, profile.format, profile.notes)
+    console.show_selected(options, table, profile, selection)
 
 
 def allocator(options: Namespace) -> None:
     profile, selection = open_one(options)
     pools, memory = options.view.ask(profile, selection, {}), profile.timeline(selection.device)
+    notes = [*profile.notes, *window_notes(profile, selection)]
     if memory is None or options.format in ("json", "csv"):
-        console.show(options, pools, profile.format, profile.notes)
+        console.show(options, pools, profile.format, notes)
         return
     pools = pools.arranged(options.sort, options.top or 0)
     figures, terminal = (
@@ -93,7 +125,7 @@ def allocator(options: Namespace) -> None:
     else:
         lines = allocator_report.report_lines(figures, pools, terminal.width)
         console.emit(options, text.render([[(title, "")], *lines], terminal))
-    console.tell([*profile.notes, *pools.notes])
+    console.tell([*notes, *pools.notes])
 
 
 def ranks(options: Namespace) -> None:

@@ -10,12 +10,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
 from memtui.cli import streams
 from memtui.cli.screen import is_ascii
+from memtui.model.profile import Profile
 from memtui.readers.source import Progress
 from memtui.report import writers
+from memtui.report.emptiness import why_empty, window_notes
+from memtui.report.folded import folded_notes
 from memtui.report.layout.lines import Terminal
 
 _PIPED_ROWS = 40
@@ -40,13 +44,21 @@ def tell(notes: Iterable[str]) -> None:
 
 def emit(options: argparse.Namespace, pieces: Iterable[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = "utf-8" if options.format in ("json", "csv") else None
+        encoding = "utf-8" if options.format in ("json", "csv", "folded") else None
         sys.stdout.reconfigure(encoding=encoding, errors="replace")
     sys.stdout.writelines(pieces)
 
 
+def is_empty(result: Table | Tree) -> bool:
+    return not len(result.present if isinstance(result, Tree) else result)
+
+
 def show(
-    options: argparse.Namespace, result: Table | Tree, format_name: str | None, notes: Iterable[str]
+    options: argparse.Namespace,
+    result: Table | Tree,
+    format_name: str | None,
+    notes: Iterable[str],
+    if_empty: str = "",
 ) -> None:
     """Print a result with `--sort` and `--top` applied, and say what was left out."""
     top, notes = row_limit(options), [*notes, *result.notes]
@@ -57,13 +69,26 @@ def show(
     else:
         shown = result.arranged(options.sort, top)
         counts = len(shown), len(result)
-    if options.filter and counts[1] <= isinstance(result, Tree):
-        notes.append(f"Nothing matches the filter {options.filter!r}.")
+    if options.format == "folded":
+        notes += folded_notes(shown)
+    if is_empty(result) and (if_empty or options.filter):
+        notes.append(if_empty or f"Nothing matches the filter {options.filter!r}.")
     if options.top is None and top and top == counts[0] < counts[1]:
         notes.append(f"Showing {counts[0]:,} of {counts[1]:,} rows; --top 0 shows all.")
     fields = writers.envelope(format_name, notes)
     emit(options, writers.write(shown, options.format, fields, terminal(options)))
     tell(notes)
+
+
+def show_selected(
+    options: argparse.Namespace,
+    result: Table | Tree,
+    profile: Profile,
+    selection: Selection,
+) -> None:
+    """As `show`, for a view of all that is in the window. It says so if that is nothing."""
+    notes = [*profile.notes, *([] if is_empty(result) else window_notes(profile, selection))]
+    show(options, result, profile.format, notes, why_empty(profile, selection, options.view.row))
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from memtui.analysis.selecting.selection import Selection, select
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
-from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.readers.choosing import open_profile
 from memtui.readers.folders import Found, discover
@@ -37,8 +36,7 @@ def read_all(options: argparse.Namespace, among: Found) -> "Survey":
     scheduler = getattr(options, "scheduler", None)
     with console.progress("reading") as progress:
         measured = survey(among.inputs, progress, not options.no_cache, scheduler)
-    if all(rank.error for rank in measured.ranks):
-        raise Error(f"none of the files can be read; the first: {measured.ranks[0].error}")
+    measured.require_one()
     return measured
 
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from memtui.cli import exit_codes, streams
-from memtui.cli.arguments import is_record, parse
+from memtui.cli.arguments import is_command, parse
 from memtui.cli.screen import can_draw
 from memtui.model.errors import Error
-from memtui.views import EXPLORER
+from memtui.views import COMPLETION, EXPLORER, RECORD
 
 
 def _dispatch(options: Namespace) -> int | None:
@@ -31,12 +31,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     streams.replace_closed()
     words = sys.argv[1:] if argv is None else argv
     try:
-        if is_record(words):
+        if is_command(RECORD, words):
             from memtui.cli.record import record
 
             record(words[1:])
-        options = parse(words)
-        status = _dispatch(options)
+        status = None
+        if is_command(COMPLETION, words):
+            from memtui.cli.completion import print_script
+
+            print_script(words[1:])
+        else:
+            status = _dispatch(parse(words))
         sys.stdout.flush()
     except Error as error:
         streams.say(f"memtui: {error}")
@@ -69,8 +74,12 @@ def _keep_freed_memory() -> None:
 
 def run() -> NoReturn:
     """The console script."""
+    if "_ARGCOMPLETE" in os.environ:  # a shell asks what Tab should offer
+        from memtui.cli.completion import complete
+
+        complete()
     # memtui does no linear algebra, and a BLAS thread per core slows start-up on a large machine.
-    if not is_record(sys.argv[1:]):  # a recorded script would inherit it
+    if not is_command(RECORD, sys.argv[1:]):  # a recorded script would inherit it
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()  # importing makes no garbage; the explorer, which runs for long, turns it back on
     _keep_freed_memory()

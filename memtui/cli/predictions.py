@@ -21,7 +21,7 @@ def whatif(options: Namespace) -> None:
         table = supposing(
             profile, selection, options.drop, options.scale, options.allocator, progress
         )
-    console.show(options, table, profile.format, profile.notes)
+    console.show_selected(options, table, profile, selection)
 
 
 def advise(options: Namespace) -> None:

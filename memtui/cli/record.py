@@ -23,7 +23,7 @@ sys.exit(3 if sys.version_info < (3, 10) else 0 if importlib.util.find_spec("tor
 _LACKS = {3: "is older than Python 3.10", 4: "has no torch"}
 
 
-def _parse(words: Sequence[str]) -> Namespace:
+def record_parser() -> Parser:
     parser = Parser(
         prog="memtui record",
         usage="memtui record [options] SCRIPT [ARGS...]\n"
@@ -54,6 +54,11 @@ def _parse(words: Sequence[str]) -> Namespace:
     add("--python", metavar="PATH", help="the interpreter that has torch; it need not have memtui")
     add("-m", dest="module", nargs=REMAINDER, metavar="MODULE", help="run a module, as python -m")
     add("script", nargs=REMAINDER, metavar="SCRIPT", help="the script, and its arguments")
+    return parser
+
+
+def _parse(words: Sequence[str]) -> Namespace:
+    parser = record_parser()
     options = parser.parse_args(words)
     if options.module is None and options.script[:1] == ["--"]:
         del options.script[0]

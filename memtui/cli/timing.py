@@ -8,9 +8,17 @@ from memtui.cli.inputs import found, read_all, read_one, selection_of
 from memtui.model.errors import Error
 from memtui.readers.folders import Found
 from memtui.report import text
+from memtui.report.emptiness import why_empty
 from memtui.report.timing import loss_lines
 
 _OF_ONE_RANK = ("step", "start", "end", "filter", "accelerator")
+_ROWS = {
+    "device": "kernel",
+    "step": "step",
+    "cause": "gap",
+    "gap": "gap",
+    "collective": "collective",
+}
 
 
 def time(options: Namespace) -> None:
@@ -22,7 +30,8 @@ def time(options: Namespace) -> None:
     selection = selection_of(options, profile)
     table = options.view.ask(profile, selection, vars(options))
     if options.format != "text" or options.by != "device":
-        console.show(options, table, profile.format, profile.notes)
+        if_empty = why_empty(profile, selection, _ROWS[options.by])
+        console.show(options, table, profile.format, profile.notes, if_empty)
         return
     terminal = console.terminal(options)
     lines = list(text.table_lines(table.arranged(options.sort, options.top or 0), terminal.width))

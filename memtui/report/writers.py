@@ -16,11 +16,12 @@ from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
 from memtui.model.errors import Error
 from memtui.report import text
+from memtui.report.folded import folded
 from memtui.report.layout.cells import cell
 from memtui.report.layout.grid import shown_columns
 from memtui.report.layout.lines import Terminal
 
-Format = Literal["text", "json", "csv", "markdown"]
+Format = Literal["text", "json", "csv", "markdown", "folded"]
 SCHEMA = 1
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -30,6 +31,10 @@ def write(
     result: Table | Tree, style: Format, envelope: Mapping[str, Any], terminal: Terminal
 ) -> Iterator[str]:
     """`envelope` holds the JSON fields that come before the rows."""
+    if style == "folded":
+        if not isinstance(result, Tree):
+            raise Error("Only a tree of stacks can be written as folded stacks.")
+        return folded(result)
     if isinstance(result, Tree) and style == "text":
         return text.render(text.tree_lines(result, terminal.width), terminal)
     table = result.table() if isinstance(result, Tree) else result

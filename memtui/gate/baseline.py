@@ -1,10 +1,8 @@
 """Which profile of `--baseline` each checked profile is compared with."""
 
-from argparse import Namespace
 from pathlib import Path
 
-from memtui.cli import console
-from memtui.cli.inputs import read
+from memtui.gate.request import Request
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.model.ranks import rank_in_name, rank_of
@@ -16,21 +14,21 @@ from memtui.runs import survey
 class Baseline:
     """One profile stands for every rank. Those of a folder go rank by rank, each used once."""
 
-    def __init__(self, options: Namespace, checked: Found) -> None:
-        self._options = options
+    def __init__(self, request: Request, path: Path, checked: Found) -> None:
+        self._request = request
         self._checked_names = {each.path.name for each in checked.inputs}
         self._checked_ranks: set[int | None] = set()
-        self.found = discover([Path(options.baseline)])
+        self.found = discover([path])
         self._sole: Profile | None = None
         self._unused: dict[Input, int | None] = {}
         inputs = self.found.inputs
         if len(inputs) > 1:
-            with console.progress("reading") as progress:
-                ranks = survey(inputs, progress, not options.no_cache).ranks
+            with request.progress() as progress:
+                ranks = survey(inputs, progress, request.use_cache).ranks
             self._unused = {each: measured.rank for each, measured in zip(inputs, ranks)}
             return
-        sole = read(options, inputs[0])
-        is_one_rank = is_folder(Path(options.baseline)) and rank_of(sole) is not None
+        sole = request.read(inputs[0])
+        is_one_rank = is_folder(path) and rank_of(sole) is not None
         if is_one_rank and len(checked.inputs) > 1:
             self._unused = {inputs[0]: rank_of(sole)}
         else:
@@ -43,7 +41,7 @@ class Baseline:
         if (other := self._take(chosen, rank)) is None:
             wanted = "that goes with it" if rank is None else f"of rank {rank} left for it"
             raise Error(f"The baseline has no profile {wanted}.")
-        return read(self._options, other)
+        return self._request.read(other)
 
     def skip(self, unreadable: Input) -> None:
         """Leave its counterpart out, so that the next cycle does not get it."""
@@ -62,8 +60,8 @@ class Baseline:
 
     def unused(self) -> list[Input]:
         """Those that nothing was compared with, less the ranks that the user did not ask about."""
-        options = self._options
-        wants_all = options.rank is None and any(is_folder(Path(path)) for path in options.paths)
+        request = self._request
+        wants_all = request.rank is None and any(map(is_folder, request.paths))
         return [
             each
             for each, rank in self._unused.items()

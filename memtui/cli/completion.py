@@ -1,0 +1,80 @@
+"""Tab completion, by argcomplete. The shell runs memtui itself for each Tab."""
+
+import os
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from typing import Any
+
+import argcomplete
+from argcomplete.completers import FilesCompleter
+
+from memtui.cli.arguments import BARE_FLAGS, Parser, parser_of, view_named
+from memtui.views import COMPLETION, EXPLORER, RECORD, VIEWS, View
+
+_TAKES_A_PATH = ("PATH", "FILE", "OTHER", "SCRIPT")
+_POINTS = ("peak", "start", "end", "oom")
+_SETUP = """\
+Add one of these lines to the shell's start-up file:
+  ~/.bashrc                     eval "$(memtui completion bash)"
+  ~/.zshrc, after compinit      eval "$(memtui completion zsh)"
+  ~/.config/fish/config.fish    memtui completion fish | source"""
+
+
+def _own_parser() -> Parser:
+    parser = Parser(
+        prog="memtui completion",
+        epilog=_SETUP,
+        formatter_class=RawDescriptionHelpFormatter,
+        description="Prints the shell code that completes memtui's commands, flags and paths.",
+    )
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    return parser
+
+
+def print_script(words: Sequence[str]) -> None:
+    sys.stdout.write(argcomplete.shellcode(["memtui"], shell=_own_parser().parse_args(words).shell))
+
+
+def _values(prefix: str, action: Any, **_: Any) -> list[str]:
+    """For an argument that has no `choices`."""
+    if action.metavar in _TAKES_A_PATH:
+        return list(FilesCompleter()(prefix))
+    return list(_POINTS) if action.metavar == "POINT" else []
+
+
+def _command_or_path(prefix: str, action: Any, **_: Any) -> Any:
+    found = dict.fromkeys(_values(prefix, action), "")
+    if action.dest == "paths":
+        found |= {view.name: view.about for view in (*VIEWS.values(), RECORD, COMPLETION)}
+    return found
+
+
+def _parser_for(view: View) -> ArgumentParser:
+    if view is RECORD:
+        from memtui.cli.record import record_parser
+
+        return record_parser()
+    return _own_parser() if view is COMPLETION else parser_of(view)
+
+
+def _words_to_skip(view: View, words: list[str]) -> int:
+    """The command's name, and all before the last flag: argparse takes no path after `PATH --flag`."""
+    named = 0 if view is EXPLORER else words.index(view.name) + 1
+    flags = [at for at, word in enumerate(words) if word.startswith("-")]
+    return named if view is RECORD else max([named, *flags])
+
+
+def complete() -> None:
+    """Answer the shell, and exit."""
+    line, point = os.environ.get("COMP_LINE", ""), int(os.environ.get("COMP_POINT", "0"))
+    words = argcomplete.split_line(line, point)[3][1:]
+    apart = (view for view in (RECORD, COMPLETION) if words[:1] == [view.name])
+    view = next(apart, view_named(words))
+    # This variable says at which word parsing starts, and counts the first after `memtui` as 1.
+    os.environ["_ARGCOMPLETE"] = str(_words_to_skip(view, words) + 1)
+    may_name_command = view is EXPLORER and all(word in BARE_FLAGS for word in words)
+    completer: Any = _command_or_path if may_name_command else _values
+    argcomplete.autocomplete(
+        _parser_for(view), always_complete_options=False, default_completer=completer
+    )
