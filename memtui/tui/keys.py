@@ -69,6 +69,8 @@ _SECTIONS = {
         Keys(", .", "move it by one event", {",": "nudge -1", ".": "nudge 1"}),
         Keys("{ }", "previous and next step", {"{": "step -1", "}": "step 1"}),
         Keys("p", "the peak; again for the out-of-memory event", {"p": "peak"}),
+        Keys("( )", "previous and next spike", {"(": "spike -1", ")": "spike 1"}),
+        Keys("S", "what is this spike: only what was born since its trough", {"S": "since"}),
         Keys("+ -", "zoom the curve", {"+": "zoom 1", "=": "zoom 1", "-": "zoom -1"}),
         Keys("v", "start or end a window at the cursor", {"v": "window"}),
         Keys("c", "in the table of ranks, compare with the median one", {"c": "compare"}),
@@ -76,7 +78,7 @@ _SECTIONS = {
     ),
     "Share": (
         Keys("y", "copy the row (OSC 52)", {"y": "copy"}),
-        Keys("w", "write this view to a .txt, .json, .csv or .md file", {"w": "write"}),
+        Keys("w", "write this view to a .txt, .json, .csv, .md or .folded file", {"w": "write"}),
         Keys("o", "open the source line in $EDITOR", {"o": "edit"}),
         Keys("?", "this help, and the notes on this file", {"?": "help"}),
         Keys("q  Ctrl+C", "quit", {"q": "quit"}),
@@ -102,5 +104,6 @@ ACTIONS = actions_of(keys for group in _SECTIONS.values() for keys in group)
 FILTER_HELP = (
     "A filter is a regex, searched in names and paths; it ignores case unless it has a capital."
     " A stack matches if any of its frames does. A leading ! hides matches. Terms before the regex"
-    " narrow further: type:Conv dtype:float16 category:activation time>1ms size>10MiB."
+    " narrow further: type:Conv dtype:float16 category:activation module:mlp stream:7 time>1ms"
+    " size>10MiB."
 )

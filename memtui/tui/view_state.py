@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from memtui.model.errors import Error
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 
+if TYPE_CHECKING:
+    from memtui.analysis.memory.spikes import Spikes
+
 _LEAST_EXTENT = 8
 
 
@@ -29,6 +32,8 @@ class Crumb(NamedTuple):
     label: str
     outer_focus: Focus | None
     undo: Callable[[], None]
+    is_spike: bool = False
+    """It shows only what was born since the trough before a spike."""
 
 
 class ViewState:
@@ -174,6 +179,74 @@ class ViewState:
         peak = peak_in(memory, None if self.anchor is not None else self.selection.window)
         refusal = last_refusal(memory, None) if self.selection.cursor == peak else None
         self.go_to_point(peak if refusal is None else refusal)
+
+    def _spikes(self) -> "Spikes":
+        from memtui.analysis.memory.spikes import spikes_of
+
+        if (memory := self.memory) is None:
+            raise Error("This file holds no memory events, so it has no spikes.")
+        self._require_axis()
+        return spikes_of(self.profile, memory)
+
+    @property
+    def is_in_spike(self) -> bool:
+        return bool(self.trail) and self.trail[0].is_spike
+
+    def spike(self, direction: int) -> str:
+        """To the next spike's top, round past either end. Returns the spike in words."""
+        found, cursor = self._spikes(), self.selection.cursor
+        if direction > 0:
+            at = int(np.searchsorted(found.top, cursor, "right")) % len(found.top)
+        else:
+            at = (int(np.searchsorted(found.top, cursor)) - 1) % len(found.top)
+        if self.is_in_spike:
+            while len(self.trail) > 1:
+                self.back()
+            self._narrow_to_spike(at)
+        else:
+            self.go_to_point(int(found.top[at]))
+        return self._spike_words(at)
+
+    def enter_spike(self, lead: Callable[[], Callable[[], None]]) -> None:
+        """Show only what was born since the trough before the cursor's spike.
+
+        `lead` turns to a pane that shows it, and returns how to come back.
+        """
+        from memtui.analysis.memory.born import why_no_births
+
+        at = self._spikes().around(self.selection.cursor)
+        if why_not := why_no_births(self.profile, self.memory):
+            raise Error(why_not[0])
+        self.zoom_out()
+        outer, position, extent, undo = self.selection, self.position, self.extent, lead()
+
+        def come_back() -> None:
+            self.selection = replace(self.selection, cursor=outer.cursor, window=outer.window)
+            self.position, self.extent, self.anchor = position, extent, None
+            undo()
+
+        self.trail.append(Crumb("", outer.focus, come_back, is_spike=True))
+        self._narrow_to_spike(at)
+
+    def _narrow_to_spike(self, at: int) -> None:
+        """The climb becomes the window, so that the views of time are of it too."""
+        from memtui.analysis.memory.born import born_between
+
+        found, memory, crumb = self._spikes(), self.memory, self.trail[0]
+        assert memory is not None
+        trough, top = int(found.trough[at]), int(found.top[at])
+        focus = born_between(self.profile, memory, trough, top, "born since the trough")
+        climb = int(memory.position[min(trough + 1, top)]), int(memory.position[top])
+        self.trail[0], self.anchor = crumb._replace(label=self._spike_words(at)), None
+        self.selection = replace(
+            self.selection, window=climb, focus=focus.within(crumb.outer_focus)
+        )
+        self.go_to_point(top)
+
+    def _spike_words(self, at: int) -> str:
+        from memtui.tui.spike_words import spike_words
+
+        return spike_words(self.profile, self.selection.device, self._spikes(), at)
 
     def zoom(self, direction: int) -> None:
         self._require_axis()

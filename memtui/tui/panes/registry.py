@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from memtui.analysis.memory.live import why_no_blocks
+from memtui.analysis.tree.values import metrics
 from memtui.tui.view_state import ViewState
 
 
@@ -15,6 +17,8 @@ class Entry(NamedTuple):
     """On its tab when room is short, if the title is long."""
     opens_first: Callable[[ViewState], bool] = lambda view: False
     """Whether the explorer should open here, since the first pane has little to show."""
+    can_fill: Callable[[ViewState], bool] = lambda view: True
+    """Whether the file has anything for it, on this device. It is asked for every frame."""
 
 
 def _has_no_memory(view: ViewState) -> bool:
@@ -34,12 +38,32 @@ def _has_only_device_work(view: ViewState) -> bool:
     return bool(busy_devices(view.profile))
 
 
+def _has_stacks(view: ViewState) -> bool:
+    return bool(metrics(view.profile, view.selection.device))
+
+
+def _has_operators(view: ViewState) -> bool:
+    return bool(view.profile.calls or view.profile.kernels)
+
+
+def _has_tensors(view: ViewState) -> bool:
+    return not why_no_blocks(view.profile, view.memory)
+
+
+def _has_allocator(view: ViewState) -> bool:
+    return bool(view.memory and view.memory.allocator)
+
+
+def _has_lanes(view: ViewState) -> bool:
+    return bool(view.profile.spans or view.profile.kernels)
+
+
 # A pane's digit is its place here. People have learnt those, so a new pane goes last.
 PANES = (
-    Entry("Stacks", "stacks:StacksPane"),
-    Entry("Operators", "operators:OperatorsPane", "Ops", _has_no_memory),
-    Entry("Tensors", "tensors:TensorsPane"),
-    Entry("Allocator", "allocator:AllocatorPane", "Alloc", _is_a_bare_allocator),
+    Entry("Stacks", "stacks:StacksPane", can_fill=_has_stacks),
+    Entry("Operators", "operators:OperatorsPane", "Ops", _has_no_memory, _has_operators),
+    Entry("Tensors", "tensors:TensorsPane", can_fill=_has_tensors),
+    Entry("Allocator", "allocator:AllocatorPane", "Alloc", _is_a_bare_allocator, _has_allocator),
     Entry("Findings", "findings:FindingsPane"),
-    Entry("Timeline", "timeline:TimelinePane", opens_first=_has_only_device_work),
+    Entry("Timeline", "timeline:TimelinePane", "", _has_only_device_work, _has_lanes),
 )

@@ -14,6 +14,7 @@ from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.tree.values import Metric, metrics
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
+from memtui.report.emptiness import why_empty
 from memtui.report.layout.chart import MARGIN
 from memtui.report.layout.lines import Line
 from memtui.tui.panes import registry
@@ -26,6 +27,7 @@ from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.curve import CurveView
 from memtui.tui.widgets.header import Header
 from memtui.tui.widgets.remedy import RemedyLine, failed_device
+from memtui.tui.widgets.tabs import Tabs
 
 if TYPE_CHECKING:
     from memtui.analysis.advice.change import Change
@@ -118,21 +120,34 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
     def hints(self) -> Sequence[tuple[str, str]]:
         view = self.view
         more = [("[ ]", "time")] * view.has_axis + [("{ }", "step")] * bool(view.steps)
-        more += [("p", "peak")] * (view.has_axis and view.memory is not None)
+        if view.has_axis and view.memory is not None:
+            more += [("p", "peak"), ("( )", "spikes")]
         more += [("d", "device")] * (len(view.profile.timelines) > 1)
         more += [("t", "details"), ("x", "what if")] if view.memory else []
+        spike = [("( )", "spikes")] if view.is_in_spike else [("S", "spike")]
+        spike *= view.has_axis and view.memory is not None and view.memory.blocks is not None
         own = self.pane.key_hints()
-        return list(
-            dict([*own[:3], *more[:2], *own[3:], *more[2:], ("?", "help"), ("q", "quit")]).items()
-        )
+        ordered = [*own[:3], *spike, *more[:2], *own[3:], *more[2:], ("?", "help"), ("q", "quit")]
+        return list(dict(ordered).items())
 
     def why_empty(self) -> str:
         selection = self.view.selection
-        if selection.filter is None and (selection.focus or selection.window):
+        if self._shows_what_is_live():
+            selection = replace(selection, window=None)
+        if selection.focus is not None and selection.filter is None:
             return "Nothing here, in what is selected. Esc goes back."
-        return (
-            super().why_empty() if selection.filter else "Nothing is live here. p goes to the peak."
-        )
+        if reason := why_empty(self.view.profile, selection):
+            is_last = not self.view.trail and self.view.selection.window is None
+            return f"{reason} Esc clears it." if is_last else f"{reason} Esc goes back."
+        return "Nothing is live here. p goes to the peak."
+
+    def _shows_what_is_live(self) -> bool:
+        """Such a pane follows the cursor, and not the window."""
+        return self.pane.title == "Tensors" or getattr(self.pane, "metric", None) == "live"
+
+    def _tabs(self) -> Tabs:
+        unfilled = [at for at, entry in enumerate(registry.PANES) if not entry.can_fill(self.view)]
+        return super()._tabs()._replace(unfilled=unfilled)
 
     def get_filter(self) -> Filter | None:
         return self.view.selection.filter
@@ -207,6 +222,24 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
 
     def do_peak(self) -> None:
         self.view.peak()
+
+    def do_spike(self, direction: int) -> None:
+        words = self.view.spike(direction)
+        if not self.view.is_in_spike:  # there, the header has them
+            self.flash = [(" S ", "key"), ("shows ", "dim"), (words, "")]
+
+    def do_since(self) -> None:
+        """A second press comes back, as Esc does."""
+        if self.view.is_in_spike:
+            self.view.zoom_out()
+            return
+        came_from = self.pane
+
+        def lead() -> Callable[[], None]:
+            self.show_pane(came_from)  # zooming out goes back to the pane that zoomed in
+            return self._lead_to("Tensors" if came_from.title == "Tensors" else "Stacks", "live")
+
+        self.view.enter_spike(lead)
 
     def do_zoom(self, direction: int) -> None:
         self.view.zoom(direction)

@@ -19,7 +19,12 @@ from memtui.tui.screens.base import BaseScreen
 from memtui.tui.screens.details import best_source
 from memtui.tui.widgets.prompt import Prompt
 
-_FORMAT_OF_SUFFIX: dict[str, writers.Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
+_FORMAT_OF_SUFFIX: dict[str, writers.Format] = {
+    ".json": "json",
+    ".csv": "csv",
+    ".md": "markdown",
+    ".folded": "folded",
+}
 
 
 def write_view(

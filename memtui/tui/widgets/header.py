@@ -14,6 +14,7 @@ from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.model.text import basename, plural
+from memtui.report.emptiness import is_after_the_end
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, joined, shorten, spread, width_of
 from memtui.tui.queries import Query
@@ -92,13 +93,15 @@ class Header(Canvas):
             parts.append((f"/{selection.filter.text} matches {self.facts.matched}", "warning"))
         if step := view.chosen_step:
             parts.append((f"step {step.number}", "window"))
-        elif selection.window is not None:
+        elif is_after_the_end(view.profile, selection):
+            parts.append(("the window is after the recording's end", "warning"))
+        elif selection.window is not None and not view.is_in_spike:
             memory = view.memory
             show = units.duration if memory is None or memory.axis == Axis.TIME else str
             low, high = selection.window[0], min(selection.window[1], view.whole[1])
             parts.append((f"window {show(low)} to {show(high)}", "window"))
         if view.trail:
-            trail = " › ".join(["all", *(crumb.label for crumb in view.trail)])
+            trail = " › ".join(["all"] * (not view.is_in_spike) + [c.label for c in view.trail])
             parts.append((shorten(trail, max(12, width - width_of(joined(parts)) - 16)), "python"))
         return (
             spread([(" ", ""), *joined(parts)], [("Esc ", "key"), ("back ", "dim")], width)

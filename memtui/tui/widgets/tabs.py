@@ -1,6 +1,6 @@
 """The row of tabs: a digit and a title for each pane."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from memtui.report.layout.lines import Line, cells, spread, width_of
@@ -11,6 +11,8 @@ class Tabs(NamedTuple):
     """Each pane's title, and its brief one."""
     current: int
     caption: str
+    unfilled: Collection[int] = ()
+    """The panes that this file has nothing for. Their tabs are dimmed."""
 
     def line(self, width: int) -> Line:
         tabs = [span for tab in self._fitted(width) for span in tab]
@@ -39,8 +41,10 @@ class Tabs(NamedTuple):
 
     def _named(self, names: Sequence[str], gap: str = " ") -> list[Line]:
         tabs: list[Line] = [
-            [(f" {digit} ", "key"), (name and name + gap, "dim")]
-            for digit, name in enumerate(names, 1)
+            [(f" {at + 1} {name and name + gap}", "dim")]
+            if at in self.unfilled
+            else [(f" {at + 1} ", "key"), (name and name + gap, "")]
+            for at, name in enumerate(names)
         ]
         tabs[self.current] = [(f" {self.current + 1} {self.titles[self.current][0]} ", "tab")]
         return tabs
