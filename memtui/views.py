@@ -200,7 +200,7 @@ _DECLARED = (
         "the blocks live at one point",
         (*SELECTION, AT, *ROWS),
         own=(option("--since", metavar="POINT", help="only the blocks born after this point"),),
-        query="memory.born:tensors",
+        query="memory.born:tensors_since",
         command="commands:tensors",
     ),
     View(

@@ -16,7 +16,7 @@ from wrapped import ARCHIVES, PACKINGS, saved, tar_of, zip_of
 from memtui.analysis.advice.changes import advice
 from memtui.analysis.memory.allocator import pools
 from memtui.analysis.memory.curve import curve
-from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.operators.table import operators
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.summary import summary_fields

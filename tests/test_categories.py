@@ -170,7 +170,7 @@ def test_categories_agree_with_pytorchs_own():
     assert found["activation"] == pytest.approx(13_402_120, abs=4)
     assert found["temporary"] == 8_388_608
     with Session(TRANSFORMER) as ui:
-        assert "■ activation 61%" in ui.text
+        assert "■ activation 12.8 MiB" in ui.text
         assert "▾ activation" in ui.press("bbb").rows[1]
 
 
@@ -470,7 +470,7 @@ def test_inferred_memory_adds_up_and_is_marked_in_every_view(tmp_path, cli):
     assert set(curve.by_category(inner, chosen, drawn).sum(axis=0)) == {2000}
     assert "parameter (inferred)" in cli("summary", path)
     with Session(path) as ui:
-        assert "optimizer state 44% (inferred)" in ui.text
+        assert "optimizer state ~1.95 KiB" in ui.text and "~ inferred" in ui.text
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_drilling_from_an_operator_to_its_stacks(ui):
 
 
 def test_grouping_metric_and_inversion(ui):
-    assert "by module" in ui.press("bb").text and "TinyGPT_0" in ui.text
+    assert "Module" in ui.press("bb").text and "TinyGPT_0" in ui.text
     assert "bytes allocated" in ui.press("bb", "m").text
     assert "aten::mm" in ui.press("mi").rows[1]
     assert "by shape, mean" in ui.press("2ba").text

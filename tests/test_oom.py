@@ -9,7 +9,7 @@ from traces import memory
 
 import memtui
 from memtui.analysis.findings.detectors import findings
-from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.selecting.selection import select
 from memtui.readers.loading import Input, load
 from memtui.tui.view_state import ViewState

@@ -6,7 +6,7 @@ from dataclasses import replace
 from corpus import DATA, content, expected, profile_of, samples
 from screens import Session
 
-from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.selecting.selection import Selection
 from memtui.readers.formats.mindspore.plan import SCHEMA
 from memtui.readers.parsing import protobufs

@@ -14,7 +14,8 @@ from memtui.analysis.memory.allocator import (
     pinned_bytes,
     state_at,
 )
-from memtui.analysis.memory.live import rest_at, tensors
+from memtui.analysis.memory.live import rest_at
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.memory.whatif import what_if
 from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.selecting.selection import Selection, select

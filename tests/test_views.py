@@ -13,6 +13,7 @@ from memtui import views
 from memtui.analysis.findings import detectors
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
 from memtui.analysis.memory import live
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.selecting.selection import Selection
 from memtui.cli.main import main
 
@@ -57,7 +58,7 @@ def test_python_gives_the_rows_of_the_command(cli, view):
 
 def test_a_new_view_is_a_function_and_a_declaration(cli, capsys, monkeypatch):
     def largest(profile, selection, count):
-        return live.tensors(profile, selection).top(count)
+        return tensors(profile, selection).top(count)
 
     count = views.option("--count", type=int, default=1)
     view = views.View(

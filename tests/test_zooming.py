@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scripted import BACKWARD, FORWARD, LOADING, UPDATE, US, Run, by_name, inputs, pick
 
-from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.operators.table import Only, groupings, operators, row_stacks
 from memtui.analysis.selecting.selection import Focus, select
@@ -130,11 +130,11 @@ def test_asking_for_all_frames_keeps_chains_from_being_folded(profile):
     assert folds == [True, False, False]
 
 
-def test_the_headlines_name_the_peak_the_largest_site_and_the_costliest_operator(profile):
+def test_the_headlines_name_the_peak_the_largest_place_and_the_costliest_operator(profile):
     memory = profile.timeline("cuda:0")
     assert peak_sentence(profile, memory) == "peak 1.95 KiB of 4.00 KiB in step 1, backward"
     assert highlight(profile, "cuda:0") == (
-        "Most memory: a.py:1 f (29%) · Most host time: aten::mm (91%)"
+        "Most memory: Head_0 (15%) · Most host time: aten::mm (91%)"
     )
     assert [cursor_words(profile, memory, point) for point in (2, 5, 6)] == [
         "at point 2 (step 1, forward)",

@@ -10,8 +10,8 @@ from memtui.analysis.findings.leaks import leak_verdict
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import categories_at, holdings, inference_notes, inferred_at
+from memtui.analysis.memory.places import largest_places
 from memtui.analysis.naming.passes import moment
-from memtui.analysis.naming.sites import largest_sites
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.operators.table import groupings, main_measure, operators
 from memtui.analysis.selecting.selection import Selection, Window, peak_in, start_in
@@ -19,7 +19,6 @@ from memtui.analysis.table import Table, Unit
 from memtui.model import units
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import is_attributed
 
 
 def advised(profile: Profile) -> tuple[Finding, ...]:
@@ -59,8 +58,7 @@ def highlight(profile: Profile, device: str | None) -> str:
         and (memory.blocks is not None or memory.layers)
     ):
         held = holdings(profile, Selection(device, memory.peak))
-        named = is_attributed(held.stack)  # a real site says more than a remainder
-        for site, size in largest_sites(profile, held.stack[named], held.size[named], 1):
+        for site, size, _ in largest_places(profile, memory, held, 1):
             parts.append(f"Most memory: {site.rpartition('/')[2]} ({size / memory.peak_bytes:.0%})")
     if (measure := main_measure(profile)).endswith("_ns"):
         by = groupings(profile)[0]

@@ -78,6 +78,8 @@ class Column(NamedTuple):
     """Each row shows the sum of the rows down to it, in their present order."""
     place: int = 0
     """On the screen and in text, lower places come first. JSON and CSV keep the table's order."""
+    worth: int | None = None
+    """Where not all fit, text of lower worth goes first, and numbers below 0 make way for text."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from typing import Any
 
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Table
+from memtui.analysis.tree.runs import with_one_layer_each, with_runs_folded
 from memtui.analysis.tree.values import Tree
 from memtui.cli import streams
 from memtui.cli.screen import is_ascii
@@ -63,8 +64,13 @@ def show(
     """Print a result with `--sort` and `--top` applied, and say what was left out."""
     top, notes = row_limit(options), [*notes, *result.notes]
     shown: Any
+    has_runs = False
     if isinstance(result, Tree):
-        shown = result.arranged(options.sort, top, getattr(options, "depth", None))
+        rows = result = with_runs_folded(result) if options.format == "text" else result
+        if options.top is None and options.format == "text":
+            rows = with_one_layer_each(result)
+            has_runs = len(rows.present) < len(result.present)
+        shown = rows.arranged(options.sort, top, getattr(options, "depth", None))
         counts = len(shown.present) + 1, len(result.present) + 1
     else:
         shown = result.arranged(options.sort, top)
@@ -73,6 +79,8 @@ def show(
         notes += folded_notes(shown)
     if is_empty(result) and (if_empty or options.filter):
         notes.append(if_empty or f"Nothing matches the filter {options.filter!r}.")
+    if has_runs:
+        notes.append("Of repeated layers, only the heaviest is listed; --top 0 shows all.")
     if options.top is None and top and top == counts[0] < counts[1]:
         notes.append(f"Showing {counts[0]:,} of {counts[1]:,} rows; --top 0 shows all.")
     fields = writers.envelope(format_name, notes)

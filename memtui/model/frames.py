@@ -118,6 +118,8 @@ class Frame(NamedTuple):
     charged_to: tuple[str, ...] = ()
     """On a backward operator, the path of the module that ran the forward one."""
     role: Role = Role.NONE
+    owner: str = ""
+    """The class of a Python function, where that is known."""
     brief: str = ""
     """For the screen and for text, where boilerplate crowds out the telling part of the name."""
 

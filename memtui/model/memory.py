@@ -59,6 +59,8 @@ class Tensor(NamedTuple):
     """What the program had told the allocator to note on its allocations."""
     life_long: str | None = None
     """A graph plan's class of lifetime, in the producer's words."""
+    module: str | None = None
+    """The full name of the module whose weight, gradient or state it is. A lone model's is empty."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,14 @@ from memtui.analysis.findings.finding import Finding
 from memtui.analysis.findings.leaks import in_brief
 from memtui.analysis.memory import curve
 from memtui.analysis.memory.live import categories_at, inferred_at
+from memtui.analysis.memory.places import is_library_model
 from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.operators.table import groupings, operators
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import advised, device_facts, marked_time, peak_sentence
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.table import device_time
+from memtui.analysis.tree.runs import with_one_layer_each, with_runs_folded
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.analysis.tree.values import Tree, default_metric, tree
 from memtui.model import units
@@ -67,15 +69,23 @@ def _sections(
     if len(spent := device_time(profile, selection)):
         yield "Device time", spent
     metric = default_metric(profile, selection.device)
+    if metric == "live" and is_library_model(profile, selection.device):
+        layers = _in_brief(tree(profile, selection, Grouping("module"), metric), top * 2)
+        yield f"Modules {where}", layers
     stacks = tree(profile, selection, Grouping(), metric)
     if len(stacks.present):
         heading = f"live {where}" if metric == "live" else f"by {stacks.title.lower()}"
         heading += {"host": " time", "device": " time", "allocated": " bytes"}.get(metric, "")
-        yield f"Stacks {heading}", stacks.limited(None, top * 3)
+        yield f"Stacks {heading}", _in_brief(stacks, top * 3)
     if len(table := top_operators(profile, selection)):
         yield "Top operators", table.top(top)
     if len(marked := marked_time(profile, selection.device, selection.window)):
         yield "Steps and phases", marked.top(top)
+
+
+def _in_brief(stacks: Tree, rows: int) -> Tree:
+    folded = with_runs_folded(stacks)
+    return with_one_layer_each(folded).limited(None, rows) if rows else folded
 
 
 def _inference_mark(size: int, inferred: int) -> str:

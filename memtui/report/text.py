@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Tree
+from memtui.model.text import plural
 from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, Terminal, plain, to_ascii
 from memtui.report.layout.tree_rows import TreeRows
@@ -28,9 +29,10 @@ def table_lines(
         for start in range(0, len(table), _BATCH):
             yield from grid.rows(start, start + _BATCH)
         if grid.left_out and hint and not wrap:
+            more = plural(grid.left_out, "more column")
             yield [
                 (
-                    f" ({grid.left_out} more columns fit a wider terminal, a pipe or --format csv)",
+                    f" (a wider terminal, a pipe or --format csv has {more})",
                     "",
                 )
             ]

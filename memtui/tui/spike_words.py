@@ -1,6 +1,6 @@
 """One spike in a line of words. It is imported by the first key that asks for a spike."""
 
-from memtui.analysis.memory.spikes import Spikes, makeup, shown_site
+from memtui.analysis.memory.spikes import Spikes, makeup
 from memtui.analysis.selecting.selection import Selection
 from memtui.model import units
 from memtui.model.profile import Profile
@@ -13,7 +13,7 @@ def spike_words(profile: Profile, device: str | None, found: Spikes, at: int) ->
     rise = int(memory.allocated[found.top[at]] - memory.allocated[found.trough[at]])
     words = f"spike {at + 1:,} of {len(found.top):,}: +{units.size(rise)}"
     one = Spikes(found.top[at : at + 1], found.trough[at : at + 1])
-    born, held, block = (int(part[0]) for part in makeup(profile, Selection(device), one))
-    if block < 0:
+    born, _, (names, held) = makeup(profile, Selection(device), one)
+    if (place := int(names.index[0])) < 0:
         return words
-    return f"{words}, {held / max(1, born):.0%} from {shown_site(profile, memory, block)}"
+    return f"{words}, {held[0] / max(1, born[0]):.0%} from {names.values[place]}"

@@ -8,9 +8,9 @@ import numpy as np
 
 from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.memo import remembered
-from memtui.analysis.memory.live import rest_at, why_no_blocks
+from memtui.analysis.memory.live import kept_of, rest_at, why_no_blocks
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
-from memtui.analysis.selecting.masks import keep_blocks, keep_work, keeps_rest, points_in
+from memtui.analysis.selecting.masks import keep_blocks, keep_work, points_in
 from memtui.analysis.selecting.selection import Selection, Window, window_points
 from memtui.analysis.table import Column, Labels, Table, Unit
 from memtui.model.columns import Ints, distinct, ints, sum_by, take
@@ -172,12 +172,13 @@ def by_category(profile: Profile, selection: Selection, drawn: Sampled) -> Ints:
     in_blocks = result.sum(axis=0).tolist()
     if len(index) and (kept := keep_blocks(profile, selection, memory, index)) is not None:
         result = levels(size * kept, category)
-    verdicts: dict[tuple[int, Category], bool] = {}
+    is_whole = selection.filter is None and selection.focus is None
+    kept_bytes: dict[tuple[int, Category, int], int] = {}  # most parts are the same in every column
     for column, point in enumerate(drawn.point.tolist()):
         for part in rest_at(profile, memory, point, in_blocks[column]):
-            if (kind := (part.stack, part.category)) not in verdicts:
-                verdicts[kind] = keeps_rest(profile, selection, *part)
-            result[part.category, column] += part.size * verdicts[kind]
+            if (key := part[:3]) not in kept_bytes:
+                kept_bytes[key] = (part if is_whole else kept_of(profile, selection, part)).size
+            result[part.category, column] += kept_bytes[key]
     return result
 
 

@@ -4,20 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.categories.block_modules import Shares
 from memtui.analysis.categories.blocks import block_categories, older_level
 from memtui.analysis.memo import remembered
-from memtui.analysis.naming.modules import modules
-from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
-from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
+from memtui.analysis.selecting.masks import keep_blocks, keeps_rest, kept_shares
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
-from memtui.model.columns import UNKNOWN, Ints, Mask, ints, sum_by, take
-from memtui.model.frames import Kind
-from memtui.model.memory import Axis, Blocks, Category, MemoryTimeline
+from memtui.model.columns import Ints, Mask, ints, sum_by, take
+from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, STATIC, UNATTRIBUTED
 
-_NO_BLOCKS = Blocks(ints(), ints(), ints(), ints())
+NO_BLOCKS = Blocks(ints(), ints(), ints(), ints())
 INFERENCE_NOTE = (
     "Categories of memory from before the recording are inferred from the sizes of the gradients."
 )
@@ -29,6 +26,8 @@ class Rest(NamedTuple):
     stack: int
     category: Category
     size: int
+    shares: Shares | None = None
+    """The parts that belong to modules, for inferred weights and optimizer state."""
 
 
 class Holdings(NamedTuple):
@@ -87,6 +86,14 @@ def rest_at(profile: Profile, memory: MemoryTimeline, point: int, in_blocks: int
     return [part for part in rest if part.size]
 
 
+def kept_of(profile: Profile, selection: Selection, rest: Rest) -> Rest:
+    """All of it or none, unless only some modules are selected."""
+    stack, category, size, _ = rest
+    if stack == BEFORE_RECORDING and category != Category.BEFORE_RECORDING:
+        return Rest(stack, category, *kept_shares(profile, selection, stack, category, size))
+    return Rest(stack, category, size * keeps_rest(profile, selection, stack, category, size))
+
+
 @remembered
 def _live_at(blocks: Blocks, point: int) -> Ints:
     """Every pane asks, and it takes a pass over all blocks."""
@@ -97,10 +104,10 @@ def holdings(profile: Profile, selection: Selection) -> Holdings:
     memory = profile.timeline(selection.device)
     if memory is None or memory.stand_in:
         return Holdings(ints(), ints(), ints())
-    blocks = memory.blocks or _NO_BLOCKS
+    blocks = memory.blocks or NO_BLOCKS
     live = _live_at(blocks, selection.cursor)
     rest = rest_at(profile, memory, selection.cursor, int(blocks.size[live].sum()))
-    rest = [part for part in rest if keeps_rest(profile, selection, *part)]
+    rest = [part for part in (kept_of(profile, selection, each) for each in rest) if part.size]
     if len(live) and (kept := keep_blocks(profile, selection, memory, live)) is not None:
         live = live[kept]
     return Holdings(
@@ -122,81 +129,6 @@ def why_no_blocks(profile: Profile, memory: MemoryTimeline | None) -> tuple[str,
             "This file has no addresses or lifetimes, so its memory cannot be traced to blocks.",
         )
     return ()
-
-
-def tensors(profile: Profile, selection: Selection) -> Table:
-    """The blocks live at the cursor, largest first."""
-    memory, held = profile.timeline(selection.device), holdings(profile, selection)
-    blocks = (memory and memory.blocks) or _NO_BLOCKS
-    labels, site = frame_labels(profile), site_frames(profile)[held.stack]
-
-    def of_block(column: Ints | None) -> Ints | None:
-        if column is None:
-            return None
-        return np.where(held.block < 0, UNKNOWN, take(column, held.block).astype(np.int64))
-
-    tensor = take(ints() if blocks.tensor is None else blocks.tensor, held.block)
-    used, which = np.unique(tensor, return_inverse=True)
-
-    def of_tensor(field: str) -> list[object]:
-        return [None if at < 0 else getattr(blocks.tensors[at], field) for at in used.tolist()]
-
-    # A block goes by its tensor's name, else by the operator that made it.
-    own_names = of_tensor("name")
-    name = np.where(held.block < 0, site, operator_frames(profile)[held.stack])
-    name = np.where(np.array(list(map(bool, own_names)), bool)[which], len(labels) + which, name)
-    born, freed = of_block(blocks.born), of_block(blocks.freed)
-    if memory is not None and freed is not None:
-        freed[freed == len(memory)] = UNKNOWN
-    over_time = memory is not None and memory.axis != Axis.INSTANT
-    category = ints() if memory is None else held.categories(profile, memory)
-    inferred = np.zeros(0, bool) if memory is None else held.inferred(profile, memory)
-    has_inferred = bool(inferred.any())
-    columns = (
-        Column("bytes", "Size", Unit.BYTES, held.size),
-        Column("born", "Born", Unit.INDEX, born, over_time),
-        Column("freed", "Freed", Unit.INDEX, freed, over_time),
-        Column("count", "Count", Unit.COUNT, of_block(blocks.count)),
-        Column("address", "Address", Unit.ADDRESS, of_block(blocks.address), shown=False),
-        Column("category", "Category", Unit.TEXT, Labels(category, [c.label for c in Category])),
-        Column("name", "Name", Unit.TEXT, Labels(name, [*labels, *own_names])),
-        Column("shape", "Shape", Unit.SHAPES, Labels(which, of_tensor("shape"))),
-        Column("dtype", "Dtype", Unit.TEXT, Labels(which, of_tensor("dtype"))),
-        Column("format", "Format", Unit.TEXT, Labels(which, of_tensor("format"))),
-        Column("site", "Site", Unit.TEXT, Labels(site, labels)),
-        Column("inferred", "Inferred", Unit.FLAG, inferred.astype(np.int64), has_inferred),
-        Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder"))),
-        Column("module", "Module", Unit.TEXT, _module_paths(profile, held.stack), shown=False),
-        Column("stream", "Stream", Unit.INDEX, of_block(blocks.stream), shown=False),
-        Column("life_long", "Lifetime", Unit.TEXT, Labels(which, of_tensor("life_long"))),
-        Column(
-            "compile_context",
-            "Compiled in",
-            Unit.TEXT,
-            Labels(which, of_tensor("compile_context")),
-            shown=False,
-        ),
-        Column(
-            "user_metadata",
-            "Metadata",
-            Unit.TEXT,
-            Labels(which, of_tensor("user_metadata")),
-            shown=False,
-        ),
-    )
-    links = {"block": held.block, "stack": held.stack}
-    notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)
-    table = Table(columns, np.arange(len(held.size)), notes, links=links)
-    return table.sorted("bytes")
-
-
-def _module_paths(profile: Profile, stack: Ints) -> Labels:
-    found = modules(profile)
-
-    def path(node: int) -> str | None:
-        return found.path(node) if found.tree.kind[node] == Kind.MODULE else None
-
-    return Labels(found.of_stack[stack], Lazy(path, len(found.tree)))
 
 
 def categories_at(profile: Profile, selection: Selection) -> dict[str, int]:

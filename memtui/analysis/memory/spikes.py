@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.categories.block_modules import block_modules
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.born import why_no_births
+from memtui.analysis.memory.places import places
 from memtui.analysis.naming.passes import moment
-from memtui.analysis.naming.sites import site_frames, site_of
+from memtui.analysis.naming.sites import frame_labels, site_frames
 from memtui.analysis.naming.steps import steps
 from memtui.analysis.selecting.masks import keep_blocks
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
 from memtui.model import units
-from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, pack_pair, sum_by, unpack_pair
+from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, pack_pair, sum_by, take, unpack_pair
 from memtui.model.memory import Axis, MemoryTimeline
 from memtui.model.profile import Profile
 
@@ -40,14 +42,20 @@ class Spikes(NamedTuple):
         return max(0, int(np.searchsorted(self.trough, point, "right")) - 1)
 
 
+class Leaders(NamedTuple):
+    """For each spike, the site or the place that holds most of it."""
+
+    name: Labels
+    size: Ints
+
+
 class Makeup(NamedTuple):
     """For each spike: what was born since its trough, and is live at its top."""
 
     born_bytes: Ints
-    site_bytes: Ints
-    """The part that the largest site holds."""
-    block: Indexes
-    """That site's largest block, or -1."""
+    site: Leaders
+    place: Leaders
+    """As `site`, with modules for the lines that tell nothing."""
 
 
 def _hill(level: Ints) -> int:
@@ -112,10 +120,10 @@ def spikes_of(profile: Profile, memory: MemoryTimeline) -> Spikes:
 def makeup(profile: Profile, selection: Selection, found: Spikes) -> Makeup:
     """Of the blocks that the selection keeps. The sizes are unknown if the file has no blocks."""
     memory, count = profile.timeline(selection.device), len(found.top)
-    if memory is None or (blocks := memory.blocks) is None or why_no_births(profile, memory):
-        return Makeup(np.full(count, UNKNOWN), np.full(count, UNKNOWN), np.full(count, -1))
-    if not count:
-        return Makeup(ints(), ints(), ints())
+    if not count or memory is None or memory.blocks is None or why_no_births(profile, memory):
+        nobody = Leaders(Labels(np.full(count, -1), ()), np.full(count, UNKNOWN))
+        return Makeup(np.full(count, UNKNOWN), nobody, nobody)
+    blocks = memory.blocks
     index = np.flatnonzero((blocks.born > found.trough[0]) & (blocks.born <= found.top[-1]))
     spike = np.searchsorted(found.top, blocks.born[index])
     is_part = (blocks.born[index] > found.trough[spike]) & (blocks.freed[index] > found.top[spike])
@@ -123,12 +131,19 @@ def makeup(profile: Profile, selection: Selection, found: Spikes) -> Makeup:
         is_part &= kept
     index, spike = index[is_part], spike[is_part]
 
-    size, site = blocks.size[index], site_frames(profile)[blocks.stack[index]]
-    pairs, pair = np.unique(pack_pair(spike, site), return_inverse=True)
-    held, spike_of_pair = sum_by(pair, size, len(pairs)), unpack_pair(pairs)[0]
-    leading = _largest(spike_of_pair, held, count)
-    block = np.append(index[_largest(pair, size, len(pairs))], -1)
-    return Makeup(sum_by(spike, size, count), np.append(held, 0)[leading], block[leading])
+    size, stack = blocks.size[index], blocks.stack[index]
+
+    def leaders(of_block: Labels) -> Leaders:
+        pairs, pair = np.unique(pack_pair(spike, of_block.index), return_inverse=True)
+        held, (spike_of_pair, name) = sum_by(pair, size, len(pairs)), unpack_pair(pairs)
+        leading = _largest(spike_of_pair, held, count)
+        return Leaders(Labels(take(name, leading), of_block.values), take(held, leading, 0))
+
+    return Makeup(
+        sum_by(spike, size, count),
+        leaders(Labels(site_frames(profile)[stack], frame_labels(profile))),
+        leaders(places(profile, stack, block_modules(profile, memory).of_block[index])),
+    )
 
 
 def _largest(group: Indexes, values: Ints, groups: int) -> Indexes:
@@ -138,12 +153,6 @@ def _largest(group: Indexes, values: Ints, groups: int) -> Indexes:
     reaching = np.flatnonzero(values == most[group])
     np.maximum.at(where, group[reaching], reaching)
     return where
-
-
-def shown_site(profile: Profile, memory: MemoryTimeline, block: int) -> str:
-    """How the screen and text name the site of a spike's `Makeup.block`."""
-    assert memory.blocks is not None
-    return site_of(profile, int(memory.blocks.stack[block]))
 
 
 def spikes(profile: Profile, selection: Selection) -> Table:
@@ -159,25 +168,19 @@ def spikes(profile: Profile, selection: Selection) -> Table:
             swing = units.size(least_swing(profile, memory))
             notes.append(f"A spike here is the peak, or a climb and a fall of {swing} or more.")
     (top, trough), level, parts = found, memory.allocated, makeup(profile, selection, found)
-    is_kept = np.ones(len(top), bool) if selection.filter is None else parts.block >= 0
+    is_kept = np.ones(len(top), bool) if selection.filter is None else parts.site.name.index >= 0
     if selection.window is not None:
         low, high = selection.window
         is_kept &= (memory.position[top] >= low) & (memory.position[top] <= high)
 
-    def site(block: int) -> str:
-        assert memory.blocks is not None
-        return site_of(profile, int(memory.blocks.stack[block]))
-
-    blocks = len(memory.blocks or ())
-    shown = Lazy(lambda block: shown_site(profile, memory, block), blocks)
     when = Lazy(lambda at: moment(profile, memory, int(top[at])) or None, len(top))
     columns = (
         Column("index", "Point", Unit.INDEX, top, place=1),
         Column("start_index", "Trough", Unit.INDEX, trough, place=1),
         Column("peak_bytes", "Peak", Unit.BYTES, level[top]),
         Column("rise_bytes", "Rise", Unit.BYTES, level[top] - level[trough]),
-        Column("site", "Site", Unit.TEXT, Labels(parts.block, Lazy(site, blocks), shown), place=2),
-        Column("site_bytes", "From site", Unit.BYTES, parts.site_bytes, place=1),
+        Column("site", "Site", Unit.TEXT, parts.site.name, shown=False),
+        Column("site_bytes", "From site", Unit.BYTES, parts.site.size, shown=False),
         Column("born_bytes", "Born", Unit.BYTES, parts.born_bytes, shown=False),
         Column(
             "time_ns",
@@ -187,5 +190,7 @@ def spikes(profile: Profile, selection: Selection) -> Table:
             shown=False,
         ),
         Column("when", "When", Unit.TEXT, Labels(np.arange(len(top)), when), place=1),
+        Column("place", "Place", Unit.TEXT, parts.place.name, place=2, worth=1),
+        Column("place_bytes", "From place", Unit.BYTES, parts.place.size, place=1),
     )
     return Table(columns, np.flatnonzero(is_kept), tuple(notes)).sorted("peak_bytes")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.memory.live import split_older, why_no_blocks
+from memtui.analysis.memory.live import Rest, kept_of, split_older, why_no_blocks
 from memtui.analysis.selecting.filters import Filter
-from memtui.analysis.selecting.masks import keep_blocks, keeps_rest
+from memtui.analysis.selecting.masks import keep_blocks
 from memtui.analysis.selecting.selection import Selection, peak_in, window_points
 from memtui.analysis.table import Table, Unit
 from memtui.model.columns import Ints
@@ -85,7 +85,9 @@ def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outco
         level += blocks.level(len(memory), chosen, scaled(size) - size)
         matched = int(size[(blocks.born[chosen] <= peak) & (blocks.freed[chosen] > peak)].sum())
     for stack, category, part in _without_blocks(profile, memory):
-        if keeps_rest(profile, selection, stack, category, int(part[peak])):
+        highest = Rest(stack, category, int(part[peak]) or int(part.max()))
+        if kept_bytes := kept_of(profile, selection, highest).size:
+            part = part if kept_bytes == highest.size else np.minimum(part, kept_bytes)
             level += scaled(part) - part
             matched += int(part[peak])
     points = window_points(memory, selection.window) if selection.window else slice(0, len(memory))

@@ -1,17 +1,23 @@
 """The module that each stack is charged to. Backward goes to the module that ran forward."""
 
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from memtui.analysis.memo import remembered
+from memtui.analysis.naming.forward_calls import forward_calls, module_names
 from memtui.model import forest
-from memtui.model.columns import Ints, take
+from memtui.model.columns import Ints, Mask, take
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
-from memtui.model.stacks import UNATTRIBUTED, StackBuilder, Stacks
+from memtui.model.stacks import ROOT, UNATTRIBUTED, StackBuilder, Stacks
 
 NO_MODULE = Frame("(no module)", Kind.GROUP)
+_LEVELS_IN_BRIEF = 3
+_FROM_THE_LAYER = re.compile(r"(?<![^.])[^.]+\.\d+(?:\..*)?$")
+_FAMILY = re.compile(r"[A-Z][A-Za-z0-9]+?(?=For[A-Z]|LMHead|Model)")
 
 
 class Modules(NamedTuple):
@@ -19,30 +25,102 @@ class Modules(NamedTuple):
     """The modules as stacks of their own."""
     of_stack: Ints
     have_full_names: bool
+    of_owner: Mapping[str | None, int]
+    """By the `module` that the file gives a tensor."""
+
+    @property
+    def is_module(self) -> Mask:
+        """Which nodes are real modules, and not a remainder such as `(no module)`."""
+        is_module: Mask = self.tree.kind == Kind.MODULE
+        return is_module
 
     def path(self, node: int) -> str:
+        return ".".join(self._names(node))
+
+    def brief(self, node: int) -> str:
+        """The end of the path, which is the part that tells modules apart.
+
+        A model's classes often all start with its name, as `LlamaMLP` does, which is left out.
+        """
+        model, *parts = self._names(node)
+        if self.have_full_names:
+            return found[0] if (found := _FROM_THE_LAYER.search(model)) else model
+        family = found[0] if (found := _FAMILY.match(model)) else ""
+        shorter = (re.sub(f"^{family}(?=[A-Z])", "", part) for part in parts[-_LEVELS_IN_BRIEF:])
+        return ".".join(shorter) or model
+
+    def _names(self, node: int) -> list[str]:
         names = [frame.name or frame.type for frame in self.tree.unwind(node)]
-        return ".".join(names[-1:] if self.have_full_names else names)
+        return names[-1:] if self.have_full_names else names
 
 
 @remembered
 def modules(profile: Profile) -> Modules:
     stacks, builder = profile.stacks, StackBuilder()
-    decides = stacks.where(lambda frame: frame.kind == Kind.MODULE or bool(frame.charged_to))
+    own = _module_frames(stacks)
+    decides = stacks.where(lambda frame: bool(frame.charged_to))
+    in_backward = forest.under(stacks.parent, decides)
+    decides[list(own)] = True
     decider = forest.nearest(stacks.parent, decides)
     above = take(decider, stacks.parent)
-    type_of = {frame.name: frame.type for frame in stacks.frames if frame.kind == Kind.MODULE}
-
-    def module(name: str, type_name: str) -> Frame:
-        return Frame(name, Kind.MODULE, type=type_name)
+    type_of = {frame.name: frame.type for frame in own.values()}
 
     node = np.zeros(len(stacks) + 1, np.int64)  # the last entry answers for "no decider"
-    for stack in np.flatnonzero(decides).tolist():
-        frame = stacks.frame_of(stack)
-        if frame.charged_to:
-            node[stack] = builder.add(module(n, type_of.get(n, "")) for n in frame.charged_to)
+    in_forward: dict[Frame, int] = {}
+    for stack in np.flatnonzero(decides & ~in_backward).tolist():
+        node[stack] = builder.add([own[stack]], int(node[above[stack]]))
+        in_forward.setdefault(own[stack], int(node[stack]))
+    for stack in np.flatnonzero(decides & in_backward).tolist():
+        if names := stacks.frame_of(stack).charged_to:
+            node[stack] = builder.add(_module(name, type_of.get(name, "")) for name in names)
+        elif own[stack] in in_forward:  # a checkpoint runs it again, inside another's backward
+            node[stack] = in_forward[own[stack]]
         else:
-            node[stack] = builder.add([module(frame.name, frame.type)], int(node[above[stack]]))
+            node[stack] = builder.add([own[stack]], int(node[above[stack]]))
     of_stack = np.where(decider < 0, builder.add([NO_MODULE]), node[decider])
     of_stack[1 : UNATTRIBUTED + 1] = np.arange(1, UNATTRIBUTED + 1)
-    return Modules(builder.build(), of_stack, profile.truth is not None)
+    of_owner = _add_owners(builder, _owners(profile))
+    return Modules(builder.build(), of_stack, profile.truth is not None, of_owner)
+
+
+def has_modules(profile: Profile) -> bool:
+    return bool(modules(profile).is_module.any())
+
+
+def _module(name: str, type_name: str = "") -> Frame:
+    return Frame(name, Kind.MODULE, type=type_name)
+
+
+def _module_frames(stacks: Stacks) -> dict[int, Frame]:
+    """By the node at which each begins."""
+    if nodes := np.flatnonzero(stacks.kind == Kind.MODULE).tolist():
+        frames = map(stacks.frame_of, nodes)
+        return {node: _module(frame.name, frame.type) for node, frame in zip(nodes, frames)}
+    names = module_names(stacks, forward_calls(stacks))
+    return {node: _module(name, stacks.frame_of(node).owner) for node, name in names.items()}
+
+
+def _owners(profile: Profile) -> Iterable[str]:
+    if profile.truth is None:
+        return ()
+    tensors = (each for m in profile.timelines if m.blocks is not None for each in m.blocks.tensors)
+    return dict.fromkeys(each.module for each in tensors if each.module is not None)
+
+
+def _add_owners(builder: StackBuilder, owners: Iterable[str]) -> dict[str | None, int]:
+    """The node of each full name. A module that has weights and never ran gets a new one."""
+    if not owners:
+        return {}
+    tree = builder.build()
+    ran = np.flatnonzero(tree.kind == Kind.MODULE)[::-1].tolist()  # so that the first call wins
+    known = {tree.frame_of(node).name: node for node in ran}
+    # A lone model goes by its class, and its parts' names do not start with that.
+    models = (forest.path_to(tree.parent, known[name])[0] for name in owners if name in known)
+    tops = {name.partition(".")[0] for name in owners}
+    known[""] = next((node for node in models if tree.frame_of(node).name not in tops), ROOT)
+    for name in sorted(set(owners) - known.keys()):
+        outer = name
+        while outer not in known:
+            outer = outer.rpartition(".")[0]
+        known[name] = builder.add([_module(name)], known[outer])
+    return {name: known[name] for name in owners if known[name] != ROOT}

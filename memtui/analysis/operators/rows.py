@@ -13,6 +13,7 @@ from memtui.analysis.operators.keys import signature_keys
 from memtui.analysis.operators.outside import outside
 from memtui.analysis.selecting.masks import keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, both, time_window
+from memtui.analysis.selecting.streams import kernel_streams
 from memtui.model import forest
 from memtui.model.columns import Indexes, Mask, ints, take
 from memtui.model.profile import Profile
@@ -119,4 +120,5 @@ def _kernel_rows(
     if wanted is not None and wanted.time is not None and not wanted.hide_all:
         rows = rows.where(wanted.time.hold(rows.values.get("device_ns", ints())))  # its own time
         selection = replace(selection, filter=replace(wanted, time=None))
-    return rows.where(keep_work(profile, selection, rows.stack, call=rows.call))
+    stream = None if rows.kernel is None else kernel_streams(profile, rows.kernel)
+    return rows.where(keep_work(profile, selection, rows.stack, call=rows.call, stream=stream))

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from memtui.analysis.naming.kernels import demangled, short_by_label
-from memtui.analysis.naming.modules import modules
+from memtui.analysis.naming.modules import has_modules, modules
 from memtui.analysis.operators import call_totals
 from memtui.analysis.operators.call_totals import Aggregate, Scope, Totals
 from memtui.analysis.operators.groups import Groups, grouped
@@ -20,7 +20,6 @@ from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
 from memtui.model import forest
 from memtui.model.columns import UNKNOWN, Floats, Ints, Mask, as_floats, ints, known
 from memtui.model.errors import Error
-from memtui.model.frames import Kind
 from memtui.model.profile import Profile
 
 __all__ = ["Only", "OpsBy", "groupings", "main_measure", "operators", "rate", "row_stacks"]
@@ -66,7 +65,7 @@ def groupings(profile: Profile) -> list[OpsBy]:
         "name": calls is not None,
         "shape": has_shapes(profile),
         "type": calls is not None,
-        "module": calls is not None and any(f.kind == Kind.MODULE for f in profile.stacks.frames),
+        "module": calls is not None and has_modules(profile),
         "call": calls is not None and (calls.count is None or calls.count.max() != UNKNOWN),
         "kernel": profile.kernels is not None,
     }

@@ -17,7 +17,7 @@ from memtui.model.memory import Category
 DEADLINE_S = 2.0
 EXACT_CASE = "(?-i)"
 _MAX_REPEATS = 10_000
-_TERM = re.compile(r"\s*(?:(type|dtype|category):(?!:)|(time|size)([<>]=?))(\S*)\s*")
+_TERM = re.compile(r"\s*(?:(type|dtype|category|module|stream):(?!:)|(time|size)([<>]=?))(\S*)\s*")
 _REPEAT = re.compile(r"\{(\d*),?(\d*)\}")
 _COMMA = re.compile(r",(?![^{\[(]*[}\])])")
 """One that separates values, and so is not inside the brackets of a regex."""
@@ -59,7 +59,9 @@ class Filter:
     types: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     categories: frozenset[Category] = frozenset()
-    """In each of these three, any one will do."""
+    modules: tuple[str, ...] = ()
+    streams: tuple[int, ...] = ()
+    """In each of these five, any one will do."""
     time: Bounds | None = None
     time_column: str = ""
     """Which time `time` tests. By default a call's device time, or its host time if it has none."""
@@ -94,9 +96,20 @@ class Filter:
             raise Error(f"{name}: needs a value")
         if name == "type":
             return replace(self, types=(*self.types, *values))
+        if name == "module":
+            return replace(self, modules=(*self.modules, *values))
+        if name == "stream":
+            return replace(self, streams=(*self.streams, *map(_stream, values)))
         if name == "dtype":  # `float16` is not `bfloat16`
             return replace(self, dtypes=(*self.dtypes, *(f"(?i)(?<![a-z])(?:{v})" for v in values)))
         return replace(self, categories=self.categories.union(map(_category, values)))
+
+
+def _stream(text: str) -> int:
+    """CUDA's own streams are pointers, which are often written in hexadecimal."""
+    if not re.fullmatch(r"\d{1,18}|0x[0-9a-fA-F]{1,15}", text, re.ASCII):
+        raise Error(f"stream: takes a stream's number, not {text!r}")
+    return int(text, 16 if text.startswith("0x") else 10)
 
 
 def _category(start: str) -> Category:

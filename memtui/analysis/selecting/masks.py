@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from memtui.analysis.categories.block_modules import Shares, block_modules
 from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.memo import remembered
 from memtui.analysis.naming.kernels import demangled
+from memtui.analysis.naming.modules import modules
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Selection, both
+from memtui.analysis.selecting.streams import stream_users
 from memtui.model import forest
 from memtui.model.columns import Indexes, Ints, Mask, ints, take, unknowns
 from memtui.model.frames import Kind
@@ -75,9 +78,30 @@ def _by_call(profile: Profile, wanted: Filter, call: Ints | None, count: int) ->
     return None if passing is None else passing[np.full(count, -1) if call is None else call]
 
 
-def _focused(selection: Selection, stack: Ints) -> Mask | None:
-    focus = selection.focus
-    return None if focus is None or focus.stacks is None else focus.stacks[stack]
+def _focused(
+    profile: Profile, selection: Selection, stack: Ints, module: Indexes | None
+) -> Mask | None:
+    if (focus := selection.focus) is None:
+        return None
+    kept = None if focus.stacks is None else focus.stacks[stack]
+    if focus.modules is None:
+        return kept
+    return both(kept, focus.modules[modules(profile).of_stack[stack] if module is None else module])
+
+
+@remembered
+def _modules_matching(profile: Profile, patterns: tuple[str, ...]) -> Mask:
+    """Those whose path or class matches, and all inside them."""
+    found = modules(profile)
+    nodes = np.flatnonzero(found.is_module).tolist()
+    matches = np.zeros(len(found.tree), bool)
+    matches[nodes] = search(patterns, ((found.path(n), found.tree.frame_of(n).type) for n in nodes))
+    return forest.under(found.tree.parent, matches)
+
+
+def asks_for_modules(selection: Selection) -> bool:
+    focus, wanted = selection.focus, selection.filter
+    return (focus is not None and focus.modules is not None) or bool(wanted and wanted.modules)
 
 
 def keep_work(
@@ -88,6 +112,8 @@ def keep_work(
     call: Ints | None = None,
     size: Ints | None = None,
     in_category: Mask | None = None,
+    module: Indexes | None = None,
+    stream: Ints | None = None,
     as_operators: bool = False,
 ) -> Mask | None:
     """Which of some allocations, kernels, calls or stack totals are kept.
@@ -96,8 +122,9 @@ def keep_work(
     for being inside another that does: `^aten::linear$` leaves out the `aten::addmm` in it.
 
     Work is in a category if it allocates such a block, unless `in_category` says which is.
+    It is in its stack's module, and on the streams of its kernels or blocks, unless those are given.
     """
-    wanted, kept = selection.filter, _focused(selection, stack)
+    wanted, kept = selection.filter, _focused(profile, selection, stack, module)
     if wanted is None:
         return kept
     own = _nodes_matching if as_operators else _stacks_matching
@@ -110,8 +137,15 @@ def keep_work(
         terms.append(own(profile, "name", (wanted.name,))[stack])
     if wanted.types:
         terms.append(own(profile, "type", wanted.types)[stack])
+    if wanted.modules:
+        module = modules(profile).of_stack[stack] if module is None else module
+        terms.append(_modules_matching(profile, wanted.modules)[module])
+    if wanted.streams and stream is not None:
+        terms.append(np.isin(stream, wanted.streams))
+    elif wanted.streams:
+        terms.append(_uses(*stream_users(profile, selection.device, wanted.streams), stack, call))
     if wanted.categories and in_category is None:
-        in_category = _allocates(profile, selection.device, wanted.categories, stack, call)
+        in_category = _uses(*_allocators(profile, selection.device, wanted.categories), stack, call)
     if wanted.categories:
         terms.append(in_category)
     if wanted.size is not None:
@@ -167,14 +201,8 @@ def _allocators(
     return by_stack, by_call
 
 
-def _allocates(
-    profile: Profile,
-    device: str | None,
-    categories: frozenset[Category],
-    stack: Indexes,
-    call: Indexes | None,
-) -> Mask:
-    by_stack, by_call = _allocators(profile, device, categories)
+def _uses(by_stack: Mask, by_call: Mask, stack: Indexes, call: Indexes | None) -> Mask:
+    """A row goes by its call where it has one."""
     return (
         by_stack[stack]
         if call is None
@@ -185,7 +213,7 @@ def _allocates(
 def needs_calls(wanted: Filter | None) -> bool:
     """Whether the filter tells apart calls that have the same stack."""
     return wanted is not None and bool(
-        wanted.time or wanted.size or wanted.dtypes or wanted.categories
+        wanted.time or wanted.size or wanted.dtypes or wanted.categories or wanted.streams
     )
 
 
@@ -196,7 +224,8 @@ def keep_blocks(
     blocks, wanted, focus = memory.blocks, selection.filter, selection.focus
     assert blocks is not None
     stack = blocks.stack[index]
-    kept = _focused(selection, stack)
+    module = block_modules(profile, memory).of_block[index] if asks_for_modules(selection) else None
+    kept = _focused(profile, selection, stack, module)
     if focus is not None and focus.blocks is not None:
         kept = both(kept, focus.blocks[index])
     if focus is not None and focus.category is not None:
@@ -222,6 +251,12 @@ def keep_blocks(
         terms.append(_by_call(profile, Filter(dtypes=wanted.dtypes), call, len(index)))
     if wanted.types:
         terms.append(_stacks_matching(profile, "type", wanted.types)[stack])
+    if wanted.modules:
+        terms.append(_modules_matching(profile, wanted.modules)[module])
+    if wanted.streams and blocks.stream is not None:
+        terms.append(np.isin(blocks.stream[index], wanted.streams))
+    elif wanted.streams:
+        terms.append(_uses(*stream_users(profile, selection.device, wanted.streams), stack, call))
     if wanted.size is not None:
         terms.append(wanted.size.hold(blocks.size[index]))
     if wanted.categories:
@@ -238,11 +273,38 @@ def keeps_rest(
     profile: Profile, selection: Selection, stack: int, category: Category, size: int
 ) -> bool:
     """Whether memory with no block behind it, such as `(static)`, is kept."""
-    wanted, focus = selection.filter, selection.focus
+    return bool(_keep_parts(profile, selection, stack, category, size, None)[0])
+
+
+def kept_shares(
+    profile: Profile, selection: Selection, stack: int, category: Category, size: int
+) -> tuple[int, Shares]:
+    """How many bytes of such memory are kept, and those of them that belong to modules."""
+    memory = profile.timeline(selection.device)
+    assert memory is not None
+    module, part = block_modules(profile, memory).shares_of(stack, category, size)
+    is_kept = _keep_parts(profile, selection, stack, category, size, module)
+    left = (size - int(part.sum())) * keeps_rest(profile, selection, stack, category, size)
+    return left + int(part[is_kept].sum()), Shares(module[is_kept], part[is_kept])
+
+
+def _keep_parts(
+    profile: Profile,
+    selection: Selection,
+    stack: int,
+    category: Category,
+    size: int,
+    module: Indexes | None,
+) -> Mask:
+    wanted, focus, count = selection.filter, selection.focus, 1 if module is None else len(module)
     if focus is not None and (focus.blocks is not None or focus.category not in (None, category)):
-        return False
-    in_category = np.array([wanted is not None and category in wanted.categories])
+        return np.zeros(count, bool)
     kept = keep_work(
-        profile, selection, np.array([stack]), size=np.array([size]), in_category=in_category
+        profile,
+        selection,
+        np.full(count, stack),
+        size=np.full(count, size),
+        in_category=np.full(count, wanted is not None and category in wanted.categories),
+        module=module,
     )
-    return kept is None or bool(kept[0])
+    return np.ones(count, bool) if kept is None else kept

@@ -27,6 +27,8 @@ class Focus:
     stacks: Mask | None = None
     blocks: Mask | None = None
     category: Category | None = None
+    modules: Mask | None = None
+    """Over the nodes of `Modules.tree`."""
 
     @classmethod
     def on_blocks(
@@ -46,6 +48,7 @@ class Focus:
             both(self.stacks, outer.stacks),
             both(self.blocks, outer.blocks),
             outer.category if self.category is None else self.category,
+            both(self.modules, outer.modules),
         )
 
 

@@ -58,6 +58,10 @@ class Skeleton:
     folds: bool = True
     """Whether chains may share a row. That would hide framework frames again, once asked for."""
     is_inverted: bool = False
+    of_module: Indexes | None = None
+    """By module, the node of each of `Modules.tree`. A weight's is not that of its stack."""
+    is_run: Mask | None = None
+    """The nodes that stand for a run of repeated layers, which are their children."""
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -86,8 +90,13 @@ class Skeleton:
 
     def focus(self, node: int) -> Focus:
         """The part of the profile that a node stands for."""
-        below = forest.under(self.nodes.parent, np.arange(len(self)) == node)[self.of_stack]
-        label = self.label(node)
+        inside, label = (
+            forest.under(self.nodes.parent, np.arange(len(self)) == node),
+            self.label(node),
+        )
+        if self.of_module is not None:
+            return Focus(label, modules=inside[self.of_module])
+        below = inside[self.of_stack]
         if below.ndim == 1:
             return Focus(label, below)
         # By category: any node but the root lies in one category's copy of the skeleton.
@@ -158,13 +167,16 @@ def skeleton_of(profile: Profile, grouping: Grouping, memory_only: bool = False)
     # Frames merge only as they are inverted: siblings from above need not be siblings from below.
     upright = _upright(profile, grouping, _as_it_reads)
     ends = upright.of_stack[_holding_memory(profile)] if memory_only else upright.of_stack
+    if upright.of_module is not None:
+        ends = upright.of_module
     return _inverted(upright, _key_of(grouping), distinct(ends[ends != ROOT]))
 
 
 def _upright(profile: Profile, grouping: Grouping, key: Key) -> Skeleton:
     if grouping.by == "module":
         tree, of_stack = modules(profile)[:2]
-        return Skeleton(tree, of_stack, np.zeros(0, np.int64), np.arange(len(tree)))
+        every = np.arange(len(tree))
+        return Skeleton(tree, of_stack, np.zeros(0, np.int64), every, of_module=every)
     stacks = profile.stacks
     visible = stacks.where(lambda frame: grouping.all_frames or _matters(frame))
     return replace(_merged(stacks, key, visible), folds=not grouping.all_frames)
@@ -279,7 +291,8 @@ def _inverted(upright: Skeleton, key: Key, ends: Indexes) -> Skeleton:
     notes = (f"Callers are followed {depth} levels up, and no further.",) if len(walkers) else ()
     inverted = Stacks(trie.arrays()[0], frame, nodes.frames)
     of_stack, rank = reached[upright.of_stack], np.arange(len(trie))
-    return Skeleton(inverted, of_stack, merged, rank, notes, upright.folds, is_inverted=True)
+    of_module = None if upright.of_module is None else reached[upright.of_module]
+    return Skeleton(inverted, of_stack, merged, rank, notes, upright.folds, True, of_module)
 
 
 def _by_category(plain: Skeleton) -> Skeleton:

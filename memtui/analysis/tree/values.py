@@ -9,9 +9,12 @@ import numpy as np
 
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import Holdings, holdings, why_no_blocks
+from memtui.analysis.memory.places import charge_notes, charges
+from memtui.analysis.naming.modules import modules
 from memtui.analysis.operators.host_time import host_time, touching
 from memtui.analysis.selecting.masks import blocks_in, keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
+from memtui.analysis.selecting.streams import kernel_streams
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, skeleton_of
 from memtui.model import forest
@@ -123,14 +126,17 @@ class Tree:
         def names(node: int) -> list[str]:
             return list(dict.fromkeys(frame.name for frame in skeleton.frames(node)))
 
+        # What a module holds itself, such as a loss, has no row below it.
+        is_by_module = skeleton.of_module is not None
+        title = "Module" if is_by_module else "Stack"
         columns = (
             Column("depth", "Depth", Unit.INDEX, skeleton.depth[nodes], shown=False),
             Column("value", self.title, self.unit, self.value[nodes]),
             *(Column(key, title, unit, values[nodes]) for key, title, unit, values in self.more),
             Column("share", "%", Unit.SHARE, self.value[nodes] / (self.whole or np.nan)),
-            Column("count", "Count", Unit.COUNT, self.count[nodes]),
+            Column("count", "Count", Unit.COUNT, self.count[nodes], place=is_by_module),
             Column("self_value", "Self", self.unit, self.self_value[nodes]),
-            Column("name", "Stack", Unit.TEXT, each(lambda node: frame_of(node).name)),
+            Column("name", title, Unit.TEXT, each(lambda node: frame_of(node).name)),
             Column("type", "Type", Unit.TEXT, each(lambda node: frame_of(node).type), shown=False),
             Column("paths", "Paths", Unit.LIST, each(skeleton.paths), shown=False),
             Column("label", "Label", Unit.TEXT, each(skeleton.label), shown=False),
@@ -149,13 +155,15 @@ def weigh(
     counted = forest.roll_up(parent, levels, sum_by(leaf, known(count), len(skeleton)))
     entries = forest.roll_up(parent, levels, sum_by(leaf, 1, len(skeleton)))
     counted[(counted == 0) & (entries > 0)] = UNKNOWN  # it holds only what cannot be counted
-    present = np.flatnonzero(entries[1:]) + 1
-    # By parent, then heaviest first, then by rank: `lexsort` sorts by its last key first.
-    present = present[
-        np.lexsort((skeleton.rank[present], -np.abs(total[present]), parent[present]))
-    ]
+    present = in_sibling_order(skeleton, total, np.flatnonzero(entries[1:]) + 1)
     branches = np.bincount(parent[present], minlength=len(skeleton))
     return Tree(skeleton, title, unit, total, self_value, counted, present, branches, whole)
+
+
+def in_sibling_order(skeleton: Skeleton, value: Ints, nodes: Indexes) -> Indexes:
+    """By parent, then heaviest first, then by rank: `lexsort` sorts by its last key first."""
+    parent = skeleton.nodes.parent
+    return nodes[np.lexsort((skeleton.rank[nodes], -np.abs(value[nodes]), parent[nodes]))]
 
 
 def metrics(profile: Profile, device: str | None) -> list[Metric]:
@@ -186,19 +194,25 @@ def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Met
         result = _live_tree(profile, selection, grouping, skeleton)
     else:
         result = _work_tree(profile, selection, grouping, skeleton, metric)
-    return replace(result, notes=(*_why_lacking(profile, selection, metric), *skeleton.notes))
+    notes = (*_why_lacking(profile, selection, metric), *skeleton.notes, *result.notes)
+    return replace(result, notes=notes)
 
 
 def _live_tree(
     profile: Profile, selection: Selection, grouping: Grouping, skeleton: Skeleton
 ) -> Tree:
     memory, held = profile.timeline(selection.device), holdings(profile, selection)
+    whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
+    count = _buffer_counts(memory, held)
+    if memory is not None and skeleton.of_module is not None:
+        holding, module, size = charges(profile, memory, held)
+        leaf = skeleton.of_module[module]
+        result = weigh(skeleton, leaf, size, count[holding], TITLES["live"], Unit.BYTES, whole)
+        return replace(result, notes=charge_notes(profile, memory, held))
     if memory is not None and grouping.by == "category":
         leaf = skeleton.of_stack[held.categories(profile, memory), held.stack]
     else:  # by category with no memory, `of_stack` still has rows, and nothing is held
         leaf = skeleton.of_stack.ravel()[held.stack]
-    whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
-    count = _buffer_counts(memory, held)
     return weigh(skeleton, leaf, held.size, count, TITLES["live"], Unit.BYTES, whole)
 
 
@@ -241,7 +255,6 @@ def heaviest_stack(
     It ends at the node's own frame. In an inverted tree it is whole, with that frame inside.
     """
     focus = skeleton.focus(node)
-    assert focus.stacks is not None
     inside = replace(selection, focus=focus.within(selection.focus))
     if metric == "live":
         _, stack, value, _ = holdings(profile, inside)
@@ -250,7 +263,14 @@ def heaviest_stack(
     if not len(stack):
         return ROOT, 0
     if not skeleton.is_inverted:
-        stack = forest.outermost(profile.stacks.parent, focus.stacks)[stack]
+        own = focus.stacks if focus.modules is None else focus.modules[modules(profile).of_stack]
+        assert own is not None
+        is_in_it = own[stack]  # a weight belongs to a module, and was made outside it
+        if is_in_it.any():
+            stack, value = (
+                forest.outermost(profile.stacks.parent, own)[stack[is_in_it]],
+                value[is_in_it],
+            )
     different, which = np.unique(stack, return_inverse=True)
     return int(different[sum_by(which, value, len(different)).argmax()]), len(different)
 
@@ -265,12 +285,13 @@ class _Work(NamedTuple):
     value: Ints
     number: Ints
     call: Indexes | None = None
+    stream: Ints | None = None
 
     def where(self, kept: Ints | None) -> "_Work":
         if kept is None:
             return self
-        call = None if self.call is None else self.call[kept]
-        return _Work(self.stack[kept], self.value[kept], self.number[kept], call)
+        call, stream = (None if each is None else each[kept] for each in (self.call, self.stream))
+        return _Work(self.stack[kept], self.value[kept], self.number[kept], call, stream)
 
 
 def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work, int]:
@@ -286,7 +307,13 @@ def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work
             work, in_category = _by_category(profile, memory, selection, work)
         size = work.value
     kept = keep_work(
-        profile, selection, work.stack, call=work.call, size=size, in_category=in_category
+        profile,
+        selection,
+        work.stack,
+        call=work.call,
+        size=size,
+        in_category=in_category,
+        stream=work.stream,
     )
     return work.where(kept), whole
 
@@ -337,7 +364,8 @@ def _items(profile: Profile, metric: Metric, device: str | None, window: Window 
     if metric == "device" and kernels is not None:
         rows = touching(kernels.window_start, kernels.window_end, window)
         spent = kernels.duration_ns[rows]
-        return _Work(kernels.stack[rows], spent, np.ones_like(spent), kernels.call[rows])
+        stream = kernel_streams(profile, rows)
+        return _Work(kernels.stack[rows], spent, np.ones_like(spent), kernels.call[rows], stream)
     column = getattr(calls, f"self_{metric}_ns", None)
     if calls is None or column is None or (metric == "device" and profile.spans is not None):
         return _Work(ints(), ints(), ints())

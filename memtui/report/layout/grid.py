@@ -1,5 +1,6 @@
 """Lays a table out in a width: numbers on the left in fixed columns, names last."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,12 +29,16 @@ _LONGEST_TEXT = 110
 _ENOUGH_FOR_TEXT = 72
 _ENOUGH_FOR_A_NAME = 24
 _GAP = 2
+_MOSTLY = 0.9
+_TELLING = ("site", "file", "error", "status", "input_shapes", "shape")
 
 
 class Slot(NamedTuple):
     column: Column
     width: int
     bar: int = 0
+    repeats: bool = False
+    """Nearly all rows have the same text in it."""
 
     @property
     def room(self) -> int:
@@ -64,7 +69,12 @@ def _natural(column: Column, table: Table, roomy: bool) -> Slot:
     sample = table.shown_values(column.key, 0, _SAMPLE_ROWS)
     widest = max((cells(cell(value, column.unit)[:_LONGEST_TEXT]) for value in sample), default=0)
     bar_width = (10 if roomy else 5) if column.key == "share" else 0
-    return Slot(column, max(width, widest, len(column.title)), bar_width)
+    repeats = not column.unit.is_number and _is_mostly_one([str(value) for value in sample])
+    return Slot(column, max(width, widest, len(column.title)), bar_width, repeats)
+
+
+def _is_mostly_one(texts: list[str]) -> bool:
+    return len(texts) > 2 and Counter(texts).most_common(1)[0][1] >= _MOSTLY * len(texts)
 
 
 class Grid:
@@ -90,12 +100,17 @@ class Grid:
         wanted = sum(slot.room for slot in texts)
         share = 0.58 if len(texts) > 1 or name_width else 0.36
         room = width - min(wanted, int(width * share), name_width or _ENOUGH_FOR_TEXT)
+        spare = width - sum(slot.room for slot in texts if not slot.repeats and _worth(slot) > 0)
+        sorted_key = table.sorted_by[0] if table.sorted_by else ""
         self.slots = []
         for slot in numbers[scroll:]:
-            if slot.room > room and self.slots:
+            makes_way = (slot.column.worth or 0) < 0 and slot.column.key != sorted_key
+            if self.slots and (slot.room > room or (makes_way and slot.room > spare)):
+                if makes_way and slot.room <= room:
+                    continue
                 break
             self.slots.append(slot)
-            room -= slot.room
+            room, spare = room - slot.room, spare - slot.room
         self.left_out = len(numbers) - scroll - len(self.slots)
         self.slots += _share_out(texts, width + 1 - sum(slot.room for slot in self.slots))
 
@@ -159,13 +174,16 @@ def _share_out(texts: list[Slot], room: int) -> list[Slot]:
     """Short columns keep their width, and long ones split the rest. The last takes any spare."""
 
     def least(slot: Slot) -> int:
-        return min(
-            slot.width, _ENOUGH_FOR_A_NAME if slot.column.key in ("name", "file", "error") else 14
-        )
+        is_name = slot.column.key in ("name", "file", "error")
+        return min(slot.width, _ENOUGH_FOR_A_NAME if is_name and len(texts) < 4 else 14)
 
-    while len(texts) > 1 and room < sum(least(slot) + _GAP for slot in texts):
-        spare = [slot for slot in texts if slot.column.key != "name"]
-        dropped = next((slot for slot in spare if slot.column.key not in _TELLING), spare[-1])
+    def is_crowded() -> bool:
+        """Nothing that tells rows apart is cut for the sake of a column that repeats."""
+        has_spare = any(_is_spare(slot) for slot in texts)
+        return room < sum((slot.width if has_spare else least(slot)) + _GAP for slot in texts)
+
+    while len(texts) > 1 and is_crowded():
+        dropped = _least_telling([slot for slot in texts if slot.column.key != "name"])
         texts = [slot for slot in texts if slot is not dropped]
     widths = {slot.column.key: least(slot) for slot in texts}
     room -= sum(widths.values()) + _GAP * len(texts)
@@ -178,7 +196,20 @@ def _share_out(texts: list[Slot], room: int) -> list[Slot]:
     return [slot._replace(width=widths[slot.column.key]) for slot in texts]
 
 
-_TELLING = ("site", "file", "error", "status", "input_shapes", "shape")
+def _worth(slot: Slot) -> int:
+    if slot.column.worth is not None:
+        return slot.column.worth
+    return int(slot.column.key in (*_TELLING, "name"))
+
+
+def _is_spare(slot: Slot) -> bool:
+    return slot.repeats and slot.column.key not in ("name", "error", "status")
+
+
+def _least_telling(slots: list[Slot]) -> Slot:
+    """A column that tells rows apart wins over one that repeats, whatever they are about."""
+    candidates = list(filter(_is_spare, slots)) or slots
+    return min(candidates if min(map(_worth, candidates)) <= 0 else candidates[::-1], key=_worth)
 
 
 def _style(value: float | None, column: Column) -> str:
@@ -194,6 +225,7 @@ def _text_style(text: str, column: Column) -> str:
         return "group"
     styles = {
         "site": "python",
+        "module": "module",
         "category": text,
         "error": "alarm",
         "name": "",

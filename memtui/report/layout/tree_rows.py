@@ -36,6 +36,8 @@ def _tails(tree: Tree, root: int) -> Indexes:
         only = tree.present[tree.branches[nodes.parent[tree.present]] == 1]
         only = only[np.abs(weight[only]) >= _FOLDS_FROM * np.abs(weight[nodes.parent[only]])]
         only = only[nodes.kind[nodes.parent[only]] != Kind.GROUP]  # a category keeps its own row
+        if (is_run := tree.skeleton.is_run) is not None:  # and so does a run of layers
+            only = only[~is_run[only] & ~is_run[nodes.parent[only]]]
         joined_by[nodes.parent[only]] = only
         joined_by[root] = -1
     # With each node's child standing in for its parent, the nearest "ancestor" with none is the tail.
@@ -195,6 +197,7 @@ class TreeRows:
 
     def _frames(self, node: int) -> list[Frame]:
         """An operator named `net/conv/Conv2D` need not repeat the modules that it is shown in.
+        Nor need a module named `layers.0.mlp`.
 
         A kernel or a wordy operator goes by its short name.
         """
@@ -205,6 +208,9 @@ class TreeRows:
         if frames[0].brief:
             return [each._replace(name=each.brief or each.name) for each in frames]
         frame, above = frames[0], nodes.frame_of(max(0, int(nodes.parent[node])))
+        is_part = frame.kind == above.kind == Kind.MODULE and len(frames) == 1
+        if is_part and (own := frame.name.removeprefix(f"{above.name}."))[:1].isalpha():
+            return [frame._replace(name=own)]
         is_in_module = frame.kind == Kind.OPERATOR and above.kind == Kind.MODULE
         if is_in_module and above.name and len(frames) == 1:
             for separator in "/.":

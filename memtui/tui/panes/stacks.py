@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from memtui.analysis.memory.places import is_library_model
+from memtui.analysis.naming.modules import has_modules
 from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.selecting.selection import Focus, Selection
+from memtui.analysis.tree.runs import with_runs_folded
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
 from memtui.analysis.tree.values import Metric, Tree, default_metric, heaviest_stack, metrics, tree
-from memtui.model.frames import Kind
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
@@ -19,13 +21,17 @@ from memtui.tui.queries import Query
 def _tree(
     profile: Profile, selection: Selection, grouping: Grouping, metric: Metric, sort: Sort
 ) -> Tree:
-    return in_order(tree(profile, selection, grouping, metric), sort)
+    return in_order(with_runs_folded(tree(profile, selection, grouping, metric)), sort)
 
 
 class StacksPane(TreePane, ProfilePane):
     def __init__(self, host: ProfileHost) -> None:
         super().__init__(host)
         self.metric = default_metric(self.view.profile, self.view.selection.device)
+        if self.metric == "live" and is_library_model(
+            self.view.profile, self.view.selection.device
+        ):
+            self.grouping = Grouping("module")
 
     def _selection(self) -> Selection:
         """Less the part that the metric ignores, so that changing that part asks nothing new."""
@@ -58,7 +64,7 @@ class StacksPane(TreePane, ProfilePane):
 
     def grouping_choices(self) -> list[TreeBy]:
         choices: list[TreeBy] = ["path", "name"]
-        if (self.view.profile.stacks.kind == Kind.MODULE).any():
+        if has_modules(self.view.profile):
             choices.append("module")
         return [*choices, "category"] if self.metric == "live" else choices
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.analysis.memory.live import tensors
+from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.naming.passes import cursor_words, moment
 from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.table import Table, Unit
@@ -62,9 +62,15 @@ class TensorsPane(ProfilePane):
         if self.table is None or not len(self.table) or self._device != self.view.selection.device:
             return None
         block, stack = self.table.link("block", self.row), self.table.link("stack", self.row)
-        label = f"{units.size(self.value('bytes'))} from {self.value('site')}"
+        place = self.table.shown_values(self._places()[0], self.row, self.row + 1)[0]
+        label = f"{units.size(self.value('bytes'))} from {place}"
         row = (block, stack, label, self.value("category"))
         return Query(block_focus, (self.view.profile, self._device, *row))
+
+    def _places(self) -> tuple[str, str]:
+        """The columns that say where the row's block is, the more telling first."""
+        assert self.table is not None
+        return ("module", "site") if self.table.link("is_led", self.row) else ("site", "module")
 
     def detail(self) -> Line:
         profile = self.view.profile
@@ -79,7 +85,12 @@ class TensorsPane(ProfilePane):
         # A weight's name says who holds it.
         holder = self.value("holder") if self.value("category") not in _NAMED else None
         held = f"held by {holder}" if holder else ""
-        return joined([(name * (name != site), "title"), (held, ""), (site, "python"), (life, "")])
+        module = (
+            self.table.shown_values("module", self.row, self.row + 1)[0] if self.table else None
+        )
+        where = {"site": (site, "python"), "module": (module or "", "module")}
+        places = (where[key] for key in self._places())
+        return joined([(name * (name != site), "title"), (held, ""), *places, (life, "")])
 
     def stack(self) -> RowStack:
         assert self.table is not None

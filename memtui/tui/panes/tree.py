@@ -1,6 +1,7 @@
 """A pane that shows a tree: opening branches, and walking the hot path."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,12 +17,29 @@ from memtui.report.layout.tree_rows import TreeRows, frame_style
 from memtui.tui.panes.base import Pane
 from memtui.tui.panes.host import Host
 
+_OUTWEIGHS = 2 / 3
+_FEW_LAYERS = 3
 _METRIC_WORDS = {
     "live": "live",
     "allocated": "bytes allocated",
     "host": "host time",
     "device": "device time",
 }
+
+
+def _opened_at_first(tree: Tree, root: int) -> list[int]:
+    """The hot path, down to a run of repeated layers, whose rows would crowd out all others.
+
+    It goes on if one layer outweighs the rest, or if a few layers lie on the way to a line of code.
+    """
+    path, skeleton = tree.hot_path(root), tree.skeleton
+    for depth, (node, layer) in enumerate(pairwise(path)):
+        if depth == 0 or skeleton.is_run is None or not skeleton.is_run[node]:
+            continue
+        stands_out = abs(tree.value[layer]) >= _OUTWEIGHS * abs(tree.value[node])
+        if not (stands_out or (tree.branches[node] <= _FEW_LAYERS and skeleton.of_module is None)):
+            return path[:depth]
+    return path
 
 
 class TreePane(Pane):
@@ -53,7 +71,7 @@ class TreePane(Pane):
 
     def caption(self) -> str:
         grouping, words = self.grouping, [self.metric_words()]
-        words += [f"by {grouping.by}"] * (grouping.by != "path")
+        words += [f"by {grouping.by}"] * (grouping.by not in ("path", "module"))  # see its title
         return ", ".join(
             words + ["inverted"] * grouping.invert + ["all frames"] * grouping.all_frames
         )
@@ -68,7 +86,7 @@ class TreePane(Pane):
     def lay_out(self, tree: Tree, cursor_on: int) -> None:
         root = self.zoomed[1] if self.zoomed and self.zoomed[0] is tree.skeleton else ROOT
         is_open = self._unfolded.copy()
-        is_open[tree.hot_path(root)] = True
+        is_open[_opened_at_first(tree, root)] = True
         self.rows = TreeRows(tree, is_open & ~self._folded, root)
         table = replace(self.rows.table(), sorted_by=self.sort or ("value", True))
         nothing = not len(tree.present) and not tree.value[ROOT]

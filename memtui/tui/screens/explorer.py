@@ -26,6 +26,7 @@ from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.curve import CurveView
 from memtui.tui.widgets.header import Header
+from memtui.tui.widgets.makeup import MakeupLines
 from memtui.tui.widgets.remedy import RemedyLine, failed_device
 from memtui.tui.widgets.tabs import Tabs
 
@@ -55,6 +56,7 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         opening = (entry.title for entry in entries[::-1] if entry.opens_first(self.view))
         self.pane = self._pane_titled(next(opening, self.pane.title))
         self.curve = CurveView(self.view, lambda: self.pane.highlight(), self._drawn_change)
+        self.makeup = MakeupLines(self.view)
         findings_digit = self.panes.index_of("Findings") + 1
         self.header = Header(self.view, self._what_if_outcome, findings_digit)
         failed = failed_device(profile)
@@ -87,7 +89,13 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
 
     def top(self) -> Sequence[Widget]:
         self.curve.border_title = "Memory" if self.view.memory else "Activity"
-        return [self.header, *self._remedy, self.curve, Bar("no-curve", self._no_curve)]
+        return [
+            self.header,
+            *self._remedy,
+            self.curve,
+            Bar("no-curve", self._no_curve),
+            self.makeup,
+        ]
 
     def _no_curve(self, width: int) -> list[Line]:
         words = "one instant" if self.view.memory else "totals, with no memory and no time axis"
@@ -99,6 +107,7 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
 
     def fit(self, width: int, height: int) -> None:
         super().fit(width, height)
+        self.makeup.fit(width, height)
         room = width - 2 * self.has_class("tall")  # less the curve's border
         self.view.columns = max(1, room - MARGIN - 1)
 
@@ -107,7 +116,7 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
         super().update()
 
     def askers(self) -> list[Asker]:
-        return [*super().askers(), self.header, self.curve]
+        return [*super().askers(), self.header, self.curve, self.makeup]
 
     def slow_askers(self) -> list[Asker]:
         shown = (pane for pane in self.panes.made() if pane.display)

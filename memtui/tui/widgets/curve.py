@@ -18,6 +18,7 @@ from memtui.model.memory import Axis
 from memtui.model.profile import Profile
 from memtui.report.layout.chart import MARGIN, Band, Chart, category_bands
 from memtui.report.layout.lines import Line, joined, spread, width_of
+from memtui.report.layout.makeup import Makeup, makeup_lines
 from memtui.tui.queries import Query
 from memtui.tui.view_state import ViewState
 from memtui.tui.widgets.canvas import Canvas
@@ -38,6 +39,8 @@ class Drawing(NamedTuple):
     outcome: Line = []  # noqa: RUF012 - never changed
     """What a change would save, and then any hint on keys. It takes the place of the verdict."""
     whole: int | None = None
+    makeup: Makeup | None = None
+    """At the cursor. It takes the place of the legend."""
 
 
 def _drawing(
@@ -72,8 +75,10 @@ def _drawing(
     parts = curve.by_category(profile, selection, drawn)
     if selection.focus is None and selection.filter is None:
         bands = category_bands(parts)
-        legend = _legend(profile, selection) if bands[0][0] != "curve" else []
-        return Drawing(memory.device, drawn, bands, legend, where)
+        if bands[0][0] == "curve" or selection.cursor == memory.peak:  # which has its own lines
+            return Drawing(memory.device, drawn, bands, [], where)
+        makeup = Makeup("", categories_at(profile, selection), inferred_at(profile, selection))
+        return Drawing(memory.device, drawn, bands, [], where, makeup=makeup)
     share = parts.sum(axis=0)
     name = selection.focus.label if selection.focus else "matches"
     bands = [("share", share), ("rest", level - share)]
@@ -144,16 +149,6 @@ def _changed(
     )
 
 
-def _legend(profile: Profile, selection: Selection) -> Line:
-    categories, inferred = categories_at(profile, selection), inferred_at(profile, selection)
-    total, line = max(1, sum(categories.values())), []
-    for name, size in categories.items():
-        if size >= total / 200:
-            mark = " (inferred)" if name in inferred else ""
-            line += [("■ ", name), (f"{name.replace('_', ' ')} {size / total:.0%}{mark}  ", "dim")]
-    return line
-
-
 class CurveView(Canvas):
     def __init__(
         self,
@@ -192,6 +187,8 @@ class CurveView(Canvas):
             chart = Chart(view.profile, drawing.device, drawing.drawn, drawing.bands, *marks)
             self._drawn = inputs, chart.lines(height - 2)
         status, legend = self._status(drawing.where), drawing.legend
+        if drawing.makeup is not None and drawing.makeup.sizes:
+            legend = makeup_lines(drawing.makeup, width - width_of(status) - 2, 1)[0]
         while len(legend) > 2 and width_of(status) + width_of(legend) + 2 > width:
             legend = legend[:-2]
         return [*self._drawn[1], spread(status, legend, width)]

@@ -109,6 +109,15 @@ def _sighting(
     )
 
 
+def _named(seen: Sighting, category: Category) -> Sighting:
+    """A weight is named `module.weight`, and its gradient or state `module.weight.something`."""
+    name = seen.tensor.name or ""
+    own_parts = 2 if category in (Category.GRADIENT, Category.OPTIMIZER_STATE) else 1
+    in_no_module = name.startswith("parameter ")  # only an optimizer knows it
+    module = None if in_no_module else ".".join(name.split(".")[:-own_parts])
+    return seen._replace(tensor=seen.tensor._replace(module=module), category=category)
+
+
 def _watched(watch: dict[str, Any], row: list[Any]) -> Watched:
     """A look with no figure is one at which the holder could not be seen."""
     steps, holder, (device, sizes, counts) = watch["steps"], _holder(*row[:4]), row[4:]
@@ -139,7 +148,7 @@ def _lines(given: dict[str, Any]) -> Lines:
 def _parsed(given: dict[str, Any]) -> Recording:
     holders = [_holder(*row) for row in given["holders"]]
     sightings = [
-        _sighting(when, storage, name=_text(name))._replace(category=_CATEGORY_OF_ROLE[role])
+        _named(_sighting(when, storage, name=_text(name)), _CATEGORY_OF_ROLE[role])
         for when, *storage, role, name in given["tensors"]
     ]
     sightings += [

@@ -10,6 +10,7 @@ from memtui.readers.formats.pytorch.snapshot.columns import Edge, Events, joined
 from memtui.readers.formats.pytorch.snapshot.contents import PINNED, Contents
 from memtui.readers.formats.pytorch.snapshot.device import Device
 from memtui.readers.formats.pytorch.snapshot.marks import marks_of
+from memtui.readers.parsing.classes import with_classes
 from memtui.readers.source import Source
 
 _RECORD = "Call torch.cuda.memory._record_memory_history() before the run."
@@ -46,7 +47,7 @@ def profile_of(source: Source, contents: Contents, batches: list[Events]) -> Pro
     origin_us = min((int(d.time_us[0]) for d in devices if d.time_us is not None), default=None)
     memories = [device.timeline(origin_us or 0, not contents.is_converted) for device in devices]
     edges = [*contents.annotations, *(edge for each in devices for edge in each.columns.edges)]
-    stacks = contents.builder.build()
+    stacks = with_classes(contents.builder.build(), source.path.parent, source.note)
     if not stacks.are_recorded:
         source.note(f"The snapshot has no stacks. {record}")
     calls, timelines = calls_from_stacks(stacks, memories)
