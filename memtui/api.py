@@ -133,6 +133,7 @@ class Profile:
         *,
         steps: tuple[int, int] | None = None,
         by: DiffBy = "site",
+        peaks: bool = False,
         **where: Any,
     ) -> Rows:
         """The changes from this profile to `after`, which may be itself if `steps` is given."""
@@ -141,7 +142,8 @@ class Profile:
             Side.at_peak(each._profile, select(each._profile, **{"step": step, **where}))
             for each, step in zip((self, after), steps or (None, None))
         )
-        return _rows(changes_by(Comparison.of(*sides), by))
+        compared = Comparison.of(*sides)
+        return _rows(changes_by(compared if peaks else compared.like_with_like(), by))
 
     def _view(
         self, name: str, where: dict[str, Any], sort: str | None = None, top: int = 0, **own: Any

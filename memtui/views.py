@@ -292,7 +292,8 @@ _DECLARED = (
         (DEVICE, FILTER, *ROWS),
         own=(
             option("--steps", nargs=2, type=int, metavar="N", help="compare two steps"),
-            option("--by", choices=("site", "time"), default="site"),
+            option("--by", choices=("site", "time", "category", "module"), default="site"),
+            switch("--peaks", help="compare peak with peak, not the same moment of steady steps"),
             switch("--explore", help="open the changes in the explorer"),
         ),
         command="diff:diff",

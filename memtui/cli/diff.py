@@ -1,17 +1,34 @@
 """`memtui diff`: two profiles, or two steps of one."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
-from memtui.analysis.compare.diff import Comparison, Side, changes_by
+import numpy as np
+
+from memtui.analysis.compare.diff import (
+    REST_OF_PEAK,
+    Comparison,
+    RowKind,
+    Side,
+    changes_by,
+    changes_of,
+)
 from memtui.analysis.selecting.selection import select
+from memtui.analysis.table import Table
 from memtui.cli import console
 from memtui.cli.arguments import DEMO
+from memtui.model import units
 from memtui.model.errors import Error
+from memtui.model.text import plural
 from memtui.readers.choosing import open_profile
 from memtui.readers.folders import Found, discover
 from memtui.readers.source import Progress
 from memtui.report import text
+from memtui.report.layout.lines import Line
+
+_FEWEST_ROWS = 5
+_LINES_AROUND_ROWS = 3
 
 
 def sides(options: Namespace) -> list[Found]:
@@ -31,7 +48,8 @@ def comparison(options: Namespace, among: list[Found], progress: Progress | None
         )
         for profile, step in zip((profiles[0], profiles[-1]), options.steps or (None, None))
     )
-    return Comparison.of(*chosen)
+    compared = Comparison.of(*chosen)
+    return compared if getattr(options, "peaks", False) else compared.like_with_like()
 
 
 def diff(options: Namespace) -> None:
@@ -39,6 +57,60 @@ def diff(options: Namespace) -> None:
         compared = comparison(options, sides(options), progress)
     table = changes_by(compared, options.by)
     if options.format == "text":
-        lines = [[(headline, "")] for headline in compared.headlines()]
+        where = compared.moment_line() if options.by != "time" else ""
+        headlines = [*compared.headlines(), *([f"compared {where}"] if where else [])]
+        lines = [[(headline, "")] for headline in headlines]
         console.emit(options, text.render(lines, console.terminal(options)))
-    console.show(options, table, compared.after.profile.format, compared.notes())
+    if options.format == "text" and options.by != "time" and len(table):
+        _print_sections(options, compared, table)
+    else:
+        console.show(options, table, compared.after.profile.format, compared.notes())
+
+
+def _print_sections(options: Namespace, compared: Comparison, whole: Table) -> None:
+    """Operators hold the same memory as sites, so they are a table of their own."""
+    kinds: list[RowKind] = [options.by, "operator"] if options.by == "site" else [options.by]
+    tables = {kind: table for kind in kinds if len(table := changes_of(compared, kind))}
+    limit, terminal = console.row_limit(options), console.terminal(options)
+    if options.top is None:
+        limit = max(_FEWEST_ROWS, limit // len(tables) - _LINES_AROUND_ROWS)
+    for kind, table in tables.items():
+        shown = (_without_noise(table) if options.top is None else table).arranged(
+            options.sort, limit
+        )
+        lines: list[Line] = [[], *text.table_lines(shown, terminal.width)]
+        words = [_left_out(kind, table, shown)]
+        if kind == "operator":
+            words.append(_without_operator(whole))
+        lines += [[(f" ({each})", "")] for each in words if each]
+        console.emit(options, text.render(lines, terminal))
+    console.tell([*compared.notes(), *whole.notes])
+
+
+def _without_noise(table: Table) -> Table:
+    """A row whose memory moved stays, however little."""
+    is_kept = [bool(row["delta_bytes"]) or row["status"] != "noise" for row in table.rows()]
+    return replace(table, order=table.order[np.array(is_kept, bool)])
+
+
+def _total_change(table: Table) -> int:
+    return sum(change or 0 for change in table.values("delta_bytes"))
+
+
+def _left_out(kind: str, table: Table, shown: Table) -> str:
+    if not (count := len(table) - len(shown)):
+        return ""
+    rest = replace(table, order=np.setdiff1d(table.order, shown.order))
+    words = plural(count, f"more {kind} row" if len(shown) else f"{kind} row")
+    if any(rest.values("delta_bytes")):
+        words += f", {units.signed_size(_total_change(rest))} in all"
+    elif set(rest.values("status")) == {"noise"}:
+        words += ", within the spread from step to step"
+    return f"{words}; --top 0 shows all"
+
+
+def _without_operator(whole: Table) -> str:
+    """What the sites' changes come to beyond the operators'."""
+    rows = [row for row in whole.rows() if row["delta_bytes"] and row["name"] != REST_OF_PEAK]
+    change = sum(row["delta_bytes"] * (1 if row["kind"] == "site" else -1) for row in rows)
+    return f"{units.signed_size(change)} was allocated outside any operator" if change else ""

@@ -72,9 +72,13 @@ def _read(options: Namespace, progress: Callable[[float], None] | None) -> Any:
         return diff.comparison(options, diff.sides(options), progress)
     among, use_cache = inputs.found(options), not options.no_cache
     if len(among.inputs) > 1 and options.rank is None:
-        from memtui.runs import survey
+        from memtui.cli.pair import read_pair
+        from memtui.runs import Survey, survey
 
-        return among, survey(among.inputs, progress, use_cache)
+        if not len(options.paths) == len(among.inputs) == 2:
+            return among, survey(among.inputs, progress, use_cache)
+        pair = read_pair(options, among, progress)
+        return (among, pair) if isinstance(pair, Survey) else pair
     profile = open_profile(among, options.rank, progress, use_cache)
     return profile, inputs.selection_of(options, profile)
 
@@ -86,7 +90,7 @@ def _read_ahead(options: Namespace) -> Any:
     from memtui.model.profile import Profile
 
     result = _read(options, None)
-    if options.command != "diff" and isinstance(result[0], Profile):
+    if isinstance(result, tuple) and isinstance(result[0], Profile):
         overview(result[0], result[1].device)
         if (memory := result[0].timeline(result[1].device)) is not None:
             older_level(result[0], memory)  # which sorts every block into its category
@@ -97,7 +101,7 @@ def _page(options: Namespace, paths: list[Path], result: Any) -> "BaseScreen":
     from memtui.model.profile import Profile
     from memtui.tui.screens.explorer import ExplorerScreen
 
-    if options.command == "diff":
+    if not isinstance(result, tuple):
         from memtui.tui.screens.diff import DiffScreen
 
         return DiffScreen(result, paths)

@@ -1,6 +1,5 @@
-"""Signed changes between two profiles, or two steps of one: memory peak with peak, time per step."""
+"""Signed changes between two profiles, or two steps of one: memory at a moment, time per step."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -9,30 +8,33 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from memtui.analysis.compare.frame_matching import aligned_frames
-from memtui.analysis.compare.step_time import TimeChange
+from memtui.analysis.compare.amounts import Amounts, By, Key, live_bytes, self_time
+from memtui.analysis.compare.moments import like_moments
+from memtui.analysis.compare.spelling import Spelling, spellings
+from memtui.analysis.compare.step_time import TimeChange, without_set_up, without_warm_up
 from memtui.analysis.memo import remembered
-from memtui.analysis.memory.live import holdings
+from memtui.analysis.memory.live import holdings, inference_notes
+from memtui.analysis.naming.modules import NO_MODULE
 from memtui.analysis.naming.passes import moment
-from memtui.analysis.naming.sites import operator_frames
-from memtui.analysis.naming.steps import steps
-from memtui.analysis.operators.table import groupings, main_measure, operators
+from memtui.analysis.naming.steps import Step, steps
+from memtui.analysis.operators.table import groupings
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Selection, peak_in
-from memtui.analysis.table import Table, Unit
-from memtui.analysis.tree.skeleton import Grouping, Layer, overlaid
+from memtui.analysis.table import Labels, Table, Unit
+from memtui.analysis.tree.skeleton import Grouping, Layer, overlaid, skeleton_of
 from memtui.analysis.tree.values import Metric, Tree, metrics, stack_totals, tree, weigh
 from memtui.model import forest, units
-from memtui.model.columns import UNKNOWN, Ints, ints, sum_by
-from memtui.model.frames import Frame, Kind
+from memtui.model.columns import UNKNOWN, ints, sum_by
+from memtui.model.frames import Frame
 from memtui.model.profile import Profile
 
-DiffBy = Literal["site", "time"]
+DiffBy = Literal["site", "category", "module", "time"]
+RowKind = Literal["site", "operator", "category", "module"]
 
+REST_OF_PEAK = "(rest of the peak)"
+"""The row for how far each peak is above the moment that is compared."""
 _SAMPLED_STEPS = 8
-Key = tuple[str, str]
-"""A row's kind and name."""
-Amounts = Counter[Key]
+_MOST_NAMED = 3
 
 
 class Side(NamedTuple):
@@ -55,34 +57,80 @@ class Side(NamedTuple):
             else int(memory.allocated[self.selection.cursor])
         )
 
+    @property
+    def moment(self) -> str:
+        """Where the cursor is, as in "step 8, backward"; empty if the file does not say."""
+        memory = self.profile.timeline(self.selection.device)
+        return moment(self.profile, memory, self.selection.cursor) if memory else ""
+
+    def at(self, point: int) -> "Side":
+        return self._replace(selection=replace(self.selection, cursor=point))
+
     def label(self, name: str) -> str:
         known = steps(self.profile, self.selection.device)
         step = next((s for s in known if (s.start, s.end) == self.selection.window), None)
         return name if step is None else f"{name} step {step.number}"
 
-    def each_step(self) -> Iterator["Side"]:
-        known = () if self.selection.window else steps(self.profile, self.selection.device)
+    @property
+    def steps(self) -> Sequence[Step]:
+        """None in a window."""
+        return () if self.selection.window else steps(self.profile, self.selection.device)
+
+    @property
+    def timed_steps(self) -> Sequence[Step]:
+        return without_set_up(self.profile, self.steps)
+
+    def sampled(self, known: Sequence[Step]) -> Iterator[Selection]:
+        """Some of these steps, each with the cursor at its peak."""
         for step in known[:: max(1, len(known) // _SAMPLED_STEPS)]:
-            yield Side.at_peak(self.profile, replace(self.selection, window=(step.start, step.end)))
+            window = replace(self.selection, window=(step.start, step.end))
+            yield Side.at_peak(self.profile, window).selection
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
     before: Side
     after: Side
-    frames: tuple[list[Frame], list[Frame]]
-    """Each side's frames, spelt so that the same frame is equal in both."""
+    """Their cursors are where memory is compared."""
+    spellings: tuple[Spelling, Spelling]
+    peak_points: tuple[int, int]
+    reason: str = ""
+    """How the cursors were chosen, to follow "Memory is compared". Empty for peak with peak."""
+    remarks: tuple[str, ...] = ()
+    """Notes on how the two were found."""
 
     @classmethod
     def of(cls, before: Side, after: Side) -> "Comparison":
-        if before.profile is after.profile:
-            own = list(after.profile.stacks.frames)
-            return cls(before, after, (own, own))
-        return cls(before, after, aligned_frames(before.profile, after.profile))
+        """Peak with peak: the sides come with their cursors there."""
+        peaks = before.selection.cursor, after.selection.cursor
+        return cls(before, after, spellings(before.profile, after.profile), peaks)
 
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.before, self.after
+
+    @property
+    def peaks(self) -> tuple[Side, Side]:
+        return self.before.at(self.peak_points[0]), self.after.at(self.peak_points[1])
+
+    @property
+    def has_memory(self) -> bool:
+        return all(side.peak_bytes is not None for side in self.sides)
+
+    def at(self, points: Sequence[int], reason: str = "") -> "Comparison":
+        before, after = (side.at(point) for side, point in zip(self.sides, points))
+        return replace(self, before=before, after=after, reason=reason)
+
+    def noted(self, *remarks: str) -> "Comparison":
+        return replace(self, remarks=remarks)
+
+    def like_with_like(self) -> "Comparison":
+        """At the same moment of a steady step. It stays as it is unless both runs have one."""
+        found = like_moments(self.spellings, [side.selection for side in self.sides])
+        if found is None:
+            return self
+        which = "the chosen steps" if self.after.selection.window else "two steady steps"
+        return self.at(found.points, found.likeness.value.format(which))
 
     def filtered(self, wanted: Filter | None) -> "Comparison":
         before, after = (
@@ -103,18 +151,13 @@ class Comparison:
     @property
     def step_counts(self) -> tuple[int, int]:
         """What each side's totals are divided by: 1 unless both have steps."""
-        first, second = (
-            0 if s.selection.window else len(steps(s.profile, s.selection.device))
-            for s in self.sides
-        )
+        first, second = (len(side.timed_steps) for side in self.sides)
         return (first, second) if first and second else (1, 1)
 
     def over_steps(self, side: Side) -> Side:
         """The side, limited to its steps if totals are per step."""
-        known = steps(side.profile, side.selection.device)
-        if side.selection.window or not all(
-            steps(s.profile, s.selection.device) for s in self.sides
-        ):
+        known = side.timed_steps
+        if not all(each.steps for each in self.sides):
             return side
         return side._replace(
             selection=replace(side.selection, window=(known[0].start, known[-1].end))
@@ -124,40 +167,109 @@ class Comparison:
     def time_change(self) -> TimeChange:
         return TimeChange.of(self.sides)
 
+    @property
+    def time_leads(self) -> bool:
+        """Whether the device's time changed, and the step by a larger share than the peak."""
+        step, peak = _moved(*self.time_change.step_ns), _moved(*(s.peak_bytes for s in self.peaks))
+        return bool(self.time_change.split_sentence()) and step > peak
+
     def headlines(self) -> list[str]:
-        """The peak and the step. The step leads where it changed by the larger share."""
-        old, new = self.before.peak_bytes, self.after.peak_bytes
+        """The peak and the step."""
+        old, new = (side.peak_bytes for side in self.peaks)
         step, split = self.time_change.step_sentence(), self.time_change.split_sentence()
         time = [": ".join(filter(None, (step, split)))] if step or split else []
         if old is None or new is None:
             return [*time, "no memory to compare"]
-        peak = f"peak {units.size(old)} → {units.size(new)} ({units.signed_size(new - old)})"
-        leads = split and _moved(*self.time_change.step_ns) > _moved(old, new)
-        return [*time, peak] if leads else [peak, *time]
+        peak = f"peak {_from_to(old, new)}"
+        return [*time, peak] if self.time_leads else [peak, *time]
 
-    def beside(self) -> dict[str, int | None]:
+    def _moments(self) -> str:
+        old, new = (side.moment or f"point {side.selection.cursor:,}" for side in self.sides)
+        (old_step, _, old_pass), (new_step, _, new_pass) = old.partition(", "), new.partition(", ")
+        if old != new and old_pass and old_pass == new_pass:
+            return f"{old_step} and {new_step}, {new_pass}"
+        return old if old == new else f"{old}{';' * bool(old_pass)} and {new}"
+
+    def moment_line(self) -> str:
+        """Where memory is compared, and the totals there. Empty if it is not."""
+        old, new = self.before.peak_bytes, self.after.peak_bytes
+        if old is None or new is None:
+            return ""
+        if self.reason:
+            return f"at {self._moments()}: {_from_to(old, new)}"
+        is_known = self.before.moment and self.after.moment
+        return "peak with peak" + (f", at {self._moments()}" if is_known else "")
+
+    def rest_of_peak(self) -> tuple[int, int]:
+        """How far each peak is above the moment that is compared. No filter keeps that."""
+        if self.after.selection.filter is not None:
+            return 0, 0
+        old, new = (
+            (peak.peak_bytes or 0) - (side.peak_bytes or 0)
+            for peak, side in zip(self.peaks, self.sides)
+        )
+        return old, new
+
+    def beside(self) -> dict[str, int | str | None]:
         """The JSON fields beside the rows."""
-        return {
-            "before_peak_bytes": self.before.peak_bytes,
-            "after_peak_bytes": self.after.peak_bytes,
+        fields: dict[str, int | str | None] = {
+            "before_peak_bytes": self.peaks[0].peak_bytes,
+            "after_peak_bytes": self.peaks[1].peak_bytes,
             "before_step_ns": self.time_change.step_ns[0],
             "after_step_ns": self.time_change.step_ns[1],
         }
+        for name, side in zip(("before", "after"), self.sides):
+            compared = {
+                f"{name}_compared_bytes": side.peak_bytes,
+                f"{name}_compared_index": side.selection.cursor,
+                f"{name}_compared_moment": side.moment or None,
+            }
+            fields |= compared if self.has_memory else dict.fromkeys(compared)
+        return fields
+
+    def _memory_notes(self) -> Iterator[str]:
+        if not self.has_memory:
+            yield "Memory is not compared: both profiles need it."
+            return
+        old, new = (side.moment for side in self.peaks)
+        if (
+            self.before.selection.window == self.after.selection.window
+            and old
+            and new != old
+            and new
+        ):
+            yield f"The peaks fall at different moments: {old}; and {new}."
+        if self.reason:
+            points = " and ".join(str(side.selection.cursor) for side in self.sides)
+            yield f"Memory is compared {self.reason}: {self._moments()} (points {points})."
+        if any(rest := self.rest_of_peak()):
+            yield (
+                f"The peaks are {units.size(rest[0])} and {units.size(rest[1])} above that: the row"
+                f" {REST_OF_PEAK}. `diff --peaks`, or p in the explorer, compares the peaks."
+            )
+
+    def _matching_notes(self) -> Iterator[str]:
+        for spelling, run in zip(self.spellings, ("second", "first")):
+            if sites := spelling.adopters:
+                listed = ", ".join(sites[:_MOST_NAMED]) + ", …" * (len(sites) > _MOST_NAMED)
+                yield (
+                    f"Only the {run} run has {listed}. The other makes the same calls from further"
+                    " out, and they are counted there in both."
+                )
+        if renamed := self.spellings[0].modules:
+            old, new = next(iter(renamed.items()))
+            yield (
+                "The runs number their modules differently, so those are matched by class and"
+                f" order within their parent: the first run's {old} is shown as {new}."
+            )
 
     def notes(self) -> list[str]:
         notes = list(dict.fromkeys(note for side in self.sides for note in side.profile.notes))
-        memories = [side.profile.timeline(side.selection.device) for side in self.sides]
-        if None in (self.before.peak_bytes, self.after.peak_bytes):
-            notes.append("Memory is not compared: both profiles need it.")
-        elif self.before.selection.window == self.after.selection.window:
-            old, new = (
-                moment(s.profile, memory, s.selection.cursor) if memory else ""
-                for s, memory in zip(self.sides, memories)
-            )
-            if old != new and old and new:
-                notes.append(f"The peaks fall at different moments: {old}; and {new}.")
+        notes += [*self.remarks, *self._memory_notes(), *self._matching_notes()]
         if self.time_change.is_per_step and self.time_change.runs_behind:
             notes.append("Where the device took longer for a step than the host, its time counts.")
+        if self.time_change.is_per_step and any(s.timed_steps != s.steps for s in self.sides):
+            notes.append("Times leave out an unmarked first step, since it can hold the set-up.")
         if self.time_metric:
             extent = "per step" if self.over_steps(self.before).selection.window else "in all"
             notes.append(f"Times are self {self.time_metric} time, {extent}.")
@@ -168,37 +280,8 @@ def _moved(old: int | None, new: int | None) -> float:
     return abs(new - old) / max(old, new) if old and new else 0.0
 
 
-def _named(frames: list[Frame], kind: str, frame: Ints, amount: Ints) -> Amounts:
-    totals, found = sum_by(frame[frame >= 0], amount[frame >= 0], len(frames)), Amounts()
-    for at in np.flatnonzero(totals).tolist():
-        found[kind, frames[at].label] += int(totals[at])
-    return found
-
-
-def _site_frames(profile: Profile) -> Ints:
-    return profile.stacks.frame[profile.stacks.site]
-
-
-def _bytes(side: Side, frames: list[Frame]) -> Amounts:
-    held = holdings(*side)
-    found = _named(frames, "site", _site_frames(side.profile)[held.stack], held.size)
-    found.update(_named(frames, "operator", operator_frames(side.profile)[held.stack], held.size))
-    return found
-
-
-def _time(side: Side, frames: list[Frame], metric: Metric) -> Amounts:
-    profile, selection = side
-    stack, spent = stack_totals(profile, selection, metric)
-    has_python = (profile.stacks.kind == Kind.PYTHON).any()
-    site = _site_frames(profile)[stack]
-    found = _named(
-        frames, "site", site if has_python else site[:0], spent if has_python else spent[:0]
-    )
-    table = operators(profile, replace(selection, cursor=0), groupings(profile)[0])
-    key = f"self_{metric}_ns" if main_measure(profile).endswith("_ns") else "self_host_ns"
-    for name, time in zip(table.values("name"), table.values(key)):
-        found["operator", name] += time or 0
-    return found
+def _from_to(old: int, new: int) -> str:
+    return f"{units.size(old)} → {units.size(new)} ({units.signed_size(new - old)})"
 
 
 class _Measure(NamedTuple):
@@ -222,20 +305,26 @@ class _Measure(NamedTuple):
         return [max(each, default=0) - min(each, default=0) for each in values] or [0]
 
 
-def _memory_measure(compared: Comparison) -> _Measure:
-    if any(side.peak_bytes is None for side in compared.sides):
+def _memory_measure(compared: Comparison, by: By) -> _Measure:
+    if not compared.has_memory:
         return _Measure()
-    sides = list(zip(compared.sides, compared.frames))
-    by_step = [[_bytes(step, frames) for step in side.each_step()] for side, frames in sides]
-    return _Measure([_bytes(side, frames) for side, frames in sides], by_step)
+    totals, by_step = [], []
+    for side, spelling in zip(compared.sides, compared.spellings):
+        totals.append(live_bytes(spelling, side.selection, by))
+        samples = side.sampled(without_warm_up(side.steps))
+        by_step.append([live_bytes(spelling, each, by) for each in samples])
+    return _Measure(totals, by_step)
 
 
-def _time_measure(compared: Comparison) -> _Measure:
-    if (metric := compared.time_metric) is None:
+def _time_measure(compared: Comparison, by: By) -> _Measure:
+    lacks_modules = by == "module" and any(by not in groupings(s.profile) for s in compared.sides)
+    if (metric := compared.time_metric) is None or by == "category" or lacks_modules:
         return _Measure()
-    sides = list(zip(compared.sides, compared.frames))
-    totals = [_time(compared.over_steps(side), frames, metric) for side, frames in sides]
-    by_step = [[_time(step, frames, metric) for step in side.each_step()] for side, frames in sides]
+    totals, by_step = [], []
+    for side, spelling in zip(compared.sides, compared.spellings):
+        totals.append(self_time(spelling, compared.over_steps(side).selection, by, metric))
+        samples = side.sampled(side.timed_steps)
+        by_step.append([self_time(spelling, each, by, metric) for each in samples])
     return _Measure(totals, by_step, compared.step_counts)
 
 
@@ -258,10 +347,11 @@ def _figures(measure: _Measure, key: Key, unit: str) -> dict[str, int | None]:
     return dict(figures) if measure.is_known else dict.fromkeys(figures)
 
 
-def _prominence(row: dict[str, Any]) -> tuple[bool, bool, int, int]:
-    """Sites whose memory changed, then such operators, then the rest; each by its change."""
+def _prominence(row: dict[str, Any]) -> tuple[bool, bool, bool, int, int]:
+    """Rows whose memory changed, with operators last, then the rest; each by its change."""
     change_bytes, change_ns = abs(row["delta_bytes"] or 0), abs(row["delta_ns"] or 0)
-    return change_bytes > 0, change_bytes > 0 and row["kind"] == "site", change_bytes, change_ns
+    leads = change_bytes > 0 and row["kind"] != "operator"
+    return change_bytes > 0, leads, row["name"] != REST_OF_PEAK, change_bytes, change_ns
 
 
 _COLUMNS = (
@@ -277,36 +367,93 @@ _COLUMNS = (
 )
 
 
-def changes(compared: Comparison) -> Table:
-    """A row per site and per operator that changed. The sites' bytes add up to the change in peak."""
-    held, spent, rows = _memory_measure(compared), _time_measure(compared), []
+@remembered
+def changes(compared: Comparison, by: By = "site") -> Table:
+    """A row for each that changed. But for operators, their bytes add up to the change in peak."""
+    held, spent, rows = _memory_measure(compared, by), _time_measure(compared, by), []
     for key in dict.fromkeys(key for amounts in (*held.totals, *spent.totals) for key in amounts):
         figures = _figures(held, key, "bytes") | _figures(spent, key, "ns")
         if figures["delta_bytes"] or figures["delta_ns"]:
             rows.append(
                 {**figures, "kind": key[0], "name": key[1], "status": _status(key, held, spent)}
             )
+    old, new = compared.rest_of_peak()
+    if old != new:
+        figures = {"delta_bytes": new - old, "before_bytes": old, "after_bytes": new}
+        rest = {**figures, "kind": by, "name": REST_OF_PEAK}
+        rows.append({key: rest.get(key) for key, _, _ in _COLUMNS})
     rows.sort(key=_prominence, reverse=True)
     links = {"quiet": ints(row["status"] == "noise" for row in rows)}
     values = [[row[key] for key, _, _ in _COLUMNS] for row in rows]
-    notes = () if rows else ("Nothing changed.",)
+    notes = (*_grouping_notes(compared, by, held, spent),)
+    if not rows and (by == "site" or held.is_known or spent.is_known):
+        notes += ("Nothing changed.",)
     return Table.of_rows(_COLUMNS, values, notes=notes, beside=compared.beside(), links=links)
 
 
+def _grouping_notes(compared: Comparison, by: By, held: _Measure, spent: _Measure) -> Iterator[str]:
+    if by == "category" and not compared.has_memory:
+        yield "Only memory has categories."
+    elif by == "category":
+        for side in compared.sides:
+            yield from inference_notes(side.profile, side.selection.device)
+    elif by == "module" and not (held.is_known or spent.is_known):
+        yield "Modules cannot be compared: both profiles need memory, or times with modules."
+    elif by == "module" and compared.after.selection.filter is None:
+        old, new = (
+            {name for _, name in (*sizes, *times) if not name.startswith("(")}
+            for sizes, times in zip(held.totals, spent.totals)
+        )
+        if not (old and new):
+            which = "the first run" if new else "the second run" if old else "either run"
+            yield f"No module is known in {which}, so all of it counts as {NO_MODULE.name}."
+        elif not old & new:
+            yield "The runs have no module's name in common, so each reads as new or gone."
+
+
 def changes_by(compared: Comparison, by: DiffBy) -> Table:
-    if by == "site":
-        return changes(compared)
-    return replace(compared.time_change.table(), beside=compared.beside())
+    if by == "time":
+        return replace(compared.time_change.table(), beside=compared.beside())
+    return changes(compared, by)
+
+
+def changes_of(compared: Comparison, kind: RowKind) -> Table:
+    """The rows of one kind, which heads their names."""
+    table = changes(compared, "site" if kind == "operator" else kind)
+    columns = {column.key: column for column in table.columns}
+    columns["kind"] = columns["kind"]._replace(shown=False)
+    names = table.column("name").data
+    assert isinstance(names, Labels)
+    names = replace(names, brief=names.values)  # so that a cut keeps the words that differ
+    columns["name"] = columns["name"]._replace(title=kind.capitalize(), data=names)
+    is_wanted = np.array([each == kind for each in table.values("kind")], bool)
+    return replace(table, columns=tuple(columns.values()), order=table.order[is_wanted])
+
+
+def _side_tree(
+    side: Side, spelling: Spelling, grouping: Grouping, metric: Metric
+) -> tuple[Tree, dict[Frame, Frame]]:
+    """One side's tree, and how to spell its frames. Moved calls lie where the other has them."""
+    part = tree(*side, grouping, metric)
+    if grouping.by == "module":
+        return part, {frame: spelling.renamed(frame) for frame in part.skeleton.nodes.frames}
+    if grouping.invert or not spelling.adopters:
+        return part, dict(zip(side.profile.stacks.frames, spelling.frames))
+    stack, value = holdings(*side)[1:3] if metric == "live" else stack_totals(*side, metric)
+    form = skeleton_of(spelling.bare_profile, grouping)
+    leaf = form.of_stack[spelling.place[stack]]
+    return weigh(form, leaf, value, np.full(len(leaf), UNKNOWN), "", part.unit, 0), {}
 
 
 @remembered
 def changed_tree(compared: Comparison, grouping: Grouping, metric: Metric) -> Tree:
     """Both trees merged, with the signed change on every node."""
     layers, values = [], []
-    for side, frames, count in zip(compared.sides, compared.frames, compared.step_counts):
-        part = tree(*(side if metric == "live" else compared.over_steps(side)), grouping, metric)
+    for side, spelling, count in zip(compared.sides, compared.spellings, compared.step_counts):
+        chosen = side if metric == "live" else compared.over_steps(side)
+        part, respelt = _side_tree(chosen, spelling, grouping, metric)
         nodes = part.preorder()
-        layers.append(Layer(part.skeleton, nodes, dict(zip(side.profile.stacks.frames, frames))))
+        layers.append(Layer(part.skeleton, nodes, respelt))
         values.append(part.self_value[nodes] // (1 if metric == "live" else count))
     form, leaves = overlaid(layers, grouping)
     stacks = form.nodes

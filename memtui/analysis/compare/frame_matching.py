@@ -76,8 +76,9 @@ def aligned_frames(before: Profile, after: Profile) -> tuple[list[Frame], list[F
     def spelt(frame: Frame, is_old: bool) -> Frame:
         file, line = basename(frame.file), frame.line
         if is_old and frame.kind == Kind.PYTHON:
-            file = renamed.get(file, file)
-            line = moves.get((file, frame.function), {}).get(line, line)
+            function = renamed.get(file, file), frame.function
+            if function in moves:  # else it is gone, and is found only in the old file
+                file, line = function[0], moves[function].get(line, line)
         if frame.kind != Kind.PYTHON:
             return Frame(frame.name, frame.kind, type=frame.type, origin=frame.origin)
         return Frame(frame.function, frame.kind, file and f"{file}:{line}", origin=frame.origin)

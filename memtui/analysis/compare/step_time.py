@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memtui.analysis.naming.steps import Step
 from memtui.analysis.selecting.selection import Selection, time_window
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.causes import Cause
@@ -36,6 +37,17 @@ Key = tuple[str, str]
 _STEP = ("step", "step")
 
 
+def without_warm_up(known: Sequence[Step]) -> Sequence[Step]:
+    """All but the first, if that leaves two."""
+    return known[1:] if len(known) > 2 else known
+
+
+def without_set_up(profile: Profile, known: Sequence[Step]) -> Sequence[Step]:
+    """Where the file marks no steps, the first can reach back to the start of the recording."""
+    is_marked = any(mark.step is not None for mark in profile.marks)
+    return known if is_marked else without_warm_up(known)
+
+
 class TimeChange(NamedTuple):
     """Only what both sides know."""
 
@@ -46,7 +58,7 @@ class TimeChange(NamedTuple):
 
     @classmethod
     def of(cls, sides: Sequence[tuple[Profile, Selection]]) -> "TimeChange":
-        times = [step_time(*side) for side in sides]
+        times = [step_time(*side, skips_set_up=True) for side in sides]
         is_per_step = all(each.steps for each in times)
         before, after = (
             _device_time(*side, steps if is_per_step else None) for side, steps in zip(sides, times)
@@ -121,10 +133,14 @@ class StepTime(NamedTuple):
         return total // self.steps if self.steps else None
 
 
-def step_time(profile: Profile, selection: Selection) -> StepTime:
-    windows = [(step.start, step.end) for step in timed_steps(profile)]
-    device = main_device(profile, selection.device)
-    on_device = None if device is None else step_stretches(profile, device)
+def step_time(profile: Profile, selection: Selection, skips_set_up: bool = False) -> StepTime:
+    known = timed_steps(profile)
+    first = len(known) - len(without_set_up(profile, known)) if skips_set_up else 0
+    windows = [(step.start, step.end) for step in known[first:]]
+    device, on_device = main_device(profile, selection.device), None
+    if device is not None:
+        stretches = step_stretches(profile, device)
+        on_device = Cover(stretches.start[first:], stretches.end[first:])
     if selection.window is not None:
         window = time_window(profile, selection)
         windows = [] if window is None else [window]

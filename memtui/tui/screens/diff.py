@@ -5,31 +5,58 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from memtui.analysis.compare.diff import Comparison, changed_tree, changes, changes_by
+from memtui.analysis.compare.diff import (
+    REST_OF_PEAK,
+    Comparison,
+    RowKind,
+    changed_tree,
+    changes_by,
+    changes_of,
+)
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
 from memtui.analysis.tree.skeleton import Grouping, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
-from memtui.model import forest
+from memtui.model import forest, units
+from memtui.model.errors import Error
 from memtui.model.text import basename
 from memtui.report.layout.lines import Line, cells, joined, shorten
+from memtui.tui import keys
 from memtui.tui.panes.base import Pane, RowStack, Sort, in_order
 from memtui.tui.panes.deck import Deck
 from memtui.tui.panes.host import Host
 from memtui.tui.panes.tree import TreePane
-from memtui.tui.queries import Query
+from memtui.tui.queries import Asker, Query
+from memtui.tui.screens.explorer import ExplorerScreen
 from memtui.tui.screens.paned import PanedScreen
 from memtui.tui.widgets.canvas import Bar
+from memtui.tui.widgets.largest_changes import LargestChanges
 
 _GROUPINGS: list[TreeBy] = ["path", "name", "module"]
+_TITLES: dict[RowKind, str] = {
+    "site": "Sites",
+    "operator": "Ops",
+    "category": "Categories",
+    "module": "Modules",
+}
+_KEYS = (
+    keys.Keys("p", "compare the two peaks, or the same moment of steady steps", {}),
+    keys.Keys("A B", "explore the first or the second run", {"A": "run 0", "B": "run 1"}),
+)
+_HINTS = (("p", "peaks"), ("A B", "one run"))
+_EXPLANATIONS = {
+    "noise": "within the spread from step to step",
+    REST_OF_PEAK: "how far each peak is above the compared moment; p shows it",
+}
 
 
 def _tree(compared: Comparison, grouping: Grouping, metric: Metric, sort: Sort) -> Tree:
     return in_order(changed_tree(compared, grouping, metric), sort)
 
 
-def _table(compared: Comparison, sort: Sort) -> Table:
-    return in_order(changes(compared), sort)
+def _table(compared: Comparison, kind: RowKind, sort: Sort) -> Table:
+    table = changes_of(compared, kind)
+    return in_order(table if len(table) or table.notes else table.noted("Nothing changed."), sort)
 
 
 class _StacksPane(TreePane):
@@ -50,9 +77,7 @@ class _StacksPane(TreePane):
         return _GROUPINGS
 
     def metric_words(self) -> str:
-        return "change in " + (
-            "bytes live at the peak" if self.metric == "live" else super().metric_words()
-        )
+        return "change in " + ("live bytes" if self.metric == "live" else super().metric_words())
 
     def stack(self) -> RowStack:
         if self.rows is None:
@@ -72,26 +97,20 @@ class _StacksPane(TreePane):
 
 
 class _ChangesPane(Pane):
-    title = "Changes"
     hints = (("s", "sort"), ("/", "filter"), ("H L", "columns"), ("t", "details"))
 
-    def __init__(self, host: Host, compared: Comparison) -> None:
+    def __init__(self, host: Host, compared: Comparison, kind: RowKind) -> None:
         super().__init__(host)
-        self.compared = compared
+        self.compared, self.title = compared, _TITLES[kind]
+        self._kind = kind
 
     def question(self) -> Query[Table]:
-        return Query(_table, (self.compared, self.sort))
-
-    def caption(self) -> str:
-        return "by site and operator"
+        return Query(_table, (self.compared, self._kind, self.sort))
 
     def detail(self) -> Line:
-        status = {"noise": "within the spread from step to step"}.get(
-            self.value("status"), self.value("status")
-        )
-        return joined(
-            [(self.value("name"), "title"), (self.value("kind"), "dim"), (status or "", "dim")]
-        )
+        name, status = self.value("name"), self.value("status") or ""
+        about = _EXPLANATIONS.get(name if name == REST_OF_PEAK else status, status)
+        return joined([(name, "title"), (about, "dim")])
 
 
 def _times(compared: Comparison, sort: Sort) -> Table:
@@ -117,36 +136,101 @@ class DiffScreen(PanedScreen[Pane]):
     def __init__(
         self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
     ) -> None:
-        self._tree, self._table = _StacksPane(self, compared), _ChangesPane(self, compared)
-        super().__init__(Deck[Pane].of(self._tree, self._table, _TimePane(self, compared)), paths)
+        sites, *others = (_ChangesPane(self, compared, kind) for kind in _TITLES)
+        self._tree, self._tables = _StacksPane(self, compared), (sites, *others)
+        panes = Deck[Pane].of(self._tree, sites, _TimePane(self, compared), *others)
+        super().__init__(panes, paths)
         self.format_name, self._leave = compared.after.profile.format, leave
-        self._notes, self._headlines = compared.notes(), compared.headlines()
+        self._headlines = compared.headlines()
+        digits = {
+            kind: panes.index_of(title) + 1
+            for kind, title in _TITLES.items()
+            if compared.has_memory or kind != "category"
+        }
+        self._moment = Bar("moment", self._moment_lines)
+        self._largest = LargestChanges(lambda: self._compared, digits)
+
+    @property
+    def _compared(self) -> Comparison:
+        return self._tree.compared
+
+    def _show(self, compared: Comparison) -> None:
+        self._tree.compared = compared
+        for pane in self._tables:
+            pane.compared = compared
+        self.fit(*self.app.size)
 
     def top(self) -> Sequence[Widget]:
-        return [Bar("header", self._header)]
+        return [Bar("header", self._header), self._moment, self._largest]
+
+    def fit(self, width: int, height: int) -> None:
+        super().fit(width, height)
+        self._moment.styles.height = len(self._moment_lines(width))
+        self._largest.styles.height = self._largest.line_count
+        self._largest.display = not self.has_class("short")
+
+    def slow_askers(self) -> list[Asker]:
+        return [self._largest]
 
     def _header(self, width: int) -> list[Line]:
-        compared, wanted = self._tree.compared, self.get_filter()
+        compared, wanted = self._compared, self.get_filter()
         names = " → ".join(side.label(basename(side.profile.name)) for side in compared.sides)
         headline, _, why = self._headlines[0].partition(": ")
         first = joined(
             [(shorten(names, max(20, width - cells(headline) - 5)), "title"), (headline, "warning")]
         )
-        second = (" ".join(self._notes[-2:]), "dim")
+        second = (" · ".join(filter(None, (why, *self._headlines[1:]))), "")
         if wanted:
             second = (f"/{wanted.text}", "warning")
-        elif compared.time_change.split_sentence():
-            second = (" · ".join(filter(None, (why, *self._headlines[1:]))), "")
+        elif not second[0]:
+            second = ("no step time to compare", "dim")
         return [[(" ", ""), *first], [(" ", ""), second]]
 
+    def _moment_lines(self, width: int) -> list[Line]:
+        where, (old, new) = self._compared.moment_line(), self._compared.rest_of_peak()
+        label = " compared " if cells(f" compared {where}") <= width else " "
+        lines: list[Line] = [[(label + where, "")]] if where else []
+        if old != new:
+            words = f"the other {units.signed_size(new - old)} of the change in peak"
+            lines.append([(" p ", "key"), (f"{words} is at other moments", "")])
+        return lines
+
+    def action_of(self, key: str) -> str:
+        return keys.actions_of(_KEYS).get(key) or super().action_of(key)
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        own = super().hints()
+        return (*own[:2], *_HINTS[not self._compared.has_memory :], *own[2:])
+
     def notes(self) -> Sequence[str]:
-        return self._notes
+        return self._compared.notes()
 
     def get_filter(self) -> Filter | None:
-        return self._tree.compared.after.selection.filter
+        return self._compared.after.selection.filter
 
     def set_filter(self, wanted: Filter | None) -> None:
-        self._tree.compared = self._table.compared = self._tree.compared.filtered(wanted)
+        self._show(self._compared.filtered(wanted))
+
+    def do_help(self) -> None:
+        from memtui.tui.screens.overlays import help_page
+
+        sections = {"Comparison": _KEYS, **keys.sections(len(self.panes))}
+        self.app.push_screen(help_page(self.notes(), sections))
+
+    def do_peak(self) -> None:
+        compared = self._compared
+        if not compared.has_memory:
+            raise Error("Memory is not compared: both profiles need it.")
+        if compared.reason:
+            self._show(compared.at(compared.peak_points))
+        elif (steady := compared.like_with_like()) is not compared:
+            self._show(steady)
+        else:
+            raise Error("Only the peaks can be compared: both runs need a steady step.")
+
+    def do_run(self, which: int) -> None:
+        profile, selection = self._compared.sides[which]
+        self.app.push_screen(ExplorerScreen(profile, selection, self.inputs, self.app.pop_screen))
 
     def do_back(self) -> None:
         if self.get_filter() is not None:

@@ -177,6 +177,6 @@ class RanksScreen(PanedScreen[Pane]):
             index,
             lambda progress: Comparison.of(
                 *(Side.at_peak(*self._read(at, progress)) for at in (middle, index))
-            ),
+            ).like_with_like(),
             lambda compared: DiffScreen(compared, self.inputs, self.app.pop_screen),
         )

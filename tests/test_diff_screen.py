@@ -1,0 +1,95 @@
+"""A comparison as text and in the explorer, and what `memtui A B` opens."""
+
+import shutil
+
+import pytest
+from corpus import DATA
+from screens import Session
+from scripted import Run
+from test_diff_moments import training
+
+PAIR = DATA / "leak_before.json.gz", DATA / "leak_after.json.gz"
+RANKS = DATA / "ranks" / "rank0.json.gz", DATA / "ranks" / "rank1.json.gz"
+
+
+def test_text_has_sites_and_operators_apart_and_no_rows_of_mere_noise(cli):
+    _, sites, operators = cli("diff", *PAIR).split("\n\n")
+    assert "Site" in sites and "log_confidence" in sites and "aten::" not in sites
+    assert "Operator" in operators and "aten::_softmax" in operators and ".py" not in operators
+    assert "train_step" not in sites and "more site rows, within the spread" in sites
+    assert "train_step" in cli("diff", *PAIR, "--top", "0")
+
+
+def test_text_accounts_for_the_rows_that_it_leaves_out(tmp_path, cli):
+    before, after = Run(tmp_path), Run(tmp_path)
+    before.alloc(1, "a.py(1): main")
+    after.alloc(1, "a.py(1): main")
+    after.alloc(500, "a.py(2): large", "aten::mm")
+    after.alloc(30, "a.py(3): small", "aten::add")
+    after.alloc(4, "a.py(4): plain")
+    lines = cli("diff", before.save("a"), after.save("b"), "--top", "1").splitlines()
+    assert " (2 more site rows, +34 B in all; --top 0 shows all)" in lines
+    assert " (1 more operator row, +30 B in all; --top 0 shows all)" in lines
+    assert " (+4 B was allocated outside any operator)" in lines
+
+
+def test_two_runs_open_on_what_changed():
+    with Session(*PAIR) as ui:
+        assert "peak 8.22 MiB → 15.1 MiB (+6.84 MiB)" in ui.lines[0]
+        assert ui.lines[2].startswith(" compared at step 9, optimizer: 8.22 MiB → 15.1 MiB")
+        assert ui.lines[3:6] == [
+            " 2 site     +6.84 MiB train.py:16 log_confidence",
+            " 4 operator +6.84 MiB aten::_softmax",
+            " 5 category +6.84 MiB retained",
+        ]
+        assert ui.lines[6].startswith(" 6 module   +6.84 MiB ")
+        assert not any("aten::" in row for row in ui.press("2").rows)
+        assert "aten::_softmax" in ui.press("4").selected
+        assert "retained" in ui.press("5").selected
+        assert "Module" in ui.press("6").text and ui.selected.startswith("+6.84 MiB")
+        assert "retained" not in ui.press("5", "/!log_conf", "enter").text
+
+
+def test_p_goes_to_the_peaks_and_back(tmp_path):
+    with Session(training(tmp_path, "a"), training(tmp_path, "b", leak=300)) as ui:
+        steady = ui.press("2").text
+        assert "the other -100 B of the change in peak" in ui.lines[3]
+        assert "compared peak with peak" in ui.press("p").lines[2]
+        assert "rest of the peak" not in ui.text and "-1000 B t.py:10 forward" in ui.lines[3]
+        assert ui.press("p").text == steady
+
+
+def test_each_run_can_be_explored_from_the_comparison():
+    with Session(*PAIR) as ui:
+        assert "peak 8.22 MiB in" in ui.press("A").lines[0]
+        assert "peak 15.1 MiB in" in ui.press("escape", "B").lines[0]
+        assert "explore the first or the second run" in ui.press("escape", "?").text
+
+
+def test_a_chosen_point_is_compared():
+    with Session(*PAIR, "--at", "end") as ui:
+        assert "peak 8.22 MiB → 15.1 MiB" in ui.lines[0] and "0 B → 7.81 MiB" in ui.lines[2]
+
+
+@pytest.mark.parametrize("names", [("rank0.gz", "rank1.gz"), ("a.gz", "b.gz")])
+def test_two_ranks_of_one_job_open_the_table_of_ranks(tmp_path, names):
+    with Session(*(shutil.copy(rank, tmp_path / name) for rank, name in zip(RANKS, names))) as ui:
+        assert "2 profiles" in ui.lines[0] and "Stands apart: rank 1" in ui.lines[1]
+
+
+def test_the_same_rank_of_two_jobs_is_compared(tmp_path):
+    with Session(RANKS[0], shutil.copy(RANKS[0], tmp_path)) as ui:
+        assert "rank0.json.gz → rank0.json.gz" in ui.lines[0]
+
+
+def test_a_folder_of_two_and_a_pair_with_an_unreadable_file_open_the_table(tmp_path):
+    paths = [shutil.copy(path, tmp_path) for path in PAIR]
+    with Session(tmp_path) as ui:
+        assert "2 profiles" in ui.lines[0]
+    (tmp_path / "empty.json").write_bytes(b"")
+    with Session(paths[0], tmp_path / "empty.json") as ui:
+        assert "Unreadable: empty.json" in ui.lines[1]
+
+
+def test_with_no_terminal_two_runs_are_still_a_table_of_ranks(cli):
+    assert cli(*PAIR) == cli("ranks", *PAIR)
