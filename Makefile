@@ -38,7 +38,7 @@ fuzz: $(VENV)/.test  ## Five minutes of coverage-guided fuzzing
 mutate: $(VENV)/.mutate  ## How many small breaks the tests notice; see docs/testing.md
 	$(BIN)/python mutation/run.py --seed $(SEED) --count $(COUNT)
 
-score: $(VENV)/.test  ## The leak verdicts against known truths; see docs/findings.md
+score: $(VENV)/.test  ## The leak verdicts against known truths; see docs/leaks.md
 	$(BIN)/python tests/score.py
 
 accuracy: $(VENV)/.test $(TORCH_VENV)/.installed  ## fit and advise against really running each change; see docs/advice.md

@@ -34,7 +34,7 @@ COPIED = ("memtui", "tests", "docs", "README.md", "pyproject.toml")
 MUTATED = ("memtui/analysis", "memtui/model")
 # These need a terminal or other processes, or are long sweeps. They are words for pytest's -k.
 LEFT_OUT = ("test_terminals.py", "test_fuzz.py", "test_damaged_files.py", "dask", "every_key")
-LEFT_OUT += ("piece_size", "test_plots", "plain_text_everywhere")
+LEFT_OUT += ("piece_size", "test_plots", "plain_text_everywhere", "test_manual.py")
 # Imported once, before forking. Nothing of memtui may be, or a mutant would not be loaded.
 PRELOADED = ("numpy", "orjson", "regex", "rich.console", "tabulate", "textual.app", "textual.pilot")
 MEMORY_BYTES = 4 << 30

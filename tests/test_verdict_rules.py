@@ -1,4 +1,4 @@
-"""The rules of docs/findings.md at their boundaries: categories, causes of a refusal, and leaks."""
+"""The manual's rules at their boundaries: categories, causes of a refusal, and leaks."""
 
 import pytest
 from scripted import UPDATE, Run, pick

@@ -74,14 +74,14 @@ def tensors(profile: Profile, selection: Selection) -> Table:
             Unit.TEXT,
             Labels(site, labels),
             place=2 * leads,
-            worth=1 if leads else 4,
+            worth=0 if leads else 4,
         ),
         Column(
             "inferred", "Inferred", Unit.FLAG, inferred.astype(np.int64), has_inferred, worth=-1
         ),
-        Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder")), place=3),
+        Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder")), place=3, worth=1),
         Column(
-            "module", "Module", Unit.TEXT, _module_paths(profile, module), worth=4 if leads else 1
+            "module", "Module", Unit.TEXT, _module_paths(profile, module), worth=4 if leads else 0
         ),
         Column("stream", "Stream", Unit.INDEX, of_block(blocks.stream), shown=False),
         Column("life_long", "Lifetime", Unit.TEXT, Labels(which, of_tensor("life_long"))),

@@ -100,7 +100,8 @@ class Grid:
         wanted = sum(slot.room for slot in texts)
         share = 0.58 if len(texts) > 1 or name_width else 0.36
         room = width - min(wanted, int(width * share), name_width or _ENOUGH_FOR_TEXT)
-        spare = width - sum(slot.room for slot in texts if not slot.repeats and _worth(slot) > 0)
+        telling = (slot for slot in texts if not slot.repeats and _worth(slot) > 0)
+        spare = width - sum(min(slot.width, _ENOUGH_FOR_A_NAME) + _GAP for slot in telling)
         sorted_key = table.sorted_by[0] if table.sorted_by else ""
         self.slots = []
         for slot in numbers[scroll:]:
@@ -180,7 +181,8 @@ def _share_out(texts: list[Slot], room: int) -> list[Slot]:
     def is_crowded() -> bool:
         """Nothing that tells rows apart is cut for the sake of a column that repeats."""
         has_spare = any(_is_spare(slot) for slot in texts)
-        return room < sum((slot.width if has_spare else least(slot)) + _GAP for slot in texts)
+        widths = (slot.width if has_spare and not slot.repeats else least(slot) for slot in texts)
+        return room < sum(widths) + _GAP * len(texts)
 
     while len(texts) > 1 and is_crowded():
         dropped = _least_telling([slot for slot in texts if slot.column.key != "name"])

@@ -1,0 +1,52 @@
+"""The manual's examples that need torch. `tests/test_manual.py` runs the others."""
+
+import os
+import shlex
+from pathlib import Path
+
+import manual
+import pytest
+from corpus import ROOT
+
+import memtui
+
+PYTHON = Path(os.path.abspath(os.environ.get("MEMTUI_TORCH_PYTHON", "")))
+SCRIPTS = Path(__file__).parent / "scripts"
+pytestmark = pytest.mark.skipif("MEMTUI_TORCH_PYTHON" not in os.environ, reason="make test-record")
+
+READERS_PROGRAM = """
+import toy
+model, optimizer = toy.training()
+batches = [toy.batch() for _ in range(12)]
+
+def train_step(batch):
+    toy.train_step(model, optimizer, batch)
+
+def train():
+    for batch in batches:
+        train_step(batch)
+"""
+"""The names that the examples take for granted."""
+
+
+def run(example, step):
+    if not example.is_python:
+        return manual.run_in_a_shell(step.source)
+    Path("example.py").write_text(READERS_PROGRAM + step.source)
+    return manual.run_in_a_shell(f"{shlex.quote(str(PYTHON))} example.py")
+
+
+@manual.each_example(needs_torch=True)
+def test_an_example_records_steps(example, tmp_path, tmp_path_factory, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(SCRIPTS))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # torch is installed uncompiled
+    manual.put_memtui_on_path(tmp_path_factory.mktemp("bin"), monkeypatch, PYTHON.parent)
+    Path("tests").symlink_to(ROOT / "tests")
+    Path("train.py").write_text(f"{READERS_PROGRAM}\ntrain()\n")
+
+    updating = request.config.getoption("--update-golden")
+    manual.check(example, lambda step: run(example, step), updating)
+
+    steps = [len(memtui.load(path).summary()["steps"]) for path in tmp_path.glob("*.json")]
+    assert steps and min(steps) >= 3
