@@ -48,6 +48,7 @@ def _extremes(values: Ints) -> Ints:
 def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[Path]) -> list[str]:
     """Write the picture, and return the notes about it."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
 
     memory = profile.timeline(selection.device)
     if memory is None:
@@ -78,6 +79,9 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
         above.scatter(x[asked], requested[asked], s=9, color=BLUE, alpha=0.55, linewidths=0)
     if len(asked) or memory.axis == Axis.INSTANT:
         above.set_yscale("log", base=2)
+        above.set_ylim(bottom=max(0.9, above.get_ylim()[0]))  # no tick at half a byte
+    else:
+        above.set_yticks([])
     above.set_ylabel("block size" if memory.axis == Axis.INSTANT else "request size")
 
     def draw(values: Ints, **style: Any) -> tuple[Ints, Ints]:
@@ -113,6 +117,10 @@ def plot(profile: Profile, selection: Selection, target: Path, inputs: Iterable[
     below.set_xlabel(
         {Axis.TIME: "time (ms)", Axis.ORDER: "execution order"}.get(memory.axis, "one instant")
     )
+    if memory.axis == Axis.INSTANT:
+        below.set_xticks([])
+    elif memory.axis == Axis.ORDER:
+        below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     below.legend(loc="upper left", ncols=4, frameon=False)
     _label_in_bytes(above)
     with font_warnings_hidden():
@@ -125,11 +133,10 @@ def in_bytes(axes: Any) -> None:
     """A vertical axis from nothing, with ticks that are round in binary units."""
     from matplotlib.ticker import MaxNLocator
 
-    axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
+    axes.set_ylim(0, 1.15 * max(1, axes.get_ylim()[1]))
     unit = 1024 ** max(0, (int(axes.get_ylim()[1]).bit_length() - 2) // 10)
-    axes.set_yticks(
-        [t * unit for t in MaxNLocator(6).tick_values(0, axes.get_ylim()[1] / unit)][:-1]
-    )
+    ticks = MaxNLocator(6, integer=unit == 1).tick_values(0, axes.get_ylim()[1] / unit)
+    axes.set_yticks([t * unit for t in ticks][:-1])
     _label_in_bytes(axes)
 
 

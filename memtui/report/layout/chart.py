@@ -2,7 +2,7 @@
 
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
@@ -32,6 +32,8 @@ Band = tuple[str, Ints]
 """A style, and a value per column. Bands stack up from the bottom."""
 _Column = list[Span]
 """A span per cell, from the bottom."""
+_Tick = tuple[int, str]
+"""A column of the axis, and its text."""
 
 
 def category_bands(by_category: Ints) -> list[Band]:
@@ -84,13 +86,17 @@ class Chart:
         return ceiling
 
     def _scale(self, row: int, height: int, ceiling: int) -> Span:
-        has_figure = row == height - 1 or (height >= _MIDDLE_SCALE_FROM and row == height // 2 - 1)
-        if not has_figure:
+        figure = self._figure(ceiling * (row + 1) / height)
+        is_middle = height >= _MIDDLE_SCALE_FROM and row == height // 2 - 1
+        is_new = figure not in (self._figure(0), self._figure(ceiling))
+        if row != height - 1 and not (is_middle and is_new):
             return "│".rjust(MARGIN), "dim"
-        level = ceiling * (row + 1) / height
-        figure = units.size(level) if self._memory else units.metric(round(level))
-        figure = figure if self.whole is None else units.percent(level / self.whole)
         return f"{figure}┤".rjust(MARGIN), "dim"
+
+    def _figure(self, level: float) -> str:
+        if self.whole is not None:
+            return units.percent(level / self.whole)
+        return units.size(round(level)) if self._memory else units.metric(round(level))
 
     def _cell(self, tops: list[int], floor: int) -> Span:
         """The cell above `floor`, in the colour of the band that fills most of it. All in eighths."""
@@ -140,46 +146,61 @@ class Chart:
         free_from = 0
         for column, name in self._labels():
             letters = by_cell(name)
-            # A long name goes left of its tick if the edge or the cursor is on its right.
+            # A name goes left of its tick if the edge or the cursor is on its right.
             meets_edge = column + len(letters) >= len(drawn)
-            meets_cursor = len(letters) > 3 and 0 < cursor - column <= len(letters)
+            meets_cursor = len(letters) > 1 and 0 < cursor - column <= len(letters)
             start, label = column, ["┴", *letters]
             if meets_edge or meets_cursor:
                 start, label = column - len(letters), [*letters, "┴"]
-            if start >= free_from:
+            is_cut = start <= cursor < column  # 12 would read as 1
+            if start >= free_from and not is_cut:
                 axis[start : start + len(label)] = [(letter, "tick") for letter in label]
                 free_from = start + len(label) + 1
         if 0 <= cursor < len(drawn):
             _overwrite(axis, cursor, ("▲", "cursor"))
         return axis
 
-    def _labels(self) -> list[tuple[int, str]]:
-        """Steps if there are any, else named moments, else positions."""
-        drawn, memory = self.drawn, self._memory
+    def _labels(self) -> list[_Tick]:
+        """Steps if there are any, else named moments, else positions. No two read the same."""
+        drawn = self.drawn
         if known := steps(self.profile, self.device):
             # A run can have thousands of steps, and each column has room for one at most.
             firsts = {
                 bisect_left(known, edge, key=lambda s: s.start) for edge in drawn.edges.tolist()
             }
             shown = (known[at] for at in sorted(firsts) if at < len(known))
-            labels = [(step.start, f"{'step ' * (len(known) == 1)}{step.number}") for step in shown]
+            labels = [(step.start, str(step.number)) for step in shown]
         else:
             marks = self.profile.marks_of(self.device)
             labels = [(mark.start, mark.name) for mark in marks if mark.start == mark.end]
         placed = [(drawn.column_of(position), text) for position, text in labels]
-        placed = [(column, text) for column, text in placed if 0 <= column < len(drawn)]
+        placed = _once((column, text) for column, text in placed if 0 <= column < len(drawn))
         if len(placed) > 1:
             return placed
+        if known:  # beside positions, a bare number would be taken for one
+            placed = [(column, f"step {text}") for column, text in placed]
+        return sorted(_once([*placed, *self._positions(placed)]))
+
+    def _positions(self, named: Sequence[_Tick]) -> Iterator[_Tick]:
+        """Evenly spread, and clear of the named ticks."""
+        drawn, memory = self.drawn, self._memory
         in_time = memory is None or memory.axis == Axis.TIME
         stride = max(12, len(drawn) // 5)
         apart = (drawn.view[1] - drawn.view[0]) * stride / len(drawn)
         for column in range(len(drawn) // 5, len(drawn) - 8, stride):
             position = int(drawn.edges[column])
-            if all(not -10 < column - taken < cells(text) + 3 for taken, text in placed[:1]):
-                placed.append(
-                    (column, units.instant(position, apart) if in_time else str(position))
-                )
-        return sorted(placed)
+            # A position that is several columns wide has its tick where the cursor would be.
+            at = column if apart >= stride else drawn.column_of(position)
+            if all(not -10 < at - taken < cells(text) + 3 for taken, text in named):
+                yield at, units.instant(position, apart) if in_time else str(position)
+
+
+def _once(ticks: Iterable[_Tick]) -> list[_Tick]:
+    """The first tick of each text."""
+    first: dict[str, int] = {}
+    for column, text in ticks:
+        first.setdefault(text, column)
+    return [(column, text) for text, column in first.items()]
 
 
 def by_cell(text: str) -> list[str]:
