@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from memtui.report.layout.lines import Line, wrapped
 from memtui.tui.keys import FILTER_HELP, Keys
 from memtui.tui.screens.base import BaseScreen
+from memtui.tui.widgets.position import last_start, page
 from memtui.tui.widgets.rows import RowList
 
 
@@ -19,13 +20,17 @@ class _Text(RowList):
         self._lines: tuple[int, list[Line]] = (0, [])
 
     def row_count(self) -> int:
-        return max(1, len(self._lines[1]) - self.size.height + 1)
+        return last_start(len(self._lines[1]), self.size.height) + 1
+
+    @property
+    def page_rows(self) -> int:
+        return max(1, self.size.height - 1)
 
     def lines(self, width: int, height: int) -> list[Line]:
         if self._lines[0] != width:
             self._lines = width, self._content(width)
         self.go_to(self.row)
-        return self._lines[1][self.row : self.row + height]
+        return page(self._lines[1], self.row, width, height)
 
 
 class _Overlay(BaseScreen):

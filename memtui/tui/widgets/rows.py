@@ -5,6 +5,7 @@ from textual.message import Message
 
 from memtui.report.layout.lines import Line, pad
 from memtui.tui.widgets.canvas import Canvas
+from memtui.tui.widgets.position import row_position, with_position
 
 
 class Clicked(Message):
@@ -23,12 +24,17 @@ class RowList(Canvas):
         self.has_keys = True
         """Keys go here. A list beside the current one shows its cursor faintly."""
         self._clicked_a_row = False
+        self._lines_below = 0
 
     def row_count(self) -> int:
         raise NotImplementedError
 
     def heading(self, width: int) -> list[Line]:
         """Lines that stay above the rows."""
+        return []
+
+    def footing(self, width: int) -> list[Line]:
+        """Lines that stay below the rows."""
         return []
 
     def row_lines(self, start: int, stop: int, width: int) -> list[Line]:
@@ -40,21 +46,33 @@ class RowList(Canvas):
     def row_at(self, y: int) -> int | None:
         """The row that is drawn `y` lines below the heading, if one is."""
         row = self.first_row + y
-        return row if row < self.row_count() else None
+        return row if row < self.row_count() and y < self.page_rows else None
+
+    @property
+    def _lines_above(self) -> int:
+        return min(len(self.heading(max(1, self.size.width))), self.size.height - 1)
 
     @property
     def page_rows(self) -> int:
-        return max(1, self.size.height - len(self.heading(max(1, self.size.width))))
+        return max(1, self.size.height - self._lines_above - self._lines_below)
 
     def lines(self, width: int, height: int) -> list[Line]:
+        """If some rows are out of sight, the heading says where the cursor is, or else a last line."""
         heading, count = self.heading(width), self.row_count()
-        room = max(1, height - len(heading))
         self.row = max(0, min(self.row, count - 1))
+        footing = self.footing(width)
+        if count > max(1, height - len(heading) - len(footing)):
+            position = row_position(self.row, count)
+            if heading:
+                heading = [*heading[:-1], with_position(heading[-1], position, width)]
+            else:
+                footing = [*footing, with_position([], position, width)]
+        room, self._lines_below = max(1, height - len(heading) - len(footing)), len(footing)
         self.first_row = max(0, self.row - room + 1, min(self.first_row, self.row, count - room))
         rows = self.row_lines(self.first_row, min(count, self.first_row + room), width)
         if 0 <= (at := self.row - self.first_row) < len(rows):
             rows[at] = self.highlighted(pad(rows[at], width))
-        return [*heading, *rows]
+        return [*heading, *rows, *footing]
 
     def highlighted(self, line: Line) -> Line:
         if not self.has_keys:
@@ -92,7 +110,7 @@ class RowList(Canvas):
             # The first click chose the row. That may have moved it from under the pointer.
             self.post_message(Clicked(self, "open"))
             return
-        y = where.y - (self.size.height - self.page_rows)
+        y = where.y - self._lines_above
         row = self.row_at(y) if y >= 0 else None
         self._clicked_a_row = row is not None
         if row is not None:
