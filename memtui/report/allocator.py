@@ -13,11 +13,16 @@ from memtui.report import text
 from memtui.report.layout.lines import Line, plain, shorten, width_of
 
 _GLYPHS = {Use.FREE: ("·", "dim"), Use.LIVE: ("▇", "block"), Use.PENDING: ("▒", "pending")}
+USE_WORDS = {Use.FREE: "free", Use.LIVE: "live", Use.PENDING: "awaiting free"}
+_CHOSEN = "▲"
+"""The cursor's mark, as on the curve. No shade would stand out from the others without colour."""
 MAP_LEGEND: Line = [
     ("▇", "block"),
     (" live  ", "dim"),
     ("▒", "pending"),
-    (" awaiting free  · free", "dim"),
+    (" awaiting free  · free  ", "dim"),
+    (_CHOSEN, "cursor"),
+    (" chosen", "dim"),
 ]
 
 
@@ -90,12 +95,13 @@ def segment_map(state: State, segment: int, width: int, chosen: int | None = Non
         piece[cell[chosen - first]] = chosen
     line: Line = []
     for number, (at, run) in enumerate(groupby(piece.tolist())):
-        glyph, style = _GLYPHS[Use(state.use[at])]
+        use, room = Use(state.use[at]), len(list(run))
+        glyph, style = _GLYPHS[use]
         if at == chosen:
-            glyph, style = ("░" if state.block[at] < 0 else "▓"), "cursor"
-        elif style == "block" and number % 2:
-            style = "other-block"
-        line.append((glyph * len(list(run)), style))
+            word = f" {USE_WORDS[use]} "
+            line.append(((word if len(word) + 2 <= room else "").center(room, _CHOSEN), "cursor"))
+        else:
+            line.append((glyph * room, "other-block" if style == "block" and number % 2 else style))
     return line
 
 

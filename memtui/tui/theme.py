@@ -56,7 +56,7 @@ _COLOURS = {
     # the allocator's map
     "block": "blue",
     "other-block": "cyan",
-    "pending": "yellow",
+    "pending": "magenta",
     # categories
     "unknown": "white",
     "before_recording": "bright_black",

@@ -15,13 +15,14 @@ from memtui.model.errors import Error
 from memtui.model.memory import Figure
 from memtui.model.profile import Profile
 from memtui.report import text
-from memtui.report.allocator import MAP_LEGEND, figure_lines, report_lines, segment_map
+from memtui.report.allocator import MAP_LEGEND, USE_WORDS, figure_lines, report_lines, segment_map
 from memtui.report.layout.grid import Grid
 from memtui.report.layout.lines import Line, crop, joined, wrapped
 from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.panes.tensors import block_focus
 from memtui.tui.queries import Query
+from memtui.tui.widgets.position import last_start, page
 
 
 class _Answer(NamedTuple):
@@ -77,8 +78,9 @@ class AllocatorPane(ProfilePane):
             line for note in pools.notes for line in ([], *wrapped(note, width - 1, "", " "))
         ]
         if not self.row_count():
-            self._tables_scrolled = max(0, min(self._tables_scrolled, len(everything) - height))
-            return everything[self._tables_scrolled :]
+            furthest = last_start(len(everything), height)
+            self._tables_scrolled = max(0, min(self._tables_scrolled, furthest))
+            return page(everything, self._tables_scrolled, width, height)
         if len(everything) + min(self.row_count(), 6) + 2 > height:  # leave room for the map
             listed = list(text.table_lines(pools.sorted("free_bytes"), width, hint=False))
             everything = [*figure_lines(figures, width), *listed[: max(2, height // 3)]]
@@ -133,9 +135,7 @@ class AllocatorPane(ProfilePane):
 
     def detail(self) -> Line:
         state, piece, stack = self._pieces()[0], self._piece(), self._block()[1]
-        what = {Use.FREE: "free", Use.LIVE: "live", Use.PENDING: "awaiting free"}[
-            Use(state.use[piece])
-        ]
+        what = USE_WORDS[Use(state.use[piece])]
         return joined(
             [
                 (f"{units.size(int(state.size[piece]))} {what}", "title"),
