@@ -183,4 +183,4 @@ def test_a_kernel_leads_to_its_launch_on_a_thread_that_is_not_listed(tmp_path):
         run.host("aten::add", 0, 5, tid=thread).host("aten::add", 6, 7, tid=thread)
     with Session(run.write(tmp_path), size=(100, 70)) as ui:
         assert "1 quiet lane left out" in ui.text
-        assert "cudaLaunchKernel" in detail(ui.press("j" * (lanes.MOST_THREADS + 1), "right", "J"))
+        assert "cudaLaunchKernel" in detail(ui.press("jjj", "right", "J"))

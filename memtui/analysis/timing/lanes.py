@@ -18,6 +18,8 @@ from memtui.model.profile import Profile
 MOST_THREADS = 16
 MOST_STREAMS = 16
 """For each device. The busiest are listed, and any other that is asked for."""
+_THREADS_ABOVE = 2
+"""The other threads go below the devices, which they would push off a small screen."""
 
 
 class Place(NamedTuple):
@@ -70,7 +72,8 @@ def _threads(profile: Profile) -> list[_Thread]:
     busiest = np.argsort(-counts, kind="stable")[:MOST_THREADS]
     found = (_thread(profile, lane) for lane in busiest[counts[busiest] > 0].tolist())
     return sorted(
-        (each for each in found if len(each.row.track)), key=lambda t: t.row.name != "main"
+        (each for each in found if len(each.row.track)),
+        key=lambda each: (each.row.name != "main", each.row.name != "backward"),
     )
 
 
@@ -116,11 +119,10 @@ def timeline_rows(
     threads = _threads(profile)
     listed = {each.row.place.lane for each in threads}
     others = [lane for lane in sorted(opened - listed) if profile.lanes[lane].device is None]
-    heads = [each.row for each in threads if each.works]
-    heads += [_another_thread(profile, lane) for lane in others]
-    heads += [
-        row for device in busy_devices(profile) for row in _device_rows(profile, device, opened)
-    ]
+    working = [each.row for each in threads if each.works]
+    working += [_another_thread(profile, lane) for lane in others]
+    devices = (row for name in busy_devices(profile) for row in _device_rows(profile, name, opened))
+    heads = [*working[:_THREADS_ABOVE], *devices, *working[_THREADS_ABOVE:]]
     heads += [each.row for each in threads if not each.works]
     rows = []
     for head in heads:

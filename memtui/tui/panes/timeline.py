@@ -32,9 +32,11 @@ from memtui.tui.panes.timeline_rows import (
     with_cursor,
 )
 from memtui.tui.queries import Query
+from memtui.tui.widgets.position import row_position, with_position
 
 _LEAST_LOSSES = 3
 """So many stay in sight below the lanes, unless a thread is open."""
+_LEAST_ROOM_TO_PIN = 4
 _LANE_HINTS = (
     ("← →", "next"),
     ("Enter", "zoom"),
@@ -172,9 +174,15 @@ class TimelinePane(ProfilePane):
         least = 0 if is_open and self._lane else min(_LEAST_LOSSES, max(1, room // 3))
         loss_room = min(losses, max(least, room - lanes - 1))
         lane_room = max(0, room - loss_room - bool(loss_room))
-        self.first_row = _scrolled(self.first_row, min(self.row, lanes), lanes, lane_room)
         self._first_loss = _scrolled(self._first_loss, self.row - lanes, losses, loss_room)
-        for at in range(self.first_row, min(lanes, self.first_row + lane_room)):
+        in_sight = self._lanes_in_sight(self.sheet, lane_room)
+        if lanes > lane_room:
+            at = self.row if self._lane else self.first_row
+            position = f"lane {row_position(at, lanes)}"
+            # The split keeps its width as the number grows, so that a move does not redraw it.
+            split = self.heading(width - cells(f" lane {row_position(lanes - 1, lanes)} "))[0]
+            lines[0] = with_position(split, position, width)
+        for at in in_sight:
             lane, is_current = self.sheet.lanes[at], at == self.row
             label = [(lane_label(lane, self._opened), "dim")]
             drawn = with_cursor(lane, self.sheet.view, self.view.position, is_current)
@@ -183,10 +191,27 @@ class TimelinePane(ProfilePane):
         if loss_room:
             grid, first = self.grid(width), self._first_loss
             lines.append(grid.header())
+            if losses > loss_room:
+                at = self.row - lanes if self._loss else first
+                lines[-1] = with_position(lines[-1], row_position(at, losses), width)
             self._row_of_line += [None, *range(lanes + first, lanes + first + loss_room)]
             for at, line in enumerate(grid.rows(first, first + loss_room), lanes + first):
                 lines.append(self.highlighted(pad(line, width)) if at == self.row else line)
         return lines
+
+    def _lanes_in_sight(self, sheet: Sheet, room: int) -> list[int]:
+        """If the device would scroll out of sight, its idle time and its busiest stream stay."""
+        count = len(sheet.lanes)
+
+        def scrolled_to(room: int) -> range:
+            self.first_row = _scrolled(self.first_row, self.row, count, room)
+            return range(self.first_row, min(count, self.first_row + room))
+
+        shown = scrolled_to(room)
+        own = [at for at, lane in enumerate(sheet.lanes) if lane.place.device == sheet.device]
+        if sheet.device is None or room < _LEAST_ROOM_TO_PIN or any(at in shown for at in own[1:]):
+            return list(shown)
+        return sorted({*scrolled_to(room - len(own[:2])), *own[:2]})
 
     def row_at(self, y: int) -> int | None:
         return self._row_of_line[y] if y < len(self._row_of_line) else None
