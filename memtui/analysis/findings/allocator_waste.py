@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from memtui.analysis.findings.culprits import Culprit, culprit_at, heaviest_culprit
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
 from memtui.analysis.findings.oom import fatal_cause
 from memtui.analysis.findings.oom_causes import FREE_SOONER, SHARE_CACHE
@@ -13,6 +14,7 @@ from memtui.model.caching_allocator import MIB
 from memtui.model.columns import Ints, Mask, sum_by
 from memtui.model.memory import Layout, MemoryTimeline
 from memtui.model.profile import Profile
+from memtui.model.stacks import is_attributed
 from memtui.model.units import size
 
 _SMALLEST_WASTE_BYTES = 256 * MIB
@@ -72,6 +74,7 @@ def _pending_frees(profile: Profile, memory: MemoryTimeline, layout: Layout) -> 
             "wasted_bytes": amount,
             "pending_bytes": amount,
         },
+        culprit=heaviest_culprit(profile, blocks.stack[waiting], blocks.size[waiting]),
     )
 
 
@@ -112,7 +115,9 @@ def _idle_cache(profile: Profile, memory: MemoryTimeline, layout: Layout) -> Fin
         state = state_at(layout, point)
         idle = _idle_among(state, place_of_pool[state.pool], suspects)
         if _is_large(int(state.size[idle].sum()), int(state.size.sum())):
-            return _idle_finding(profile, Selection(memory.device, point), state, idle, when)
+            return _idle_finding(
+                profile, layout, Selection(memory.device, point), state, idle, when
+            )
     return None
 
 
@@ -130,7 +135,7 @@ def _idle_among(state: State, place: Ints, suspects: Mask) -> Mask:
 
 
 def _idle_finding(
-    profile: Profile, selection: Selection, state: State, idle: Mask, when: str
+    profile: Profile, layout: Layout, selection: Selection, state: State, idle: Mask, when: str
 ) -> Finding:
     amount, reserved = int(state.size[idle].sum()), int(state.size.sum())
     places = idle_by_place(state, idle)
@@ -152,4 +157,15 @@ def _idle_finding(
         evidence=tuple(evidence),
         remedies=tuple(map(Remedy, filter(None, (SHARE_CACHE, profile.fixes.share_cache)))),
         fields={"waste": "idle_cache", "index": selection.cursor, "wasted_bytes": amount},
+        culprit=_largest_user(profile, layout, state, idle),
     )
+
+
+def _largest_user(profile: Profile, layout: Layout, state: State, idle: Mask) -> Culprit:
+    """Nobody holds idle cache, but the requests of the pool with most of it show whose it was."""
+    blocks, pool = layout.blocks, sum_by(state.pool[idle], state.size[idle], len(state.pools))
+    own = np.flatnonzero((blocks.pool == pool.argmax()) & is_attributed(blocks.stack))
+    if not len(own):
+        return Culprit()
+    stack = int(blocks.stack[own[blocks.size[own].argmax()]])
+    return culprit_at(profile, stack, "of the largest request in the idle pool")

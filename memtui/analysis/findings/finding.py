@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from memtui.analysis.findings.culprits import Culprit
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.tree.values import Metric
@@ -56,6 +57,8 @@ class Finding:
     remedies: tuple[Remedy, ...] = ()
     fields: Mapping[str, Any] = field(default_factory=dict)
     """What this kind adds to its JSON."""
+    culprit: Culprit = field(default_factory=Culprit)
+    """The stack that leads to its site."""
 
     @property
     def device(self) -> str | None:

@@ -1,14 +1,17 @@
 """Evaluation with gradients on: model calls that build a graph which no backward pass uses."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.categories.model_passes import Passes, forward_calls, graph_use, model_passes
+from memtui.analysis.findings.culprits import Culprit, culprit_at
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
 from memtui.analysis.naming.code import plain_stacks, user_functions
 from memtui.analysis.naming.refusals import fatal_refusal
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.model import units
+from memtui.model import forest, units
 from memtui.model.columns import Indexes, Ints, Mask, distinct, take
 from memtui.model.memory import Category, MemoryTimeline
 from memtui.model.profile import Profile
@@ -53,9 +56,20 @@ def on_device(profile: Profile, memory: MemoryTimeline) -> list[Finding]:
         chosen &= ~is_retained
         level = blocks.level(len(memory), chosen)
         if level.max() >= max(_SMALLEST_BYTES, _SMALLEST_SHARE * memory.peak_bytes):
-            label = plain.frames[frame].label
-            found.append(_finding(profile, memory, label, int(own.sum()), chosen, level))
+            label, first = plain.frames[frame].label, int(own.argmax())
+            finding = _finding(profile, memory, label, int(own.sum()), chosen, level)
+            culprit = _caller(
+                profile, int(memory.stack[passes.start[first]]), node_of == call[first]
+            )
+            found.append(replace(finding, culprit=culprit))
     return found
+
+
+def _caller(profile: Profile, stack: int, is_model_call: Mask) -> Culprit:
+    """The stack as far as the call of the model: the line to change is not inside the model."""
+    path = forest.path_to(profile.stacks.parent, stack)
+    call = next((at for at, node in enumerate(path) if is_model_call[node]), len(path) - 1)
+    return culprit_at(profile, path[max(0, call - 1)], "the first such call's")
 
 
 def _unused(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from memtui.analysis.findings.culprits import culprit_at
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target, Verdict
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.timing.causes import Cause, advice
@@ -151,4 +152,5 @@ def _finding(profile: Profile, device: str) -> Finding | None:
             "idle_ns": totals["idle_ns"],
             "span_ns": span,
         },
+        culprit=culprit_at(profile, worst.stack, "with most of the lost time"),
     )

@@ -1,5 +1,6 @@
 """Leaks that only a recorder's watch saw, after the detailed steps."""
 
+from memtui.analysis.findings.culprits import culprit_named
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target
 from memtui.analysis.growth.ledger import Pattern
 from memtui.analysis.growth.verdict import growth
@@ -54,4 +55,5 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growing) -> Findin
             "pattern": (Pattern.GRAPH if holder.is_graph else Pattern.LIST).value,
             "holder": holder.name,
         },
+        culprit=culprit_named(profile, watched.site),
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from memtui.analysis.findings.culprits import heaviest_culprit
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
 from memtui.analysis.findings.late_leaks import late_leaks, line_of
 from memtui.analysis.growth.ledger import Doubt, Leak, Pattern, Reason
@@ -220,6 +221,9 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
             "pattern": leak.pattern.value,
             "holder": leak.holder,
         },
+        culprit=heaviest_culprit(
+            profile, memory.blocks.stack[leak.blocks], memory.blocks.size[leak.blocks]
+        ),
     )
 
 

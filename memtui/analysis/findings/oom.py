@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memtui.analysis.findings import oom_words
+from memtui.analysis.findings.culprits import Culprit, culprit_at, heaviest_culprit
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
 from memtui.analysis.findings.oom_causes import Cause, cause_of
 from memtui.analysis.findings.oom_leak import filling_leak
 from memtui.analysis.findings.oom_room import Room, room_at
+from memtui.analysis.memory.live import holdings
 from memtui.analysis.naming.refusals import fatal_refusal, final_refusals, survived_refusals
 from memtui.analysis.naming.sites import site_of
 from memtui.analysis.selecting.selection import Focus, Selection
@@ -70,6 +72,7 @@ def _fatal(profile: Profile, memory: MemoryTimeline, latest_first: Sequence[Oom]
         evidence=tuple(evidence),
         remedies=tuple(map(Remedy, remedies)),
         fields=_fields(memory, latest_first, room, cause, survived=False),
+        culprit=_culprit(profile, memory, oom),
     )
 
 
@@ -87,7 +90,17 @@ def _survived(profile: Profile, memory: MemoryTimeline, latest_first: Sequence[O
         evidence=tuple(_evidence(profile, memory, oom, room, cause)),
         remedies=tuple(map(Remedy, filter(None, (_IF_SURVIVED, *cause.remedies)))),
         fields=_fields(memory, latest_first, room, cause, survived=True),
+        culprit=_culprit(profile, memory, oom, "the last refusal's" if count > 1 else ""),
     )
+
+
+def _culprit(profile: Profile, memory: MemoryTimeline, oom: Oom, which: str = "") -> Culprit:
+    """A request in the backward pass often has no stack. The largest holder's is the next best."""
+    if (requester := culprit_at(profile, oom.stack, which)).frames:
+        return requester
+    held = holdings(profile, Selection(memory.device, oom.point))
+    holder = heaviest_culprit(profile, held.stack, held.size)
+    return holder._replace(which="the largest holder's: the request has none")
 
 
 def _evidence(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from memtui.analysis.findings.finding import Target
+from memtui.analysis.findings.finding import Finding, Target
 from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table
 from memtui.analysis.tree.values import Metric, Tree
@@ -86,6 +86,14 @@ class Pane(RowList):
 
     def stack(self) -> RowStack:
         return RowStack()
+
+    def finding(self) -> Finding | None:
+        """The finding that the highlighted row is, or would mend. The details then tell of that."""
+        return None
+
+    def highlighted_change(self) -> "Change | None":
+        """The change to the program that the highlighted row stands for. The curve draws its effect."""
+        return None
 
     def export(self) -> Table | Tree | None:
         return self.table
@@ -191,10 +199,6 @@ class ProfilePane(Pane):
 
     def highlight(self) -> Query[Focus | None] | None:
         """The part of the profile that the highlighted row stands for. The curve draws it."""
-        return None
-
-    def highlighted_change(self) -> "Change | None":
-        """The change to the program that the highlighted row stands for. The curve draws its effect."""
         return None
 
     def slow_askers(self) -> list[Asker]:

@@ -14,10 +14,11 @@ from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.advice import saving_words
 from memtui.report.layout.lines import Line, Span, cells, pad, shorten, spread, wrapped
-from memtui.tui.panes.base import ProfilePane
+from memtui.tui.panes.base import ProfilePane, RowStack
 from memtui.tui.panes.findings_advice import Adviser, Group
 from memtui.tui.panes.host import ProfileHost
 from memtui.tui.queries import Asker, Query
+from memtui.tui.widgets.position import row_position, with_position
 
 _OTHERS_IN_SIGHT = 2
 """So many other findings keep a line, however long the highlighted one is."""
@@ -135,7 +136,8 @@ class FindingsPane(ProfilePane):
 
     def key_hints(self) -> tuple[tuple[str, str], ...]:
         opens = "keep its curve" if self.highlighted_change() else "show it"
-        return (("Enter", opens), ("t", "details"), ("y", "copy")) if self._rows else ()
+        edit = [("o", "edit")] if any(frame.file for frame in self.stack().frames) else []
+        return (("Enter", opens), ("t", "details"), *edit, ("y", "copy")) if self._rows else ()
 
     def heading(self, width: int) -> list[Line]:
         return []
@@ -163,9 +165,17 @@ class FindingsPane(ProfilePane):
         return [[], self._answer.all_clear] if self._answer.all_clear else []
 
     def lines(self, width: int, height: int) -> list[Line]:
-        """Every row, with the highlighted one explained: a finding, after its changes."""
         if self._answer is None:
             return []
+        lines = self._scrolled_lines(width, height)
+        if height < 2 or set(self._row_of_line[:height]) >= set(range(len(self._rows))):
+            return lines
+        lines = self._scrolled_lines(width, height - 1)[: height - 1]
+        del self._row_of_line[height - 1 :]
+        return [*lines, with_position([], row_position(self.row, len(self._rows)), width)]
+
+    def _scrolled_lines(self, width: int, height: int) -> list[Line]:
+        """Every row, with the highlighted one explained: a finding, after its changes."""
         drawn: list[tuple[int | None, Line]] = []
         chosen = self._rows[self.row] if self._rows else None
         last = self.row + (len(chosen.group.changes) if chosen and chosen.change is None else 0)
@@ -213,11 +223,17 @@ class FindingsPane(ProfilePane):
     def detail(self) -> Line:
         return [(self.value("text"), "dim")]
 
+    def finding(self) -> Finding | None:
+        return self._rows[self.row].group.finding if self._rows else None
+
+    def stack(self) -> RowStack:
+        return RowStack(*finding.culprit) if (finding := self.finding()) else RowStack()
+
     def highlighted_change(self) -> Change | None:
         return self._rows[self.row].change if self._rows else None
 
     def highlight(self) -> Query[Focus | None] | None:
-        finding = self._rows[self.row].group.finding if self._rows else None
+        finding = self.finding()
         if finding is None or finding.device != self.view.selection.device:
             return None
         return Query(_focus, (finding,))
@@ -228,5 +244,5 @@ class FindingsPane(ProfilePane):
     def do_open(self) -> None:
         if (change := self.highlighted_change()) is not None:
             self.host.keep_drawn(change)
-        elif self._rows and (finding := self._rows[self.row].group.finding) is not None:
+        elif (finding := self.finding()) is not None:
             self.host.show_finding(finding)

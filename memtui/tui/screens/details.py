@@ -5,6 +5,7 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+from memtui.analysis.findings.finding import Finding
 from memtui.analysis.table import Table, Unit
 from memtui.model.frames import Frame, Kind, Origin
 from memtui.report.layout.cells import cell
@@ -14,6 +15,10 @@ from memtui.tui.panes.base import RowStack
 
 MAX_SOURCE_BYTES = 2 << 20
 _CONTEXT_LINES = 5
+_FINDING_CONTEXT_LINES = 2
+_FINDING_FRAMES = 4
+"""So that a finding's source, its callers and some of its evidence share a small screen."""
+_SHORT_STACK = 7
 
 
 def source_file(frame: Frame, beside: Path) -> Path | None:
@@ -39,15 +44,15 @@ def best_source(frames: Sequence[Frame], beside: Path) -> tuple[Frame, Path] | N
     return None
 
 
-def _source_lines(frame: Frame, path: Path) -> list[Line]:
+def _source_lines(frame: Frame, path: Path, context: int = _CONTEXT_LINES) -> list[Line]:
     try:
         with path.open("rb") as file:
             text = file.read(MAX_SOURCE_BYTES).decode(errors="replace").split("\n")
     except OSError as error:
         return [[(f" {path}: {error.strerror}", "dim")]]
-    first = max(1, frame.line - _CONTEXT_LINES)
+    first = max(1, frame.line - context)
     lines: list[Line] = [[(f" {path}", "heading")]]
-    for number, code in enumerate(text[first - 1 : frame.line + _CONTEXT_LINES], first):
+    for number, code in enumerate(text[first - 1 : frame.line + context], first):
         here = number == frame.line
         gutter = (f" {'▸' if here else ' '}{number:>5}  ", "cursor" if here else "dim")
         lines.append([gutter, (code.rstrip().expandtabs(4)[:400], "title" if here else "")])
@@ -83,10 +88,54 @@ def detail_lines(table: Table, row: int, stack: RowStack, beside: Path, width: i
     lines = _values(table, row, width)
     if source := best_source(stack.leading_to_row, beside):
         lines += [[], *_source_lines(*source)]
-    if stack.frames:
-        which = stack.which and f" ({stack.which})"
-        lines += [[], [(" Stack, innermost first", "heading"), (which, "dim")]]
-    for frame in reversed(stack.frames):
+    return lines + _stack_lines("Stack, innermost first", stack.frames, stack.which, width)
+
+
+def finding_lines(finding: Finding, lead: Sequence[str], beside: Path, width: int) -> list[Line]:
+    """Its line and its callers come before the evidence, and a long stack in full after it.
+
+    `lead` has any sentences to put below the headline.
+    """
+    frames, which = finding.culprit
+    lines = wrapped(f"! {finding.headline}", width - 1, finding.severity.label, " ")
+    lines += [line for sentence in lead for line in wrapped(sentence, width - 1, "remedy", " ")]
+    if source := best_source(frames, beside):
+        lines += [[], *_source_lines(*source, _FINDING_CONTEXT_LINES)]
+    else:
+        lines += [[], *wrapped(_why_no_source(frames), width - 1, "dim", " ")]
+    nearest = _nearest_to_site(frames)
+    is_whole = len(nearest) == len(frames)
+    title = "Stack, innermost first" if is_whole else "Stack in brief, innermost first"
+    lines += [*_stack_lines(title, nearest, which, width), []]
+    for sentence in finding.evidence:
+        lines += wrapped(sentence, width - 1, indent=" ")
+    for remedy in finding.remedies:
+        lines += wrapped(f"→ {remedy.text}", width - 1, "remedy", " ")
+    return lines if is_whole else lines + _stack_lines("The whole stack", frames, "", width)
+
+
+def _why_no_source(frames: Sequence[Frame]) -> str:
+    if not frames:
+        return "The file gives no stack for this finding."
+    if not any(frame.file for frame in frames):
+        return "Its stack has no line of source code."
+    return "None of its source files is on this machine."
+
+
+def _nearest_to_site(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """The innermost frame, and the user's own lines that are nearest to it."""
+    if len(frames) <= _SHORT_STACK:
+        return frames
+    placed = [frame for frame in frames[:-1] if frame.file]
+    own = [frame for frame in placed if frame.origin == Origin.USER]
+    return [*(own or placed or frames[:-1]), frames[-1]][-_FINDING_FRAMES:]
+
+
+def _stack_lines(title: str, frames: Sequence[Frame], which: str, width: int) -> list[Line]:
+    if not frames:
+        return []
+    lines: list[Line] = [[], [(f" {title}", "heading"), (which and f" ({which})", "dim")]]
+    for frame in reversed(frames):
         name = frame.function if frame.kind == Kind.PYTHON else frame.label
         named = wrapped(name, width - 1, frame_style(frame), "   ")
         if frame.path and cells(named[-1][0][0] + frame.path) + 3 <= width:

@@ -213,8 +213,12 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
         from memtui.tui.screens.overlays import TextPage
 
         self.require_row()
-        (table, row), stack = self.pane.described(), self.pane.stack()
-        content = partial(details.detail_lines, table, row, stack, self.inputs[0].parent)
+        pane, beside = self.pane, self.inputs[0].parent
+        if (finding := pane.finding()) is not None:
+            lead = [change.text] if (change := pane.highlighted_change()) else []
+            content = partial(details.finding_lines, finding, lead, beside)
+        else:
+            content = partial(details.detail_lines, *pane.described(), pane.stack(), beside)
         self.app.push_screen(TextPage("Details", content))
 
     def do_copy(self) -> None:
@@ -244,6 +248,8 @@ class PanedScreen(BaseScreen, Generic[PaneType]):
 
         self.require_row()
         stack = self.pane.stack()
+        if not stack.frames:
+            raise Error("The file gives no stack for this row.")
         sharing.open_in_editor(self.app, stack.leading_to_row, self.inputs[0].parent)
         if stack.which:
             self.say(f"That line is from one stack of this row: {stack.which}.", "dim")
