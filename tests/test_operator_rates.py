@@ -302,8 +302,7 @@ def test_a_new_filter_makes_no_pass_over_the_calls():
 
 def test_rates_and_names_fit_a_narrow_screen():
     with Session(SHAPES) as ui:
-        ui.press("2")
-        for keys in ([], ["enter"]):
-            ui.press(*keys)
-            assert "FLOP/s  Roof %" in ui.text
-            assert "82.8 T     8.4  aten::_efficient" in ui.selected
+        assert "FLOP/s  Roof %" in ui.press("2").text
+        assert "82.8 T     8.4  aten::_efficient" in ui.selected
+        assert "FLOP/s  Roof %" in ui.press("enter").text
+        assert "82.8 T     8.4" in ui.selected and "aten::_efficient" in ui.lines[1]

@@ -4,21 +4,31 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import get_args
 
+import numpy as np
+
 from memtui.analysis.naming.sites import site_of
 from memtui.analysis.operators.call_totals import Aggregate
 from memtui.analysis.operators.leftovers import leftover_stacks
 from memtui.analysis.operators.rows import kernel_stacks
 from memtui.analysis.operators.table import Only, OpsBy, groupings, operators, row_stacks
 from memtui.analysis.selecting.selection import Focus, both
-from memtui.analysis.table import Table, Unit
+from memtui.analysis.table import Labels, Table, Unit
 from memtui.analysis.tree.values import Metric
 from memtui.model import forest, units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.layout.cells import cell
-from memtui.report.layout.lines import Line, joined
+from memtui.report.layout.grid import Grid
+from memtui.report.layout.lines import Line, joined, wrapped
 from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
+from memtui.tui.panes.operator_shapes import (
+    brief_shapes,
+    cuts_shapes,
+    has_shapes,
+    shapes_grid,
+    shapes_in_full,
+)
 from memtui.tui.queries import Query
 
 _COLUMN_OF_METRIC = {
@@ -33,6 +43,8 @@ _DEEPER: dict[OpsBy, tuple[OpsBy, ...]] = {
     "shape": ("call",),
     "call": ("kernel",),
 }
+_OPENS_INTO = {"name": "operators", "shape": "shapes", "call": "calls", "kernel": "kernels"}
+_LEAST_HEIGHT_FOR_SHAPES = 8
 
 
 def _table(unsorted: Query[Table], sort: Sort) -> Table:
@@ -50,7 +62,6 @@ def _focus(profile: Profile, table: Table, by: OpsBy, row: int) -> Focus | None:
 
 class OperatorsPane(ProfilePane):
     hints = (
-        ("Enter", "drill in"),
         ("s", "sort"),
         ("b", "group"),
         ("/", "filter"),
@@ -62,6 +73,7 @@ class OperatorsPane(ProfilePane):
         self.choices = groupings(self.view.profile)
         self.by: OpsBy = "name" if "name" in self.choices else self.choices[0]
         self._shown_by = self.by
+        self._lists_shapes = False
         self.aggregate: Aggregate = "sum"
         self.only: Only | None = None
         self._return_to: int | None = None
@@ -88,8 +100,42 @@ class OperatorsPane(ProfilePane):
 
     def accept(self, answer: Table) -> None:
         self.table, self._shown_by = answer, self.by
+        self._lists_shapes = self.by in ("shape", "call") and has_shapes(answer)
         self.go_to(self.row if self._return_to is None else self._return_to)
         self._return_to = None
+
+    @property
+    def _is_one_operator(self) -> bool:
+        """Whether the rows are the shapes or the calls of an operator that the user drilled into."""
+        if self.table is None or self.only is None or not self._lists_shapes:
+            return False
+        names = self.table.column("name").data
+        return isinstance(names, Labels) and not np.ptp(names.index[self.table.order])
+
+    def make_grid(self, table: Table, width: int) -> Grid:
+        if not self._lists_shapes:
+            return super().make_grid(table, width)
+        return shapes_grid(table, width, self.columns_scrolled, self._is_one_operator)
+
+    def footing(self, width: int) -> list[Line]:
+        has_room = self.size.height >= _LEAST_HEIGHT_FOR_SHAPES
+        if (
+            has_room
+            and self.only is not None
+            and self._shown_by == "call"
+            and "shape" not in self.choices
+        ):
+            words = f"This file records no shapes. {self.view.profile.hints.shapes}"
+            return wrapped(words, width - 1, "dim", " ")
+        if not (self._lists_shapes and has_room and cuts_shapes(self.grid(width))):
+            return []
+        return shapes_in_full(self.value("input_shapes"), width)
+
+    def key_hints(self) -> tuple[tuple[str, str], ...]:
+        if not self.row_count():
+            return self.hints
+        following = self._following()
+        return (("Enter", f"its {_OPENS_INTO[following] if following else 'callers'}"), *self.hints)
 
     def caption(self) -> str:
         return f"by {self.by}" + ("" if self.aggregate == "sum" else f", {self.aggregate}")
@@ -105,7 +151,8 @@ class OperatorsPane(ProfilePane):
         if self._shown_by == "call" and stack >= 0:
             site = site_of(self.view.profile, stack)
         name = self.value("demangled_name") or self.value("name")
-        shapes = cell(self.value("input_shapes"), Unit.SHAPES)
+        # Where the rows have the shapes, the line keeps its room for the rest.
+        shapes = "" if self._lists_shapes else brief_shapes(self.value("input_shapes"))
         dtypes = ", ".join(dict.fromkeys(filter(None, self.value("input_dtypes") or ())))
         return joined(
             [
@@ -159,24 +206,31 @@ class OperatorsPane(ProfilePane):
 
         label = self.value("name")
         if by == "shape" and self.table.link("key", row) >= 0:
-            label = cell(self.value("input_shapes"), Unit.SHAPES) or "no shapes"
+            label = brief_shapes(self.value("input_shapes")) or "no shapes"
         elif by == "call" and self.value("start_ns") is not None:
             label = f"call at {cell(self.value('start_ns'), Unit.NS)}"
         self.view.enter(label, None, undo)
         (self.by, self.only), self.row = inside, 0
 
+    def _following(self) -> OpsBy | None:
+        """The grouping that the highlighted row opens into, if any."""
+        assert self.table is not None
+        has_kernels = "kernel" in self.choices and bool(self.value("device_ns"))
+        if self.table.link("key", self.row) < 0:
+            return "kernel" if has_kernels and self.table.link("part", self.row) >= 0 else None
+        deeper = (each for each in _DEEPER.get(self._shown_by, ()) if each in self.choices)
+        following = next(deeper, None)
+        return None if following == "kernel" and not has_kernels else following
+
     def _inside(self) -> tuple[OpsBy, Only] | None:
         """What the highlighted row opens into."""
         assert self.table is not None
         table, by, row = self.table, self.by, self.row
-        has_kernels = "kernel" in self.choices and bool(self.value("device_ns"))
+        if (following := self._following()) is None:
+            return None
         stacks = row_stacks(self.view.profile, table, by, row)
         if stacks is None:
-            part = table.link("part", row)
-            return ("kernel", Only(None, part=part)) if has_kernels and part >= 0 else None
-        following = next((each for each in _DEEPER.get(by, ()) if each in self.choices), None)
-        if following is None or (following == "kernel" and not has_kernels):
-            return None
+            return following, Only(None, part=table.link("part", row))
         only = self.only or Only(None)
         only = only._replace(stacks=both(stacks, only.stacks))
         if by == "shape":
