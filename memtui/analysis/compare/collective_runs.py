@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.findings.culprits import Culprit, heaviest_culprit
 from memtui.analysis.naming.sites import frame_labels, site_frames
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.timing.collectives import communication_kernels
@@ -34,6 +35,8 @@ class CollectiveRuns(NamedTuple):
     activity: Indexes
     """What took most of the idle time since the one before: an index into `activities`, or -1."""
     activities: tuple[Activity, ...]
+    culprits: dict[Activity, Culprit]
+    """The stack behind each activity that `activity` names."""
 
 
 def collective_runs(profile: Profile, device: str) -> CollectiveRuns | None:
@@ -56,7 +59,7 @@ def collective_runs(profile: Profile, device: str) -> CollectiveRuns | None:
 
 def _main_activities(
     profile: Profile, device: str, start: Ints
-) -> tuple[Indexes, tuple[Activity, ...]]:
+) -> tuple[Indexes, tuple[Activity, ...], dict[Activity, Culprit]]:
     idle, labels = idle_time(profile)[device], frame_labels(profile)
     following = np.searchsorted(start, idle.pieces.end)
     site = np.where(is_attributed(idle.stack), site_frames(profile)[idle.stack] + 1, 0)
@@ -64,7 +67,13 @@ def _main_activities(
     packed, group = np.unique(pack_pair(following, which), return_inverse=True)
     lightest_first = np.argsort(sum_by(group, idle.pieces.lengths, len(packed)), kind="stable")
     main = np.full(len(start) + 1, -1)
-    following, which = unpack_pair(packed[lightest_first])
-    main[following] = which  # the last to be written stays
+    following, heaviest = unpack_pair(packed[lightest_first])
+    main[following] = heaviest  # the last to be written stays
     activities = tuple((Cause(cause), labels[at - 1] if at else None) for cause, at in pairs)
-    return main[:-1], activities
+    culprits = {}
+    for at in set(main[:-1].tolist()) - {-1}:
+        own = which == at
+        culprits[activities[at]] = heaviest_culprit(
+            profile, idle.stack[own], idle.pieces.lengths[own]
+        )
+    return main[:-1], activities, culprits

@@ -9,6 +9,7 @@ import numpy as np
 
 from memtui.analysis.compare.collective_runs import Activity
 from memtui.analysis.compare.matching import Match, Matching
+from memtui.analysis.findings.culprits import Culprit
 from memtui.analysis.findings.finding import Finding, Remedy, Severity, Target
 from memtui.analysis.selecting.selection import Selection
 from memtui.model.columns import Mask
@@ -142,8 +143,10 @@ def _doubts(rank: int, delay: _Delay, waits: Waits, steps: int) -> Iterator[str]
 
 def _finding(rank: int, ranks: list[int], delay: _Delay, waits: Waits, steps: int) -> Finding:
     during, peer, site, cause = _meanwhile(rank, delay), delay.peer, None, None
+    culprit = Culprit()
     if during.activity is not None and during.idle_ns > max(during.compute_ns, 0):
         cause, site = during.activity[0].label, during.activity[1]
+        culprit = delay.match.runs[rank].culprits[during.activity]
         doing = (
             f"Meanwhile rank {rank} idled {duration(during.idle_ns)} longer than rank {peer}, most"
             f" of all for {during.activity[0].title}{f' in {site}' if site else ''}."
@@ -173,4 +176,5 @@ def _finding(rank: int, ranks: list[int], delay: _Delay, waits: Waits, steps: in
         ),
         remedies=(Remedy(remedy, saved_ns=delay.lost_ns),),
         fields={"rank": rank, "ranks": ranks, "cause": cause},
+        culprit=culprit,
     )

@@ -9,6 +9,7 @@ from textual.widget import Widget
 
 from memtui.analysis.compare.diff import Comparison, Side
 from memtui.analysis.compare.ranks import median_of
+from memtui.analysis.findings.finding import Finding
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Table
@@ -20,7 +21,7 @@ from memtui.readers.loading import load
 from memtui.readers.source import Progress
 from memtui.report.layout.lines import Line, joined, shorten, wrapped
 from memtui.runs import Survey
-from memtui.tui.panes.base import Pane, Sort, in_order
+from memtui.tui.panes.base import Pane, RowStack, Sort, in_order
 from memtui.tui.panes.deck import Deck
 from memtui.tui.panes.host import Host
 from memtui.tui.queries import Query
@@ -43,13 +44,19 @@ class _RanksPane(Pane):
     title = "Ranks"
     hints = (("Enter", "open"), ("c", "compare with the median"), ("s", "sort"), ("/", "filter"))
 
-    def __init__(self, host: Host, table: Table) -> None:
+    def __init__(self, host: Host, table: Table, stragglers: Sequence[Finding]) -> None:
         super().__init__(host)
+        self._stragglers = stragglers
         self.everything = replace(table, notes=())
         self.wanted: Filter | None = None
 
     def question(self) -> Query[Table]:
         return Query(_rows, (self.everything, self.wanted, self.sort))
+
+    def stack(self) -> RowStack:
+        """For a straggler, where its host was while the other ranks waited."""
+        own = (each for each in self._stragglers if each.fields["rank"] == self.value("rank"))
+        return next((RowStack(*each.culprit) for each in own), RowStack())
 
     def detail(self) -> Line:
         return joined(
@@ -70,7 +77,7 @@ class RanksScreen(PanedScreen[Pane]):
         use_cache: bool,
     ) -> None:
         table = measured.table()
-        self._list = _RanksPane(self, table)
+        self._list = _RanksPane(self, table, measured.job.findings)
         super().__init__(Deck[Pane].of(self._list), [each.file for each in among.inputs])
         self._among, self._measured, self._choose, self._use_cache = (
             among,
