@@ -333,3 +333,14 @@ def test_the_file_is_whole_json_with_no_marks_and_only_harmless_scalars(tmp_path
         "aten::convolution": ["", "[5550123]"],
         "aten::full": [],
     }
+
+
+def test_the_demos_finding_shows_the_demos_source_whatever_the_current_folder(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "train.py").write_text("another = 'program'\n" * 40)
+    monkeypatch.chdir(tmp_path)
+    with Session("--demo") as ui:
+        assert "17      probabilities = logits.detach().softmax(-1)" in ui.press("5t").text
+    shipped = Path(memtui.__path__[0]) / "demo" / "train.py.txt"
+    assert shipped.read_text() == (DATA / "demo" / "train.py").read_text()

@@ -8,10 +8,13 @@ MAX_SOURCE_BYTES = 2 << 20
 
 
 def source_file(file: str, beside: Path) -> Path | None:
-    """As an absolute path, if it is a regular file of modest size, here or beside the profile."""
-    for folder in (Path(), beside) if file else ():
+    """As an absolute path, if it is a regular file of modest size, beside the profile or here.
+
+    The demo's program is shipped as a `.txt` file, so that nothing can import it.
+    """
+    for place in (beside / file, beside / f"{file}.txt", Path(file)) if file else ():
         try:
-            path = (folder / file).resolve()
+            path = place.resolve()
             status = os.stat(path)
         except (OSError, ValueError, RuntimeError):
             continue

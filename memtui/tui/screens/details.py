@@ -1,19 +1,17 @@
 """The detail view of a row: its values, its whole stack, and the source if it is on this machine."""
 
-import os
-import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from memtui.analysis.findings.finding import Finding
 from memtui.analysis.table import Table, Unit
 from memtui.model.frames import Frame, Kind, Origin
+from memtui.model.sources import source_file, source_lines
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, wrapped
 from memtui.report.layout.tree_rows import frame_style
 from memtui.tui.panes.base import RowStack
 
-MAX_SOURCE_BYTES = 2 << 20
 _CONTEXT_LINES = 5
 _FINDING_CONTEXT_LINES = 2
 _FINDING_FRAMES = 4
@@ -21,33 +19,18 @@ _FINDING_FRAMES = 4
 _SHORT_STACK = 7
 
 
-def source_file(frame: Frame, beside: Path) -> Path | None:
-    """The frame's file as an absolute path, if it is a regular file of modest size."""
-    for folder in (Path(), beside) if frame.file and frame.line else ():
-        try:
-            path = (folder / frame.file).resolve()
-            status = os.stat(path)
-        except (OSError, ValueError, RuntimeError):
-            continue
-        # Files under /proc look regular, and report no size.
-        if stat.S_ISREG(status.st_mode) and 0 < status.st_size <= MAX_SOURCE_BYTES:
-            return path
-    return None
-
-
 def best_source(frames: Sequence[Frame], beside: Path) -> tuple[Frame, Path] | None:
     """The innermost frame whose file is here, the user's own if there is one."""
     placed = dict.fromkeys(frame for frame in reversed(frames) if frame.path)
     for frame in sorted(placed, key=lambda frame: frame.origin != Origin.USER):
-        if path := source_file(frame, beside):
+        if frame.line and (path := source_file(frame.file, beside)):
             return frame, path
     return None
 
 
 def _source_lines(frame: Frame, path: Path, context: int = _CONTEXT_LINES) -> list[Line]:
     try:
-        with path.open("rb") as file:
-            text = file.read(MAX_SOURCE_BYTES).decode(errors="replace").split("\n")
+        text = source_lines(path)
     except OSError as error:
         return [[(f" {path}: {error.strerror}", "dim")]]
     first = max(1, frame.line - context)
