@@ -9,6 +9,9 @@ from memtui.model.columns import Indexes, Ints
 Shapes = tuple[object, ...]
 """One entry per argument: a tuple of sizes, a tuple of those for a list of tensors, or None."""
 
+Setting = int | tuple[int, ...] | None
+"""An argument that is a whole number, a flag or a list of those, such as a size or a stride."""
+
 
 class Signature(NamedTuple):
     """The arguments of a call, as far as the file knows them."""
@@ -85,6 +88,9 @@ class Calls:
     """While gradients are on, how many graph nodes the thread had made. On a backward call, the
     number of the node that it runs."""
     arithmetic: Arithmetic | None = None
+    settings: tuple[tuple[Setting, ...], ...] = ()
+    """Beside each of `signatures`, the values of its arguments, where they decide an output's shape.
+    They are no part of a signature, since they must not split a row of the operator table."""
 
     def __len__(self) -> int:
         return len(self.stack)

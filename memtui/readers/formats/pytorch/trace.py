@@ -13,7 +13,7 @@ from memtui.model.builders.span_tree import (
     HostSpans,
     SpanTree,
 )
-from memtui.model.calls import Signature
+from memtui.model.calls import Setting, Signature
 from memtui.model.columns import Ints, ints, lookup, take
 from memtui.model.frames import Frame, Kind, Phase
 from memtui.model.memory import MemoryTimeline
@@ -26,6 +26,7 @@ from memtui.readers.formats.pytorch.fixes import FIXES
 from memtui.readers.formats.pytorch.recording.blocks import with_sightings
 from memtui.readers.formats.pytorch.recording.fields import Recording, recording_in
 from memtui.readers.formats.pytorch.recording.spans import edited, with_full_name
+from memtui.readers.formats.pytorch.settings import settings
 from memtui.readers.formats.pytorch.trace_arithmetic import arithmetic
 from memtui.readers.formats.pytorch.trace_collectives import with_collectives
 from memtui.readers.formats.pytorch.trace_devices import DeviceEvents, described, overheads
@@ -48,6 +49,8 @@ _SIGNS = re.compile(
     rb'|"cat"\s*:\s*"(?:python_function|cuda_runtime|user_annotation|gpu_memcpy)"'
 )
 _NOT_WORK = frozenset(["trace", "gpu_user_annotation", "overhead"])
+_DETAILED = ("operator", "operator with scalars", "collective call")
+"""The tables whose events have signatures, in the order that those are numbered."""
 _HINTS = RecordingHints(
     memory="Record with torch.profiler.profile(profile_memory=True).",
     stacks="Record with torch.profiler.profile(with_stack=True).",
@@ -118,7 +121,7 @@ def read(source: Source) -> Profile:
     calls, kernels = timed
     if calls is not None:
         counts = arithmetic(events, tree, calls, kernels, host.row, device.row)
-        calls = replace(calls, arithmetic=counts)
+        calls = replace(calls, arithmetic=counts, settings=_settings(events))
     if recording is not None:
         timelines = _with_truth(timelines, recording, events, builder, origin_ns)
     return Profile(
@@ -221,13 +224,13 @@ def label_marks(events: Events, wanted: Callable[[Key], bool]) -> tuple[Mark, ..
 def _host_spans(events: Events, host: Ranges, frame: Ints, builder: StackBuilder) -> HostSpans:
     details = events.argument("operator", "details", host.row)
     distinct = events.distinct["operator", "details"]
-    for table in ("operator with scalars", "collective call"):
+    for table in _DETAILED[1:]:
         if others := events.distinct[table, "details"]:  # numbered after those before
             more = events.argument(table, "details", host.row)
             details = np.where(more >= 0, more + len(distinct), details)
             distinct = distinct + others
     signatures, prefixes = [], []
-    for dims, old_dims, types, strides, call_stack in distinct:
+    for dims, old_dims, types, strides, call_stack, *_ in distinct:
         dtypes = tuple(map(dtype, types)) if isinstance(types, list) and types else None
         signatures.append(
             Signature(repair.shapes(dims or old_dims), dtypes, repair.shapes(strides))
@@ -246,6 +249,14 @@ def _host_spans(events: Events, host: Ranges, frame: Ints, builder: StackBuilder
         sequence=_sequence_numbers(events, host),
         prefix=details if any(prefixes) and not _has_frames(events) else None,
         prefixes=prefixes,
+    )
+
+
+def _settings(events: Events) -> tuple[tuple[Setting, ...], ...]:
+    return tuple(
+        settings(details[-1]) if table == "operator with scalars" else ()
+        for table in _DETAILED
+        for details in events.distinct[table, "details"]
     )
 
 

@@ -1,7 +1,5 @@
 """Which calls of a PyTorch trace have a FLOP count. Operators nest, and each FLOP counts once."""
 
-from typing import Any
-
 import numpy as np
 
 from memtui.model import forest
@@ -95,17 +93,11 @@ def _counts(events: Events, rows: Indexes) -> tuple[Ints, Ints, Ints]:
         here = np.flatnonzero(details >= 0)
         if not len(here):
             continue
-        signatures, signature = distinct_pairs(events.key[rows[here]], details[here])
-        scalars: list[Any] = events.distinct.get((table, "scalars"), [[None]])
-        scalar = np.zeros(len(here), np.int32)
-        if (table, "scalars") in events.distinct:
-            scalar = events.argument(table, "scalars", rows[here])
-        pairs, which = distinct_pairs(signature, scalar)
+        pairs, which = distinct_pairs(events.key[rows[here]], details[here])
         found = []
-        for signature_at, scalar_at in pairs:
-            key, detail = signatures[signature_at]
-            dims, old_dims, types, *_ = events.distinct[table, "details"][detail]
-            name, (given,) = events.keys[key].name, scalars[scalar_at]
+        for key, detail in pairs:
+            dims, old_dims, types, _, _, *scalars = events.distinct[table, "details"][detail]
+            name, given = events.keys[key].name, scalars[0] if scalars else None
             found.append(flop_counts.count(name, dims or old_dims, types, given) or _NO_COUNT)
         columns[:, here] = np.array([ints(column) for column in zip(*found)])[:, which]
     return columns[0], columns[1], columns[2]

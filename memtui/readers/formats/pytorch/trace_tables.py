@@ -5,6 +5,7 @@ from functools import lru_cache
 from memtui.model.columns import Indexes, Ints, unknowns
 from memtui.model.lanes import Activity
 from memtui.readers.formats.pytorch.flop_counts import needs_scalars
+from memtui.readers.formats.pytorch.settings import decides_shape
 from memtui.readers.parsing.kernel_names import activity
 from memtui.readers.parsing.trace_events.dialect import Dialect, Key, Number, Values
 from memtui.readers.parsing.trace_events.events import Events
@@ -73,7 +74,7 @@ def _table(key: Key) -> str | None:
         return "collective kernel"
     if key.name.startswith(("record_param_comms", "nccl:")) and is_label(key):
         return "collective call"
-    if own == "operator" and needs_scalars(key.name):
+    if own == "operator" and (needs_scalars(key.name) or decides_shape(key.name)):
         return "operator with scalars"
     return own
 
@@ -83,9 +84,8 @@ def _numbers(*names: str) -> dict[str, Number]:
 
 
 _ID = {"id": Number(("External id", "external id"))}
-_DETAILS = {
-    "details": Values(("Input Dims", "Input dims", "Input type", "Input Strides", "Call stack"))
-}
+_DETAIL_NAMES = ("Input Dims", "Input dims", "Input type", "Input Strides", "Call stack")
+_DETAILS = {"details": Values(_DETAIL_NAMES)}
 _ON_DEVICE = _numbers("correlation", "device", "stream")
 _OPERATOR: dict[str, Number | Values] = {**_ID, **_DETAILS, **_numbers("Sequence number")}
 _COLLECTIVE = {"collective": Values(COLLECTIVE_FIELDS)}
@@ -93,7 +93,8 @@ _COLLECTIVE = {"collective": Values(COLLECTIVE_FIELDS)}
 DIALECT = Dialect(
     {
         "operator": _OPERATOR,
-        "operator with scalars": {**_OPERATOR, "scalars": Values(("Concrete Inputs",))},
+        "operator with scalars": _OPERATOR
+        | {"details": Values((*_DETAIL_NAMES, "Concrete Inputs"))},
         "annotation": _ID,
         "collective call": {**_ID, **_DETAILS, **_COLLECTIVE},
         "runtime": {**_ID, **_numbers("correlation")},
