@@ -49,6 +49,8 @@ OUTPUTS = [
     (t(3), "mv", t(3, 5), t(5)),
     (t(3, 7, **HALF), "addmm", t(7), t(3, 5, **HALF), t(5, 7), 1, 1),
     (t(2, 4, 3, 7), "matmul", t(2, 1, 3, 5), t(4, 5, 7)),
+    (t(6, 7), "_grouped_mm", t(6, 5), t(2, 5, 7), t(2, **LONG)),
+    (t(2, 6, 7), "_grouped_mm", t(6, 5), t(5, 7), t(2, **LONG)),
     (t(2, 3, 7), "linear", X, t(7, 5), None),
     (t(2, 3, 5), "embedding", t(11, 5), t(2, 3, **LONG)),
     (t(2, 6, 5, 7), "convolution", *FILTERS),

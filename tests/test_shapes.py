@@ -59,6 +59,14 @@ def test_the_casts_of_autocast_are_not_taken_for_the_output_of_the_same_size(run
     assert run.inferred() == [half(WEIGHT), half(X), half(X)]
 
 
+def test_the_workspace_that_a_product_keeps_is_not_a_second_output(run):
+    with run.op("mm", FLAT, WEIGHT):
+        run.alloc(FLAT.size)
+        run.alloc(FLAT.size)
+    run.use("relu", FLAT)
+    assert run.inferred() == [FLAT, None]
+
+
 def test_a_block_that_is_freed_inside_its_operator_is_not_the_output(run):
     with run.op("mm", FLAT, WEIGHT):
         workspace = run.alloc(FLAT.size)
@@ -98,6 +106,15 @@ def test_a_reshaped_copy_has_its_new_shape(run):
     assert run.inferred() == [X]
 
 
+def test_an_einsum_has_the_shape_of_its_closing_view(run):
+    with run.op("einsum", None, (X, t(6, 2, 3))):
+        run.make(X.size, "bmm", t(1, 6, 6), t(1, 6, 6))
+        run.use("view", t(1, 6, 6), [2, 3, 1, 2, 3])
+        run.use("view", t(2, 3, 2, 3, 1), [2, 3, 2, 3])
+    run.use("relu", X)
+    assert run.inferred() == [t(2, 3, 2, 3)]
+
+
 def test_a_bias_gradient_has_the_shape_of_the_bias(run):
     with run.op(ENGINE):
         run.make(24, "sum", t(5, 6), [0], True, None)
@@ -118,6 +135,8 @@ def test_a_recurrent_output_has_the_layout_of_the_input(run):
         (t(2, 3, 1), ("mean", X, [-1], True, None)),
         (t(2, 6, 6), ("cat", (X, X), 1)),
         (t(2, 5, 4), ("convolution", X, t(5, 3, 3), None, [1], [0], [1], False, [0], 1)),
+        (t(5, 3, 6), ("index", X, None)),
+        (t(4, 3, 6), ("repeat", X, [2, 1, 1])),
         (t(2, 3, 3), ("avg_pool2d", X, [2])),
     ],
 )

@@ -7,7 +7,7 @@ import numpy as np
 from memtui.analysis.memo import remembered
 from memtui.analysis.shapes.guess import Guess
 from memtui.analysis.shapes.inquiry import Inquiry, distinct_rows
-from memtui.analysis.shapes.operator_call import pytorchs_operators
+from memtui.analysis.shapes.operator_call import operators_named
 from memtui.model.columns import Indexes, Interner, Mask, ints, take
 from memtui.model.memory import Axis, MemoryTimeline, Tensor
 from memtui.model.profile import Profile
@@ -74,4 +74,4 @@ def _has_evidence(profile: Profile, memory: MemoryTimeline) -> bool:
 def _knows_operators(profile: Profile) -> bool:
     assert profile.calls is not None
     has_shapes = any(each.input_shapes for each in profile.calls.signatures)
-    return has_shapes and bool(pytorchs_operators(profile).any())
+    return has_shapes and bool(operators_named(profile).any())

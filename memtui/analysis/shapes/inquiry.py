@@ -10,7 +10,7 @@ import numpy as np
 from memtui.analysis.shapes import makers, users
 from memtui.analysis.shapes.guess import Guess, Room
 from memtui.analysis.shapes.makers import Made
-from memtui.analysis.shapes.operator_call import OperatorCall, operator_call, pytorchs_operators
+from memtui.analysis.shapes.operator_call import OperatorCall, operator_call, operators_named
 from memtui.analysis.shapes.threads import threads
 from memtui.model.columns import Indexes, Interner, Ints, Mask, ints, pack_pair, take
 from memtui.model.memory import MemoryTimeline
@@ -45,7 +45,9 @@ class Inquiry:
         assert calls.signature is not None and calls.parent is not None and calls.end is not None
         self._stack, self._frame = calls.stack, profile.stacks.frame
         self._signature, self._parent, self._end = calls.signature, calls.parent, calls.end
-        self._threads, self._is_pytorchs_frame = threads(profile), pytorchs_operators(profile)
+        self._threads = threads(profile)
+        self._is_pytorchs_frame = operators_named(profile)
+        self._is_einsum_frame = operators_named(profile, makers.EINSUM)
         self._described = cache(partial(operator_call, profile))
         self._room = partial(Room, is_rounded=not memory.is_host)
 
@@ -54,6 +56,12 @@ class Inquiry:
         self._size = blocks.size[block]
         self._born_ns, self._freed_ns = memory.position[born], take(memory.position, freed, _NEVER)
         self._born_in, self._freed_in = memory.call[born], take(memory.call, freed)
+
+        # A product allocates its output first. What comes next is the workspace that cuBLAS keeps
+        # for good, and its 32 MiB are a common size for an output too.
+        is_second = (memory.call[born - 1] == self._born_in) & (memory.change[born - 1] > 0)
+        is_product = operators_named(profile, *makers.PRODUCTS)[self._frame_of(self._born_in)]
+        self._born_in[is_second & is_product] = -1
 
         self._mades, self._inputs = Interner[Made](), Interner[tuple[Guess, ...]]({(): 0})
         self._around = self._outlived_calls()
@@ -81,7 +89,7 @@ class Inquiry:
 
     def _keys(self, call: Indexes) -> Ints:
         """A number that is the same for calls of one operator with the same arguments, or -1."""
-        keys = pack_pair(self._frame[self._stack[call]], self._signature[call] + 1)
+        keys = pack_pair(self._frame_of(call), self._signature[call] + 1)
         return np.where(call < 0, -1, keys)
 
     def _call(self, key: int) -> OperatorCall:
@@ -101,18 +109,29 @@ class Inquiry:
         following = self._threads.next_after(self._around[0])
         is_live = take(self._threads.start, following) < self._freed_ns
         following = np.where(is_live, following, -1)
-        cases, which = distinct_rows(self._size, *map(self._keys, (following, *self._around)))
+        asked = (following, self._last_in_einsum(), *self._around)
+        cases, which = distinct_rows(self._size, *map(self._keys, asked))
         return self._mades.column(
             makers.made(
                 self._room(size),
                 [self._call(key) for key in around if key >= 0],
-                None if after < 0 else self._call(after),
+                *(None if key < 0 else self._call(key) for key in (after, closing)),
             )
-            for size, after, *around in cases
+            for size, after, closing, *around in cases
         )[which]
 
+    def _last_in_einsum(self) -> Indexes:
+        last = np.full(len(self._size), -1)
+        for call in self._around:
+            rows = np.flatnonzero((call >= 0) & self._is_einsum_frame[self._frame_of(call)])
+            last[rows] = self._threads.first_from(call[rows], self._end[call[rows]]) - 1
+        return last
+
+    def _frame_of(self, call: Indexes) -> Indexes:
+        return self._frame[self._stack[call]]
+
     def _is_pytorchs(self, call: Indexes) -> Mask:
-        return self._is_pytorchs_frame[self._frame[self._stack[call]]]
+        return self._is_pytorchs_frame[self._frame_of(call)]
 
     def _calls_in_life(self, rows: Indexes, beside: Indexes) -> tuple[Indexes, Indexes]:
         """The range of calls from a block's making to its free, on the thread of a call `beside`."""

@@ -19,6 +19,14 @@ def product(call: OperatorCall, left_at: int = 0) -> list[Guess]:
     return [Guess(shape, (*left.dtypes, *right.dtypes))]
 
 
+def grouped_product(call: OperatorCall) -> list[Guess]:
+    """A matrix is cut into groups at the offsets in the third argument. Two give a product each."""
+    (left, dtypes), right = call.input(0), call.input(1).shape
+    require(len(left) in (2, 3) and len(right) in (2, 3))
+    groups = () if len(left) != len(right) else left[:-2] or call.input(2).shape
+    return [Guess((*groups, left[-2], right[-1]), dtypes)]
+
+
 def linear(call: OperatorCall) -> list[Guess]:
     given, weight = call.input(0), call.input(1)
     return [Guess((*given.shape[:-1], *weight.shape[:-1]), (*given.dtypes, *weight.dtypes))]

@@ -15,14 +15,16 @@ from memtui.analysis.shapes.rules import outputs
 
 BLANKS = frozenset(["empty", "empty_strided", "empty_like", "resize_"])
 """These only allocate, often in a layout of the kernel's own. Their caller knows better."""
+EINSUM = "einsum"
+"""Its equation is not recorded, so its shape comes from the last call inside it."""
 _FILLS = frozenset(["copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"])
-_PRODUCTS = ("mm", "bmm", "mv", "addmm")
+PRODUCTS = ("mm", "bmm", "mv", "addmm")
 _RECURRENT_PARTS = ("mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn", "stack", "cat")
 _VIEWS_OF = {
-    "matmul": _PRODUCTS,
-    "linear": (*_PRODUCTS, "matmul"),
-    "einsum": _PRODUCTS,
-    "tensordot": _PRODUCTS,
+    "matmul": PRODUCTS,
+    "linear": (*PRODUCTS, "matmul"),
+    EINSUM: PRODUCTS,
+    "tensordot": PRODUCTS,
     "reshape": ("clone",),
     "flatten": ("clone",),
     "embedding": ("index_select",),
@@ -31,7 +33,7 @@ _VIEWS_OF = {
     **dict.fromkeys(["lstm", "gru", "rnn_tanh", "rnn_relu"], _RECURRENT_PARTS),
 }
 """An operator, and those inside it whose output it returns in another shape."""
-_REGROUPS = frozenset(["einsum", "tensordot", "reshape", "flatten"])
+_REGROUPS = frozenset(["tensordot", "reshape", "flatten"])
 """Those of them whose new shape the file may not give."""
 
 
@@ -43,12 +45,18 @@ class Made(NamedTuple):
     """How many of the calls around it went into making it. Its users come after those."""
 
 
-def made(room: Room, around: Sequence[OperatorCall], following: OperatorCall | None) -> Made:
-    """`around` are the calls that the block outlived, innermost first. `following` ran next."""
+def made(
+    room: Room,
+    around: Sequence[OperatorCall],
+    following: OperatorCall | None,
+    closing: OperatorCall | None,
+) -> Made:
+    """`around` are the calls that the block outlived, innermost first. `following` ran just after
+    the first of them, and `closing` is the last call inside an einsum among them."""
     guesses: tuple[Guess, ...] = ()
     maker, is_regrouped, calls = "", False, 0
     for count, call in enumerate(around, 1):
-        own = room.fitting(outputs(call))
+        own = room.fitting(_einsum_output(closing) if call.name == EINSUM else outputs(call))
         if not guesses and not own and call.name in BLANKS and following is not None:
             own = _filled(room, following)
         if not guesses:
@@ -68,6 +76,16 @@ def _unknown_makers(around: Sequence[OperatorCall]) -> int:
     """One of PyTorch's operators returns the block. Other code, such as a compiled graph, uses it."""
     blanks = len(list(takewhile(lambda call: call.name in BLANKS, around)))
     return blanks + any(call.name for call in around[blanks : blanks + 1])
+
+
+def _einsum_output(closing: OperatorCall | None) -> list[Guess]:
+    """It ends with a view that drops the summed dimensions, which by then are last, and of size 1."""
+    if closing is None or closing.name != "view" or (source := closing.tensor(0)) is None:
+        return []
+    shape = source.shape
+    while shape[-1:] == (1,):
+        shape = shape[:-1]
+    return [Guess(shape, source.dtypes)]
 
 
 def _filled(room: Room, following: OperatorCall) -> tuple[Guess, ...]:

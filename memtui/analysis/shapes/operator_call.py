@@ -77,9 +77,11 @@ class OperatorCall(NamedTuple):
 
 
 @remembered
-def pytorchs_operators(profile: Profile) -> Mask:
-    """Which frames are operators of PyTorch itself."""
-    return np.array([each.name.startswith(_NAMESPACE) for each in profile.stacks.frames], bool)
+def operators_named(profile: Profile, *names: str) -> Mask:
+    """Which frames are these operators of PyTorch itself. With no names, any of them."""
+    spelled = [each.name for each in profile.stacks.frames]
+    wanted = {_NAMESPACE + name for name in names}
+    return np.array([n in wanted if names else n.startswith(_NAMESPACE) for n in spelled], bool)
 
 
 def operator_call(profile: Profile, frame: int, signature: int) -> OperatorCall:
@@ -88,7 +90,7 @@ def operator_call(profile: Profile, frame: int, signature: int) -> OperatorCall:
     operator = profile.stacks.frames[frame]
     given = calls.signatures[signature] if signature >= 0 else Signature()
     return OperatorCall(
-        operator.name.removeprefix(_NAMESPACE) if pytorchs_operators(profile)[frame] else "",
+        operator.name.removeprefix(_NAMESPACE) if operator.name.startswith(_NAMESPACE) else "",
         given.input_shapes or (),
         given.input_dtypes or (),
         calls.settings[signature] if 0 <= signature < len(calls.settings) else (),

@@ -177,6 +177,12 @@ def gathered(call: OperatorCall) -> list[Guess]:
     return [Guess(call.input(2).shape, call.input(0).dtypes)]
 
 
+def indexed(call: OperatorCall) -> list[Guess]:
+    """The indexes are not recorded. Most often they choose rows."""
+    shape, dtypes = call.input(0)
+    return [Guess((*[OPEN] * rank, *shape[1:]), dtypes) for rank in (1, 2)]
+
+
 def of_same_rank(call: OperatorCall) -> list[Guess]:
     """Padding, for one, whose settings are not read."""
     shape, dtypes = call.input(0)
