@@ -41,8 +41,9 @@ mutate: $(VENV)/.mutate  ## How many small breaks the tests notice; see docs/tes
 score: $(VENV)/.test  ## The leak verdicts against known truths; see docs/leaks.md
 	$(BIN)/python tests/score.py
 
-accuracy: $(VENV)/.test $(TORCH_VENV)/.installed  ## fit and advise against really running each change; see docs/advice.md
+accuracy: $(VENV)/.test $(TORCH_VENV)/.installed  ## fit, advise and inferred shapes against real runs; see docs/advice.md
 	$(BIN)/python benchmarks/predictions.py $(TORCH_VENV)/bin/python
+	$(BIN)/python benchmarks/shapes.py $(TORCH_VENV)/bin/python
 
 clean:
 	rm -rf $(VENV) benchmarks/work build dist
