@@ -170,6 +170,40 @@ def test_the_output_of_an_unknown_operator_needs_users_that_agree(run, first, la
     assert run.inferred() == [wanted]
 
 
+def test_the_last_user_chooses_among_the_inputs_of_the_first(tmp_path):
+    run = ShapedRun(tmp_path, has_scalars=False)
+    block = run.make(2 * X.size, "cat", (X, X), 0)
+    run.use("custom::first", t(2, 6, 6), t(4, 3, 6))
+    run.use("relu", t(4, 3, 6))
+    run.free(block)
+    assert run.inferred() == [t(4, 3, 6)]
+
+
+def test_a_poolings_indexes_are_known_only_by_backward(run):
+    image, indexes = t(2, 3, 8, 8), t(2, 3, 4, 4, dtype="int64")
+    block = run.make(indexes.size, "max_pool2d_with_indices", image, [2])
+    for _ in range(50):
+        run.use("relu", t(2, 3, 4, 4))
+    run.use("max_pool2d_with_indices_backward", t(2, 3, 4, 4), image, [2], indexes)
+    run.free(block)
+    assert run.inferred() == [indexes]
+
+
+def test_an_output_that_fits_is_not_doubted_for_one_of_unknown_size(run):
+    run.make(X.size, "native_group_norm", X, t(3))
+    run.use("relu", t(2, 18))
+    assert run.inferred() == [X]
+
+
+def test_the_calls_inside_a_maker_with_no_rule_are_not_users(run):
+    with run.op("unheard_of", t(4, 9)):
+        block = run.make(X.size, "empty", None)
+        run.use("as_strided", t(4, 9))
+    run.use("relu", X)
+    run.free(block)
+    assert run.inferred() == [X]
+
+
 def test_the_last_user_can_be_a_long_operator_on_the_thread_of_backward(run):
     block = run.make(X.size, "custom::kernel", t(1))
     run.use("relu", X)
