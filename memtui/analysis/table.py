@@ -79,7 +79,8 @@ class Column(NamedTuple):
     place: int = 0
     """On the screen and in text, lower places come first. JSON and CSV keep the table's order."""
     worth: int | None = None
-    """Where not all fit, text of lower worth goes first, and numbers below 0 make way for text."""
+    """Where not all fit, text of lower worth goes first, and text of none before other text is cut.
+    Numbers below 0 make way for text."""
 
 
 @dataclass(frozen=True, eq=False)

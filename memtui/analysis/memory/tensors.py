@@ -3,112 +3,105 @@
 import numpy as np
 
 from memtui.analysis.categories.block_modules import MATCHING_NOTE, block_modules
-from memtui.analysis.memory.live import INFERENCE_NOTE, NO_BLOCKS, holdings, why_no_blocks
+from memtui.analysis.memory.live import INFERENCE_NOTE, NO_BLOCKS, Holdings, holdings, why_no_blocks
 from memtui.analysis.memory.places import held_modules, module_leads
 from memtui.analysis.naming.kernels import short_kernel_names
 from memtui.analysis.naming.modules import modules
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
 from memtui.analysis.selecting.selection import Selection
+from memtui.analysis.shapes.inference import BlockTensors, block_tensors
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
 from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, take
-from memtui.model.memory import Axis, Category
+from memtui.model.memory import Axis, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import is_attributed
+
+SHAPE_NOTE = "A shape marked ~, and its dtype, are inferred from the operators around the block."
+_NO_MEMORY = MemoryTimeline("", Axis.INSTANT, ints(), ints(), ints(), ints())
 
 
 def tensors(profile: Profile, selection: Selection) -> Table:
     """The blocks live at the cursor, largest first."""
-    memory, held = profile.timeline(selection.device), holdings(profile, selection)
-    blocks = (memory and memory.blocks) or NO_BLOCKS
-    labels, site = frame_labels(profile), site_frames(profile)[held.stack]
+    found, held = profile.timeline(selection.device), holdings(profile, selection)
+    memory = _NO_MEMORY if found is None else found
+    blocks, over_time = memory.blocks or NO_BLOCKS, memory.axis != Axis.INSTANT
+    known = block_tensors(profile, memory, held.block)
 
     def of_block(column: Ints | None) -> Ints | None:
         if column is None:
             return None
         return np.where(held.block < 0, UNKNOWN, take(column, held.block).astype(np.int64))
 
-    tensor = take(ints() if blocks.tensor is None else blocks.tensor, held.block)
-    used, which = np.unique(tensor, return_inverse=True)
+    def of_tensor(key: str, title: str) -> Column:
+        values = Lazy(lambda at: getattr(known.tensors[at], key), len(known.tensors))
+        return Column(key, title, Unit.TEXT, Labels(known.tensor, values))
 
-    def of_tensor(field: str) -> list[object]:
-        return [None if at < 0 else getattr(blocks.tensors[at], field) for at in used.tolist()]
+    def flags(key: str, title: str, column: Ints) -> Column:
+        return Column(key, title, Unit.FLAG, column.astype(np.int64), shown=False)
 
-    # A block goes by its tensor's name, else by the operator that made it.
-    own_names = of_tensor("name")
-    name = np.where(held.block < 0, site, operator_frames(profile)[held.stack])
-    name = np.where(np.array(list(map(bool, own_names)), bool)[which], len(labels) + which, name)
-    born, freed = of_block(blocks.born), of_block(blocks.freed)
-    if memory is not None and freed is not None:
+    if (freed := of_block(blocks.freed)) is not None:
         freed[freed == len(memory)] = UNKNOWN
-    over_time = memory is not None and memory.axis != Axis.INSTANT
-    category = ints() if memory is None else held.categories(profile, memory)
-    inferred = np.zeros(0, bool) if memory is None else held.inferred(profile, memory)
-    has_inferred = bool(inferred.any())
-    names = Labels(name, [*labels, *own_names], [*short_kernel_names(profile), *own_names])
-    module = ints() if memory is None else held_modules(profile, memory, held)
+    categories = Labels(held.categories(profile, memory), [each.label for each in Category])
+    sites = Labels(site_frames(profile)[held.stack], frame_labels(profile))
+    inferred, module = held.inferred(profile, memory), held_modules(profile, memory, held)
+    matched = take(block_modules(profile, memory).is_matched, held.block, False)
+    # Of site and module, the one that says more of most bytes comes first, and goes last.
     is_led = module_leads(profile, held.stack, module)
     leads = bool(2 * held.size[is_led].sum() > held.size[is_led | is_attributed(held.stack)].sum())
-    matched = np.zeros(0, bool)
-    if memory is not None:
-        matched = take(block_modules(profile, memory).is_matched, held.block, False)
     columns = (
         Column("bytes", "Size", Unit.BYTES, held.size),
-        Column("born", "Born", Unit.INDEX, born, over_time, worth=-1),
+        Column("born", "Born", Unit.INDEX, of_block(blocks.born), over_time, worth=-1),
         Column("freed", "Freed", Unit.INDEX, freed, over_time, worth=-1),
         Column("count", "Count", Unit.COUNT, of_block(blocks.count)),
         Column("address", "Address", Unit.ADDRESS, of_block(blocks.address), shown=False),
-        Column(
-            "category",
-            "Category",
-            Unit.TEXT,
-            Labels(category, [c.label for c in Category]),
-            worth=2,
-        ),
-        Column("name", "Name", Unit.TEXT, names),
-        Column("shape", "Shape", Unit.SHAPES, Labels(which, of_tensor("shape")), worth=3),
-        Column("dtype", "Dtype", Unit.TEXT, Labels(which, of_tensor("dtype"))),
-        Column("format", "Format", Unit.TEXT, Labels(which, of_tensor("format"))),
-        Column(
-            "site",
-            "Site",
-            Unit.TEXT,
-            Labels(site, labels),
-            place=2 * leads,
-            worth=0 if leads else 4,
-        ),
-        Column(
-            "inferred", "Inferred", Unit.FLAG, inferred.astype(np.int64), has_inferred, worth=-1
-        ),
-        Column("holder", "Holder", Unit.TEXT, Labels(which, of_tensor("holder")), place=3, worth=1),
-        Column(
-            "module", "Module", Unit.TEXT, _module_paths(profile, module), worth=4 if leads else 0
-        ),
+        Column("category", "Category", Unit.TEXT, categories, worth=2),
+        Column("name", "Name", Unit.TEXT, _names(profile, held, known)),
+        Column("shape", "Shape", Unit.SHAPES, _shapes(known), worth=3),
+        of_tensor("dtype", "Dtype")._replace(worth=0),
+        of_tensor("format", "Format"),
+        Column("site", "Site", Unit.TEXT, sites, place=2 * leads, worth=0 if leads else 4),
+        flags("inferred", "Inferred", inferred)._replace(shown=bool(inferred.any()), worth=-1),
+        of_tensor("holder", "Holder")._replace(place=3, worth=1),
+        Column("module", "Module", Unit.TEXT, _paths(profile, module), worth=4 * leads),
         Column("stream", "Stream", Unit.INDEX, of_block(blocks.stream), shown=False),
-        Column("life_long", "Lifetime", Unit.TEXT, Labels(which, of_tensor("life_long"))),
-        Column(
-            "compile_context",
-            "Compiled in",
-            Unit.TEXT,
-            Labels(which, of_tensor("compile_context")),
-            shown=False,
-        ),
-        Column(
-            "user_metadata",
-            "Metadata",
-            Unit.TEXT,
-            Labels(which, of_tensor("user_metadata")),
-            shown=False,
-        ),
-        Column("module_inferred", "Module inferred", Unit.FLAG, matched.astype(np.int64), False),
+        of_tensor("life_long", "Lifetime"),
+        of_tensor("compile_context", "Compiled in")._replace(shown=False),
+        of_tensor("user_metadata", "Metadata")._replace(shown=False),
+        flags("module_inferred", "Module inferred", matched),
+        flags("shape_inferred", "Shape inferred", known.is_inferred),
     )
+    told = {INFERENCE_NOTE: inferred, MATCHING_NOTE: matched, SHAPE_NOTE: known.is_inferred}
+    notes = (*why_no_blocks(profile, found), *(note for note, rows in told.items() if rows.any()))
     links = {"block": held.block, "stack": held.stack, "is_led": is_led}
-    notes = (*why_no_blocks(profile, memory), *[INFERENCE_NOTE] * has_inferred)
-    notes += (MATCHING_NOTE,) * bool(matched.any())
-    table = Table(columns, np.arange(len(held.size)), notes, links=links)
-    return table.sorted("bytes")
+    return Table(columns, np.arange(len(held.size)), notes, links=links).sorted("bytes")
 
 
-def _module_paths(profile: Profile, module: Indexes) -> Labels:
+def _names(profile: Profile, held: Holdings, known: BlockTensors) -> Labels:
+    """A block goes by its tensor's name, else by the operator that made it."""
+    labels, own = frame_labels(profile), [tensor.name for tensor in known.tensors]
+    maker = operator_frames(profile)[held.stack]
+    name = np.where(held.block < 0, site_frames(profile)[held.stack], maker)
+    is_named = take(ints(map(bool, own)), known.tensor, 0) > 0
+    index = np.where(is_named, len(labels) + known.tensor, name)
+    return Labels(index, [*labels, *own], [*short_kernel_names(profile), *own])
+
+
+def _shapes(known: BlockTensors) -> Labels:
+    """Each tensor has two entries: as stated, and as inferred."""
+
+    def shape(at: int) -> tuple[int, ...] | None:
+        return known.tensors[at // 2].shape
+
+    def marked(at: int) -> str | None:
+        sizes = shape(at)
+        return None if sizes is None else f"{'~' * (at % 2)}[{','.join(map(str, sizes))}]"
+
+    index = np.where(known.tensor < 0, -1, 2 * known.tensor + known.is_inferred)
+    count = 2 * len(known.tensors)
+    return Labels(index, Lazy(shape, count), Lazy(marked, count))
+
+
+def _paths(profile: Profile, module: Indexes) -> Labels:
     found = modules(profile)
     index, count = np.where(found.is_module[module], module, -1), len(found.tree)
     return Labels(index, Lazy(found.path, count), Lazy(found.brief, count))

@@ -10,6 +10,7 @@ from memtui.analysis.naming.modules import modules
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Selection, both
 from memtui.analysis.selecting.streams import stream_users
+from memtui.analysis.shapes.inference import every_block_tensor
 from memtui.model import forest
 from memtui.model.columns import Indexes, Ints, Mask, ints, take, unknowns
 from memtui.model.frames import Kind
@@ -220,7 +221,7 @@ def needs_calls(wanted: Filter | None) -> bool:
 def keep_blocks(
     profile: Profile, selection: Selection, memory: MemoryTimeline, index: Ints
 ) -> Mask | None:
-    """Which of these blocks are kept. `time` and `dtype` test the call that allocated one."""
+    """Which of these blocks are kept. `time` tests the call that allocated one."""
     blocks, wanted, focus = memory.blocks, selection.filter, selection.focus
     assert blocks is not None
     stack = blocks.stack[index]
@@ -245,10 +246,8 @@ def keep_blocks(
         regex |= in_tensors((wanted.pattern,), "name")
     call = None if memory.call is None else memory.call[blocks.born[index]]
     terms = [_by_call(profile, Filter(time=wanted.time), call, len(index))]
-    if wanted.dtypes and any(tensor.dtype for tensor in blocks.tensors):
-        terms.append(in_tensors(wanted.dtypes, "dtype"))
-    elif wanted.dtypes:
-        terms.append(_by_call(profile, Filter(dtypes=wanted.dtypes), call, len(index)))
+    if wanted.dtypes:
+        terms.append(_of_dtypes(profile, memory, wanted.dtypes, index, call))
     if wanted.types:
         terms.append(_stacks_matching(profile, "type", wanted.types)[stack])
     if wanted.modules:
@@ -262,6 +261,25 @@ def keep_blocks(
     if wanted.categories:
         terms.append(blocks_in(profile, memory, wanted.categories)[index])
     return both(kept, _finish(wanted, regex, terms, len(index)))
+
+
+def _of_dtypes(
+    profile: Profile,
+    memory: MemoryTimeline,
+    patterns: tuple[str, ...],
+    index: Indexes,
+    call: Indexes | None,
+) -> Mask:
+    """By a block's own dtype. In a file that states none, the others go by their call's inputs."""
+    assert memory.blocks is not None
+    known = every_block_tensor(profile, memory)
+    dtypes, tensor = [each.dtype for each in known.tensors], known.tensor[index]
+    found = take(search(patterns, zip(dtypes)), tensor, False)
+    if any(each.dtype for each in memory.blocks.tensors):
+        return found
+    by_call = _by_call(profile, Filter(dtypes=patterns), call, len(index))
+    assert by_call is not None
+    return np.where(take(ints(map(bool, dtypes)), tensor, 0), found, by_call)
 
 
 @remembered

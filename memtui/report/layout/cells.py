@@ -32,7 +32,7 @@ def cell(value: Any, unit: Unit) -> str:
             return f"{units.size(value)}/s"
         case Unit.FLAG:
             return "yes" if value else "no"
-        case Unit.SHAPES:
+        case Unit.SHAPES if not isinstance(value, str):  # else it is already in its brief form
             return shapes(value)
         case Unit.LIST:
             return ", ".join(str(item) for item in value if item not in (None, ""))

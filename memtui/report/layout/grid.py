@@ -28,6 +28,7 @@ _SAMPLE_ROWS = 120
 _LONGEST_TEXT = 110
 _ENOUGH_FOR_TEXT = 72
 _ENOUGH_FOR_A_NAME = 24
+_ROOMY = 28
 _GAP = 2
 _MOSTLY = 0.9
 _TELLING = ("site", "file", "error", "status", "input_shapes", "shape")
@@ -179,9 +180,12 @@ def _share_out(texts: list[Slot], room: int) -> list[Slot]:
         return min(slot.width, _ENOUGH_FOR_A_NAME if is_name and len(texts) < 4 else 14)
 
     def is_crowded() -> bool:
-        """Nothing that tells rows apart is cut for the sake of a column that repeats."""
-        has_spare = any(_is_spare(slot) for slot in texts)
-        widths = (slot.width if has_spare and not slot.repeats else least(slot) for slot in texts)
+        """What tells rows apart is not cut short for the sake of a spare column."""
+        has_spare = any(map(_is_spare, texts))
+        widths = (
+            min(slot.width, _ROOMY) if has_spare and not _is_spare(slot) else least(slot)
+            for slot in texts
+        )
         return room < sum(widths) + _GAP * len(texts)
 
     while len(texts) > 1 and is_crowded():
@@ -205,7 +209,8 @@ def _worth(slot: Slot) -> int:
 
 
 def _is_spare(slot: Slot) -> bool:
-    return slot.repeats and slot.column.key not in ("name", "error", "status")
+    is_needed = slot.column.key in ("name", "error", "status")
+    return slot.column.worth == 0 or (slot.repeats and not is_needed)
 
 
 def _least_telling(slots: list[Slot]) -> Slot:

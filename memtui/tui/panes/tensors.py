@@ -7,12 +7,11 @@ import numpy as np
 from memtui.analysis.memory.tensors import tensors
 from memtui.analysis.naming.passes import cursor_words, moment
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.analysis.table import Table, Unit
+from memtui.analysis.table import Table
 from memtui.model import units
 from memtui.model.memory import Axis, Category
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING
-from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, joined
 from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order
 from memtui.tui.panes.host import ProfileHost
@@ -62,10 +61,13 @@ class TensorsPane(ProfilePane):
         if self.table is None or not len(self.table) or self._device != self.view.selection.device:
             return None
         block, stack = self.table.link("block", self.row), self.table.link("stack", self.row)
-        place = self.table.shown_values(self._places()[0], self.row, self.row + 1)[0]
-        label = f"{units.size(self.value('bytes'))} from {place}"
+        label = f"{units.size(self.value('bytes'))} from {self._brief(self._places()[0])}"
         row = (block, stack, label, self.value("category"))
         return Query(block_focus, (self.view.profile, self._device, *row))
+
+    def _brief(self, key: str) -> str:
+        assert self.table is not None
+        return self.table.shown_values(key, self.row, self.row + 1)[0] or ""
 
     def _places(self) -> tuple[str, str]:
         """The columns that say where the row's block is, the more telling first."""
@@ -79,16 +81,13 @@ class TensorsPane(ProfilePane):
             life = "never freed"
             if freed is not None:
                 life = f"freed in {moment(profile, memory, freed) or f'point {freed:,}'}"
-        what = (self.value("name"), cell(self.value("shape"), Unit.SHAPES), self.value("dtype"))
+        what = (self.value("name"), self._brief("shape"), self.value("dtype"))
         site = self.value("site")
         name = " ".join(filter(None, what))
         # A weight's name says who holds it.
         holder = self.value("holder") if self.value("category") not in _NAMED else None
         held = f"held by {holder}" if holder else ""
-        module = (
-            self.table.shown_values("module", self.row, self.row + 1)[0] if self.table else None
-        )
-        where = {"site": (site, "python"), "module": (module or "", "module")}
+        where = {"site": (site, "python"), "module": (self._brief("module"), "module")}
         places = (where[key] for key in self._places())
         return joined([(name * (name != site), "title"), (held, ""), *places, (life, "")])
 

@@ -1,0 +1,39 @@
+"""Inferred shapes are marked as such wherever they show, and the filter goes by them."""
+
+import pytest
+from corpus import DATA
+from screens import Session
+
+import memtui
+
+TRANSFORMER = DATA / "transformer_adamw.json.gz"
+
+
+def test_an_inferred_shape_is_marked_in_json_in_text_and_on_screen(cli):
+    found = cli.json("tensors", TRANSFORMER)
+    largest = found["rows"][0]
+    assert (largest["shape"], largest["dtype"]) == ([512, 2048], "float32")
+    assert largest["shape_inferred"] and any("inferred" in note for note in found["notes"])
+    assert "~[512,2048]" in cli("tensors", TRANSFORMER)
+    with Session(TRANSFORMER) as ui:
+        assert "~[512,2048]" in ui.press("3").selected
+
+
+def test_a_shape_that_the_recorder_saw_is_not_marked(cli):
+    rows = cli.rows("tensors", "--demo")
+    assert {row["name"]: row["shape_inferred"] for row in rows if row["shape"] == [1000, 512]} == {
+        "head.weight": 0,
+        "head.weight.grad": 0,
+        "head.weight.exp_avg": 0,
+        "head.weight.exp_avg_sq": 0,
+        "aten::sqrt": 1,
+        "aten::div": 1,
+    }
+    assert " [1000,512]" in cli("tensors", "--demo")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_the_dtype_term_keeps_blocks_by_their_own_dtype(dtype):
+    profile = memtui.load(TRANSFORMER)
+    kept = [row for row in profile.tensors(filter=f"dtype:{dtype}") if row["dtype"]]
+    assert kept and kept == [row for row in profile.tensors() if row["dtype"] == dtype]
