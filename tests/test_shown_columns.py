@@ -21,7 +21,7 @@ TRACE = f"Self host, %, Host, {TRACE_MEMORY}, FLOP, FLOP/s"
         ),
         ("ops jittor_report.json --by type", "Calls, Device, %, Sum %, Moved, Bandwidth, Type"),
         ("tree mlp_small.json", "Live, %, Count, Self, Stack"),
-        ("tensors mlp_small.json", "Size, Born, Freed, Category, Name, Site"),
+        ("tensors mlp_small.json", "Size, Born, Freed, Category, Name, Shape, Dtype, Site"),
         ("tensors mlp-leak.prof", "Size, Count, Category, Name, Site"),
         ("curve mlp_small.json", "Point, Time, Allocated, Change, Name"),
         ("curve mindspore_plan", "Point, Allocated, Change, Size, Allocs, Name, Site"),

@@ -85,10 +85,13 @@ def without_colour(text: str, names: str) -> str:
     return text.replace("█", "░") if names == "rest" else text
 
 
-@cache
 def style(names: str) -> Style:
     """`names` holds style names; `on:NAME` takes that style's colour as the background."""
-    colourless = is_colourless()
+    return _style(names, is_colourless())
+
+
+@cache
+def _style(names: str, colourless: bool) -> Style:
     words = []
     for name in names.split():
         if not name.startswith("on:"):

@@ -155,7 +155,8 @@ class Inquiry:
         for _ in range(_FARTHEST):
             goes_on = (call != stop[waiting]) & (found[waiting] == 0)
             waiting, call = waiting[goes_on], call[goes_on]
-            own = rows[waiting]
+            if not len(own := rows[waiting]):
+                break
             if step < 0:
                 call = self._whole_operators(call, stop[waiting], self._freed_ns[own])
             cases, which = distinct_rows(self._size[own], self._made[own], self._keys(call))

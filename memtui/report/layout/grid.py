@@ -91,6 +91,8 @@ class Grid:
         ]
         numbers = [slot for slot in every if slot.column.unit.is_number]
         texts = every[len(numbers) :]
+        if all(slot.repeats for slot in texts):  # then none has a claim over another
+            texts = [slot._replace(repeats=False) for slot in texts]
         if name_width is not None:
             texts = [slot._replace(width=name_width) for slot in texts]
         self.scroll = scroll = min(scroll, len(numbers))
