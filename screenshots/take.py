@@ -25,6 +25,8 @@ SHOTS = {
     "explorer": (["--demo"], (160, 42), []),
     "first-screen": (["--demo"], NARROW, []),
     "transformer": ([TRANSFORMER], WIDE, []),
+    "layers": ([DATA / "hf_trainer.json.gz"], NARROW, ["jjj"]),
+    "spike": ([TRANSFORMER], NARROW, ["S3"]),
     "operators": ([TRANSFORMER], NARROW, ["2}"]),
     "timeline": ([LOADER], NARROW, ["6jjjj"]),
     "launch": ([LOADER], NARROW, ["6jjjj", "enter", "kl", "J"]),
@@ -37,11 +39,7 @@ SHOTS = {
     "ascend": ([DATA / "ascend"], MEDIUM, []),
     "paddle": ([DATA / "paddle_allocator"], MEDIUM, []),
     "tensorflow": ([DATA / "tf-mlp-memory.xplane.pb"], MEDIUM, []),
-    "diff": (
-        ["diff", DATA / "leak_before.json.gz", DATA / "leak_after.json.gz", "--explore"],
-        MEDIUM,
-        ["2"],
-    ),
+    "diff": ([DATA / "leak_before.json.gz", DATA / "leak_after.json.gz"], MEDIUM, ["2"]),
     "ranks": ([DATA / "ranks"], MEDIUM, []),
 }
 

@@ -219,12 +219,14 @@ def test_a_few_plain_modules_keep_their_rows(cli, tmp_path, count, folds):
     assert (f"Linear ×{count}" in cli("summary", run.save())) == folds
 
 
-def snapshot(folder, *stacks):
+def snapshot(folder, *stacks, oom=0):
     """A block of 2 MiB for each stack, which is given outermost first."""
     made = Recording()
     start = made.segment(2 * MIB * len(stacks))
     for number in range(len(stacks)):
         made.alloc(start + 2 * MIB * number, 2 * MIB)
+    if oom:
+        made.oom(oom)
     path = made.dump(folder)
     contents = pickle.loads(path.read_bytes())
     events = [each for each in contents["device_traces"][0] if each["action"] == "alloc"]
@@ -279,3 +281,11 @@ def test_a_snapshots_module_has_its_class_where_the_source_agrees(tmp_path, line
     path = snapshot(tmp_path, [MAIN, CALL, (str(source), line, "forward")])
     assert modules_of(path) == [name]
     assert any("source files" in note for note in memtui.load(path).notes) == (name == "Block")
+
+
+def test_an_out_of_memory_error_names_a_librarys_layers_as_its_holders(tmp_path):
+    layer = ("/env/site-packages/transformers/attention.py", 30, "forward")
+    model = ("/env/site-packages/transformers/llama.py", 9, "forward")
+    path = snapshot(tmp_path, *[[MAIN, CALL, model, CALL, layer]] * 3, oom=64 * MIB)
+    finding = memtui.load(path).summary()["findings"][0]
+    assert "The largest holders: attention (6.00 MiB" in finding["text"]

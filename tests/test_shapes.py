@@ -283,7 +283,8 @@ def test_settings_are_no_part_of_the_signature_that_groups_operators(tmp_path):
 @pytest.mark.parametrize(
     "name", ["transformer_adamw.json.gz", "h200/gpu_bound.json.gz", "recordings/cuda_leak.json.gz"]
 )
-def test_on_a_real_trace_shapes_account_for_their_blocks_whichever_are_asked_for(name):
+def test_on_a_real_trace_shapes_account_for_their_blocks_whichever_are_asked_for(name, monkeypatch):
+    monkeypatch.setattr("memtui.analysis.shapes.inference._ALL_AT_ONCE", 0)
     profile = load(Input(DATA / name), use_cache=False)
     memory = max((each for each in profile.timelines if each.call is not None), key=len)
     every, size = every_block_tensor(profile, memory), memory.blocks.size

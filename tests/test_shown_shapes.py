@@ -5,6 +5,7 @@ from corpus import DATA
 from screens import Session
 
 import memtui
+from memtui.analysis.shapes import inference
 
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
 
@@ -37,3 +38,10 @@ def test_the_dtype_term_keeps_blocks_by_their_own_dtype(dtype):
     profile = memtui.load(TRANSFORMER)
     kept = [row for row in profile.tensors(filter=f"dtype:{dtype}") if row["dtype"]]
     assert kept and kept == [row for row in profile.tensors() if row["dtype"] == dtype]
+
+
+def test_a_long_trace_infers_the_same_shapes_from_only_the_live_blocks(monkeypatch):
+    at_once = memtui.load(TRANSFORMER).tensors()
+    monkeypatch.setattr(inference, "_ALL_AT_ONCE", 0)
+    monkeypatch.setattr(inference, "every_block_tensor", None)
+    assert memtui.load(TRANSFORMER).tensors() == at_once

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from memtui.analysis.findings.oom_room import Room
-from memtui.analysis.memory.live import categories_at, holdings
+from memtui.analysis.memory.live import Holdings, categories_at, holdings
+from memtui.analysis.memory.places import is_library_model, largest_places
 from memtui.analysis.naming.sites import frame_labels, largest_sites, site_frames
 from memtui.analysis.selecting.selection import Selection
 from memtui.model.caching_allocator import DRIVER_SLACK_BYTES
-from memtui.model.columns import sum_by
+from memtui.model.columns import Indexes, sum_by
 from memtui.model.memory import Category, MemoryTimeline, Oom
 from memtui.model.profile import Profile
 from memtui.model.units import size
@@ -80,20 +83,30 @@ def outside(memory: MemoryTimeline, oom: Oom) -> str:
     )
 
 
+def _largest(
+    profile: Profile, memory: MemoryTimeline, held: Holdings
+) -> list[tuple[str, int, Indexes]]:
+    """Sites with their bytes and holdings; or layers, where one line stands for the whole model."""
+    if is_library_model(profile, memory.device):
+        return largest_places(profile, memory, held)
+    site, labels = site_frames(profile)[held.stack], frame_labels(profile)
+    sites = largest_sites(profile, held.stack, held.size)
+    return [(name, total, np.flatnonzero(site == labels.index(name))) for name, total in sites]
+
+
 def holders(profile: Profile, memory: MemoryTimeline, oom: Oom) -> list[str]:
     """The largest sites, each with the category of most of its bytes; then all the categories."""
     selection = Selection(memory.device, oom.point)
     held, sentences = holdings(profile, selection), []
-    if memory.blocks is not None and (sites := largest_sites(profile, held.stack, held.size)):
-        site, category = site_frames(profile)[held.stack], held.categories(profile, memory)
+    if memory.blocks is not None and (largest := _largest(profile, memory, held)):
+        category = held.categories(profile, memory)
 
-        def words(name: str, amount: int) -> str:
-            own = site == frame_labels(profile).index(name)
+        def words(name: str, amount: int, own: Indexes) -> str:
             main = Category(int(sum_by(category[own], held.size[own], len(Category)).argmax()))
             kind = "" if main.label in _SAYS_NOTHING else f", {main.label}"
             return f"{name} ({size(amount)}{kind})"
 
-        sentences.append(f"The largest holders: {', '.join(words(*each) for each in sites)}.")
+        sentences.append(f"The largest holders: {', '.join(words(*each) for each in largest)}.")
     categories = categories_at(profile, selection)
     if categories.keys() - _SAYS_NOTHING:
         sentences.append(f"By category: {listed(categories.items())}.")

@@ -12,6 +12,9 @@ from memtui.model.columns import Indexes, Interner, Mask, ints, take
 from memtui.model.memory import Axis, MemoryTimeline, Tensor
 from memtui.model.profile import Profile
 
+_ALL_AT_ONCE = 20_000
+"""So few blocks take hardly longer than those at one point, and the cursor then moves for free."""
+
 
 class BlockTensors(NamedTuple):
     """The first two are columns, with a row for each block that was asked for."""
@@ -28,6 +31,13 @@ def block_tensors(profile: Profile, memory: MemoryTimeline, block: Indexes) -> B
 
     A block of -1 has no tensor. The work grows with the blocks asked for, and not with the trace.
     """
+    if len(memory.blocks or ()) > _ALL_AT_ONCE:
+        return _worked_out(profile, memory, block)
+    tensor, is_inferred, tensors = every_block_tensor(profile, memory)
+    return BlockTensors(take(tensor, block), take(is_inferred, block, False), tensors)
+
+
+def _worked_out(profile: Profile, memory: MemoryTimeline, block: Indexes) -> BlockTensors:
     blocks = memory.blocks
     stated = () if blocks is None else blocks.tensors
     own = take(ints() if blocks is None or blocks.tensor is None else blocks.tensor, block)
@@ -48,7 +58,7 @@ def block_tensors(profile: Profile, memory: MemoryTimeline, block: Indexes) -> B
 @remembered
 def every_block_tensor(profile: Profile, memory: MemoryTimeline) -> BlockTensors:
     """`block_tensors` of all blocks, for a filter."""
-    return block_tensors(profile, memory, np.arange(len(memory.blocks or ())))
+    return _worked_out(profile, memory, np.arange(len(memory.blocks or ())))
 
 
 def _merged(stated: Tensor | None, guess: Guess | None) -> Tensor | None:
