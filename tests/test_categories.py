@@ -492,7 +492,7 @@ def test_a_released_abbreviation_still_names_its_category(name):
 
 def test_every_category_has_a_colour(monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
-    assert all(theme.style.__wrapped__(each.label).color for each in Category)
+    assert all(theme.style(each.label).color for each in Category)
 
 
 @needs_corpus

@@ -16,7 +16,7 @@ class Link(NamedTuple):
     """A frame of a chain, or a run of equal ones."""
 
     spellings: tuple[str, ...]
-    """The whole label, and for a Python frame then its place alone."""
+    """The whole label, and then a briefer one if there is any, such as a Python frame's place."""
     style: str
 
 

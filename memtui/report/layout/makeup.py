@@ -26,13 +26,14 @@ class Makeup(NamedTuple):
 
 
 def makeup_lines(makeup: Makeup, width: int, height: int) -> list[Line]:
-    """Names get shorter before any category is left out. Those left out add up to `other`."""
+    """Names get shorter to save a line or a category. Those left out add up to `other`."""
     total = sum(makeup.sizes.values())
     worth_naming = max(1, sum(size >= _SMALLEST_SHARE * total for size in makeup.sizes.values()))
-    trials = [(worth_naming, False), *((count, True) for count in range(worth_naming, 0, -1))]
-    for count, is_short in trials:
+    trials = [(worth_naming, is_short, room) for room in (1, height) for is_short in (False, True)]
+    trials += [(count, True, height) for count in range(worth_naming - 1, 0, -1)]
+    for count, is_short, room in trials:
         lines = _flowed(makeup.title, _entries(makeup, count, is_short), width)
-        if len(lines) <= height:
+        if len(lines) <= room:
             break
     return [crop(line, width) for line in lines[:height]]
 

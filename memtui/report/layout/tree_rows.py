@@ -191,7 +191,9 @@ class TreeRows:
         for frames, run in groupby(map(self._frames, self._telling_nodes(row))):
             count = sum(1 for _ in run)
             times = f" ×{count}" if count > 1 else ""
-            spellings = filter(None, (label_of(frames), place_of(frames)))
+            label, is_wrapper = label_of(frames), frames[0].role == Role.WRAPPER
+            briefer = label.partition(" (")[0] if is_wrapper else place_of(frames)
+            spellings = filter(None, (label, briefer))
             links.append(Link(tuple(text + times for text in spellings), frame_style(frames[0])))
         return links
 
