@@ -526,3 +526,17 @@ def test_little_of_the_peak_is_unknown_in_programs_with_a_known_verdict():
 def test_the_blocks_of_a_leak_are_retained():
     found, peak = categories(LEAK)
     assert found["retained"] == 7 * 1_024_000 and found.get("unknown", 0) < 0.1 * peak
+
+
+@pytest.mark.parametrize(("updates", "category"), [(True, "kv_cache"), (False, "activation")])
+def test_a_cache_keeps_a_prompts_keys_and_values_without_joining_them(tmp_path, updates, category):
+    run = Run(tmp_path)
+    with run.inside(FORWARD):
+        run.alloc(7, "aten::embedding")
+        for layer in range(2):
+            with run.inside(f"nn.Module: Attention_{layer}"), run.inside("a.py(5): forward"):
+                run.alloc(10, "aten::add"), run.alloc(10, "aten::addmm")
+                if updates:
+                    run.call(1, "transformers/cache_utils.py(1): update")
+    found = by_size(run)
+    assert found[10] == category and found[7] != "kv_cache"

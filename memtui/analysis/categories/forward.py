@@ -4,9 +4,10 @@ import numpy as np
 
 from memtui.analysis.categories.lives import Lives
 from memtui.analysis.categories.model_passes import Passes, graph_use, model_passes
-from memtui.analysis.naming.code import joins
+from memtui.analysis.naming.code import having, joins
 from memtui.analysis.naming.passes import cycles
 from memtui.analysis.naming.phases import BACKWARD, FORWARD, phases
+from memtui.model import forest
 from memtui.model.columns import (
     Indexes,
     Ints,
@@ -16,9 +17,10 @@ from memtui.model.columns import (
     sum_by,
     unpack_pair,
 )
+from memtui.model.frames import Role
 from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
-from memtui.model.stacks import is_attributed
+from memtui.model.stacks import ROOT, Stacks, is_attributed
 
 _FEWEST_ACTIVATIONS = 3
 """Any whole pass ends holding two blocks: the input and the output of its last operator."""
@@ -35,12 +37,12 @@ def find_held(profile: Profile, memory: MemoryTimeline, lives: Lives, category: 
     if passes.has_backward.all():
         return
     is_held &= passes.blocks_of(~passes.has_backward)
-    is_join = is_held & joins(profile.stacks)[blocks.stack]
+    may_be_cache = is_held & (joins(profile.stacks) | _feeds_a_cache(profile.stacks))[blocks.stack]
     if (use := graph_use(profile, memory)) is not None:
-        is_cache = _in_pairs(passes, blocks, is_join & ~use.is_recorded)
+        is_cache = _in_pairs(passes, blocks, may_be_cache & ~use.is_recorded)
         is_activation = is_held & use.is_recorded
     else:
-        is_cache = _in_pairs(passes, blocks, is_join)
+        is_cache = _in_pairs(passes, blocks, may_be_cache)
         is_cache &= passes.blocks_of(2 * passes.total(is_cache) >= passes.total(is_held))
         is_activation = _piled_up(memory, passes, blocks, is_held & ~is_cache)
     # What stays for good, such as a library's workspace, is not part of one pass.
@@ -49,6 +51,14 @@ def find_held(profile: Profile, memory: MemoryTimeline, lives: Lives, category: 
     is_let_go = ~lives.never_freed | (passes.blocks_of(is_open) & (lives.cycles_lived <= 2))
     category[is_activation & is_let_go] = Category.ACTIVATION
     category[is_cache] = Category.KV_CACHE
+
+
+def _feeds_a_cache(stacks: Stacks) -> Mask:
+    """The stacks inside a function that updates a cache, which keeps a prompt's tensors uncopied."""
+    is_caller = np.zeros(len(stacks), bool)
+    is_caller[stacks.parent[having(stacks, Role.CACHE)]] = True
+    is_caller[ROOT] = False
+    return forest.under(stacks.parent, is_caller)
 
 
 def _in_pairs(passes: Passes, blocks: Blocks, chosen: Mask) -> Mask:
