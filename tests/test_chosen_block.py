@@ -34,3 +34,13 @@ def test_its_colour_is_not_that_of_a_block_that_awaits_its_free(snapshot):
         row = next(strip for strip in ui.press("4").strips if "▲ live ▲" in strip.text)
         chosen, pending = (next(s.style.color for s in row if glyph in s.text) for glyph in "▲▒")
         assert chosen != pending
+
+
+def test_small_blocks_do_not_make_a_free_segment_look_full(tmp_path):
+    run = Recording()
+    start = run.segment(200 * MIB)
+    for number in range(100):
+        run.alloc(start + 2 * MIB * number, 512)
+    with Session(run.dump(tmp_path)) as ui:
+        row = next(line for line in ui.press("4").lines if "▲▏" in line)
+        assert row.count("▏") > 30 and "▇" not in row

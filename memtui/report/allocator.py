@@ -14,6 +14,8 @@ from memtui.report.layout.lines import Line, plain, shorten, width_of
 
 _GLYPHS = {Use.FREE: ("·", "dim"), Use.LIVE: ("▇", "block"), Use.PENDING: ("▒", "pending")}
 USE_WORDS = {Use.FREE: "free", Use.LIVE: "live", Use.PENDING: "awaiting free"}
+_SLIVER = "▏"
+"""A block in a cell that is mostly free."""
 _CHOSEN = "▲"
 """The cursor's mark, as on the curve. No shade would stand out from the others without colour."""
 MAP_LEGEND: Line = [
@@ -82,7 +84,7 @@ def report_lines(figures: list[Figure], pools: Table, width: int | None) -> list
 
 
 def segment_map(state: State, segment: int, width: int, chosen: int | None = None) -> Line:
-    """A segment across the whole width. A block too small for a cell still gets one."""
+    """A segment across the whole width. A block too small for a cell is drawn as a thin line."""
     first, last = np.searchsorted(state.segment, [segment, segment + 1]).tolist()
     scale = width / max(1, int(state.segment_size[segment]))
     offset = (state.address[first:last] - state.segment_address[segment]) * scale
@@ -91,12 +93,17 @@ def segment_map(state: State, segment: int, width: int, chosen: int | None = Non
     is_block = state.block[first:last] >= 0
     hidden = is_block & (state.block[piece[cell]] < 0)
     piece[cell[hidden]] = first + np.flatnonzero(hidden)
+    used_before = np.append(0, np.cumsum(state.size[first:last] * is_block * scale))
+    used_share = np.diff(np.interp(np.arange(width + 1), np.append(offset, width), used_before))
+    in_full_cells = set(piece[used_share >= 0.5].tolist())
     if chosen is not None and chosen not in piece:
         piece[cell[chosen - first]] = chosen
     line: Line = []
     for number, (at, run) in enumerate(groupby(piece.tolist())):
         use, room = Use(state.use[at]), len(list(run))
         glyph, style = _GLYPHS[use]
+        if use != Use.FREE and at not in in_full_cells:
+            glyph = _SLIVER
         if at == chosen:
             word = f" {USE_WORDS[use]} "
             line.append(((word if len(word) + 2 <= room else "").center(room, _CHOSEN), "cursor"))
