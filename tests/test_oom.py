@@ -455,3 +455,12 @@ def test_a_verdict_names_three_sites_and_splits_the_reserved_memory(tmp_path):
         " The device had 0 B more. 96.0 MiB was free in all, but the largest usable hole was 39.0 MiB."
         " a.py:4 f pins 39.0 MiB of it with 1 live block (1.00 MiB); then a.py:3 f (29.0 MiB), "
     ) in found["text"]
+
+
+def test_a_request_with_no_stack_is_called_that_in_the_headline(tmp_path):
+    run = Recording()
+    run.alloc(run.segment(20 * MIB), 20 * MIB)
+    run.oom(64 * MIB)
+    run.events[-1]["frames"] = []
+    text = memtui.load(run.dump(tmp_path)).summary()["findings"][0]["text"]
+    assert "64.0 MiB for a request with no stack" in text

@@ -14,8 +14,10 @@ from memtui.analysis.memory.live import holdings
 from memtui.analysis.naming.refusals import fatal_refusal, final_refusals, survived_refusals
 from memtui.analysis.naming.sites import site_of
 from memtui.analysis.selecting.selection import Focus, Selection
+from memtui.model.columns import ints
 from memtui.model.memory import MemoryTimeline, Oom
 from memtui.model.profile import Profile
+from memtui.model.stacks import is_attributed
 from memtui.model.text import plural
 from memtui.model.units import size
 
@@ -61,13 +63,13 @@ def _fatal(profile: Profile, memory: MemoryTimeline, latest_first: Sequence[Oom]
     if len(latest_first) > 1:
         evidence.append(
             f"It is the last of {len(latest_first):,} refusals in a row. The first was of"
-            f" {size(first.requested_bytes)} for {site_of(profile, first.stack)}."
+            f" {_request(profile, first)}."
         )
     return Finding(
         "oom",
         Severity.CRITICAL,
         site,
-        f"Out of memory, {brief}: {size(oom.requested_bytes)} for {site}",
+        f"Out of memory, {brief}: {_request(profile, oom)}",
         _target(profile, memory, oom, cause, "failure"),
         evidence=tuple(evidence),
         remedies=tuple(map(Remedy, remedies)),
@@ -85,13 +87,20 @@ def _survived(profile: Profile, memory: MemoryTimeline, latest_first: Sequence[O
         "oom",
         Severity.NOTICE,
         site,
-        f"The run survived {what}: {size(oom.requested_bytes)} for {site}",
+        f"The run survived {what}: {_request(profile, oom)}",
         _target(profile, memory, oom, cause, "refusal"),
         evidence=tuple(_evidence(profile, memory, oom, room, cause)),
         remedies=tuple(map(Remedy, filter(None, (_IF_SURVIVED, *cause.remedies)))),
         fields=_fields(memory, latest_first, room, cause, survived=True),
         culprit=_culprit(profile, memory, oom, "the last refusal's" if count > 1 else ""),
     )
+
+
+def _request(profile: Profile, oom: Oom) -> str:
+    wanted = size(oom.requested_bytes)
+    if not is_attributed(ints([oom.stack]))[0]:
+        return f"{wanted} for a request with no stack"
+    return f"{wanted} for {site_of(profile, oom.stack)}"
 
 
 def _culprit(profile: Profile, memory: MemoryTimeline, oom: Oom, which: str = "") -> Culprit:
