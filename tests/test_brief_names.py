@@ -27,3 +27,12 @@ def test_a_row_of_the_tree_names_a_backward_function_once(cli, trace):
     assert text.count("MmBackward0") == 1 and "engine" not in text
     assert "compiled graph f534mm " in text and "##" not in text
     assert {BACKWARD, GRAPH} <= {row["name"] for row in cli.rows("tree", trace)}
+
+
+def test_a_site_and_a_place_are_as_brief(cli, tmp_path):
+    run = Run(tmp_path)
+    run.free(run.alloc(100, BACKWARD))
+    for command in ("tensors", "spikes"):
+        text = cli(command, run.save())
+        assert "MmBackward0 (engine)" in text and "evaluate_function" not in text
+        assert cli.rows(command, run.save())[0]["site"] == BACKWARD

@@ -9,6 +9,7 @@ from snapshots import MIB, Recording
 from traces import span
 
 import memtui
+from memtui.analysis.categories.block_modules import MATCHING_NOTE
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.summary import highlight
 from memtui.analysis.tree.runs import with_runs_folded
@@ -101,6 +102,16 @@ def test_weights_and_state_are_matched_to_the_layers_of_their_gradients(cli, tmp
     assert "by the sizes of the gradients" in cli.json("tree", path, "--by", "module")["notes"][-1]
 
 
+@pytest.mark.parametrize("weights", ["made", "older"])
+@pytest.mark.parametrize("command", ["tree --filter", "tensors --filter", "whatif --drop"])
+def test_a_result_that_rests_on_matched_weights_says_so(cli, tmp_path, weights, command):
+    name, flag = command.split()
+    path = Training(tmp_path, weights=weights).path
+    assert MATCHING_NOTE in cli.json(name, path, flag, "module:MLP")["notes"]
+    only_activations = "module:MLP category:activation"
+    assert MATCHING_NOTE not in cli.json(name, path, flag, only_activations)["notes"]
+
+
 def test_a_frozen_weight_of_the_same_size_leaves_those_weights_without_a_module(tmp_path):
     rows = memtui.load(Training(tmp_path, frozen=3).path).tensors(filter="category:parameter")
     assert {row["bytes"]: bool(row["module"]) for row in rows} == {64 * KIB: True, 192 * KIB: False}
@@ -160,6 +171,24 @@ def test_a_librarys_model_opens_on_its_layers_folded_into_a_row_that_opens(tmp_p
         ui.press("jj", "enter", "3")  # one layer: its activations, weights and state
         assert "all › LlamaLayer_0" in ui.text and "8 live" in ui.text
         assert ui.text.count("Layer_0.MLP_0") >= 4
+
+
+@pytest.mark.parametrize(("times", "opens"), [(1.5, False), (4, True)])
+def test_a_layer_that_stands_out_is_not_hidden_in_its_row(tmp_path, times, opens):
+    run = Run(tmp_path)
+    with run.inside("nn.Module: Net_0"):
+        for layer in range(8):
+            size = int(times * KIB) if layer == 5 else KIB
+            run.alloc(size, f"nn.Module: Layer_{layer}", f"nn.Module: MLP_{layer}", "aten::mm")
+    run.alloc(KIB, "aten::ones")
+    with Session(run.save()) as ui:
+        assert "Layer ×8" in ui.text and ("Layer_5" in ui.text) == opens
+
+
+def test_a_filter_that_matches_only_outside_the_zoom_says_so(tmp_path):
+    with Session(Training(tmp_path).path) as ui:
+        ui.press("jjl").press("jj", "enter", "3").press("/", "module:Layer_1", "enter")
+        assert "Nothing in what is selected matches the filter" in ui.text
 
 
 def test_the_users_own_model_opens_on_its_lines(tmp_path):
@@ -246,7 +275,7 @@ def modules_of(path):
     return [row["module"] for row in memtui.load(path).tensors(at="end", sort="+born")]
 
 
-def test_a_snapshot_gets_modules_from_the_forward_calls_of_its_frames(tmp_path):
+def test_a_snapshot_gets_modules_from_the_forward_calls_of_its_frames(cli, tmp_path):
     def forward(line):
         return ("/project/net.py", line, "forward")
 
@@ -259,6 +288,7 @@ def test_a_snapshot_gets_modules_from_the_forward_calls_of_its_frames(tmp_path):
     )
     assert modules_of(path) == ["net:50.net:20.linear", "net:50.net:20", None]
     assert by_module(path, at="end")["net:50"] == 4 * MIB
+    assert "names no modules" in cli.json("tree", path, "--by", "module")["notes"][-1]
 
 
 SOURCE = """\

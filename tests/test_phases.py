@@ -6,6 +6,8 @@ from snapshots import MIB, Recording
 
 import memtui
 from memtui.analysis.naming.passes import moment
+from memtui.analysis.naming.phases import phases as phase_at_points
+from memtui.model.frames import Phase
 from memtui.readers.loading import Input, load
 
 PLACES = {
@@ -54,7 +56,8 @@ def test_a_phase_that_is_not_stated_comes_from_its_neighbours(tmp_path, program,
         else:
             run.alloc(8, PLACES[letter])
         run.call(1)
-    names = (text.rpartition(" ")[2] for text in moments(run))
+    profile = load(Input(run.save()), use_cache=False)
+    names = (Phase(each).name.lower() for each in phase_at_points(profile, *profile.timelines)[1:])
     assert "".join(LETTERS.get(name, ".") for name in names) == phases
 
 

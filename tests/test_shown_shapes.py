@@ -3,8 +3,10 @@
 import pytest
 from corpus import DATA
 from screens import Session
+from scripted import Run, inputs
 
 import memtui
+from memtui.analysis.memory.inferences import DTYPE_NOTE
 from memtui.analysis.shapes import inference
 
 TRANSFORMER = DATA / "transformer_adamw.json.gz"
@@ -45,3 +47,24 @@ def test_a_long_trace_infers_the_same_shapes_from_only_the_live_blocks(monkeypat
     monkeypatch.setattr(inference, "_ALL_AT_ONCE", 0)
     monkeypatch.setattr(inference, "every_block_tensor", None)
     assert memtui.load(TRANSFORMER).tensors() == at_once
+
+
+def test_allocated_bytes_go_by_the_dtype_of_each_block_and_not_of_its_inputs(tmp_path):
+    run = Run(tmp_path)
+    run.alloc(8 * 64, "aten::argmax", **inputs([64, 1000]))
+    run.alloc(4 * 64 * 1000, "aten::relu", **inputs([64, 1000]))
+    run.alloc(64 * 1000, "aten::isnan", **inputs([64, 1000]))
+    profile = run.load()
+    assert "bool" in {row["dtype"] for row in profile.tensors()}
+    for term in ("dtype:float", "dtype:bool", "!dtype:bool"):
+        live, made = (profile.tree(metric=each, filter=term) for each in ("live", "allocated"))
+        assert live[0]["value"] == made[0]["value"] > 0
+
+
+@pytest.mark.parametrize(
+    "command", ["tree --filter", "tree --metric allocated --filter", "whatif --drop"]
+)
+def test_a_result_that_rests_on_inferred_dtypes_says_so(cli, command):
+    name, *flags = command.split()
+    assert DTYPE_NOTE in cli.json(name, TRANSFORMER, *flags, "dtype:float32")["notes"]
+    assert DTYPE_NOTE not in cli.json(name, TRANSFORMER, *flags, "addmm")["notes"]

@@ -8,7 +8,7 @@ from corpus import DATA, LEAK
 from hypothesis import given
 from hypothesis import strategies as st
 from screens import Session
-from scripted import Run, pick
+from scripted import BACKWARD, FORWARD, UPDATE, Run, pick
 from timelines import profile_with, timeline
 
 import memtui
@@ -73,7 +73,7 @@ def test_flat_steps_do_not_make_spikes_of_noise():
 
 
 def test_the_peak_is_a_spike_even_at_the_start():
-    assert pick(rows_of(-5, -5), "index", "start_index", "rise_bytes") == [(0, 0, 0)]
+    assert pick(rows_of(-5, -5), "index", "start_index", "rise_bytes") == [(0, None, None)]
 
 
 def test_a_window_keeps_the_spikes_whose_top_it_holds():
@@ -180,3 +180,29 @@ def test_the_keys_go_round_the_spikes(run):
 def test_the_key_says_why_it_cannot(name, words):
     with Session(DATA / name) as ui:
         assert words in ui.press("S").lines[-1]
+
+
+def test_a_top_that_the_recording_begins_at_has_no_known_rise(cli, tmp_path):
+    run = Run(tmp_path, already_allocated=9 * MIB)
+    run.sizes[99] = 4 * MIB
+    run.free(99)
+    (spike,) = cli.rows("spikes", run.save())
+    assert (spike["peak_bytes"], spike["rise_bytes"], spike["start_index"]) == (9 * MIB, None, None)
+    with Session(run.save()) as ui:
+        assert "the recording begins at its top" in ui.press("S").text
+
+
+def test_a_spike_between_the_update_and_the_model_is_not_said_to_be_in_forward(tmp_path):
+    run = Run(tmp_path)
+    for step in range(2):
+        with run.step(step):
+            run.free(run.alloc(2 * MIB, FORWARD), BACKWARD)
+            run.free(run.alloc(1, UPDATE), UPDATE)
+            run.now += 1
+            run.free(run.alloc(9 * MIB, "a.py(3): main", "aten::ones"), "a.py(3): main")
+    assert pick(run.load().spikes(), "when") == [
+        "step 0",
+        "step 1",
+        "step 0, forward",
+        "step 1, forward",
+    ]

@@ -1,6 +1,6 @@
 """One spike in a line of words. It is imported by the first key that asks for a spike."""
 
-from memtui.analysis.memory.spikes import Spikes, makeup
+from memtui.analysis.memory.spikes import Spikes, births
 from memtui.analysis.selecting.selection import Selection
 from memtui.model import units
 from memtui.model.profile import Profile
@@ -11,9 +11,12 @@ def spike_words(profile: Profile, device: str | None, found: Spikes, at: int) ->
     memory = profile.timeline(device)
     assert memory is not None
     rise = int(memory.allocated[found.top[at]] - memory.allocated[found.trough[at]])
-    words = f"spike {at + 1:,} of {len(found.top):,}: +{units.size(rise)}"
+    which = f"spike {at + 1:,} of {len(found.top):,}"
+    if found.top[at] == 0:
+        return f"{which}: the recording begins at its top"
+    words = f"{which}: +{units.size(rise)}"
     one = Spikes(found.top[at : at + 1], found.trough[at : at + 1])
-    born, _, (names, held) = makeup(profile, Selection(device), one)
+    born, _, (names, held) = births(profile, Selection(device), one)
     if (place := int(names.index[0])) < 0:
         return words
     return f"{words}, {held[0] / max(1, born[0]):.0%} from {names.values[place]}"

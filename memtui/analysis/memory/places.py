@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.analysis.categories.block_modules import MATCHING_NOTE, block_modules
+from memtui.analysis.categories.block_modules import block_modules
 from memtui.analysis.memo import remembered, remembered_across_processes
+from memtui.analysis.memory.inferences import matching_notes
 from memtui.analysis.memory.live import Holdings, holdings
 from memtui.analysis.naming.code import having
+from memtui.analysis.naming.kernels import short_kernel_names
 from memtui.analysis.naming.modules import has_modules, modules
 from memtui.analysis.naming.repeats import repeats
-from memtui.analysis.naming.sites import frame_labels, site_frames
+from memtui.analysis.naming.sites import site_frames
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Labels, Lazy
 from memtui.model import forest
@@ -53,9 +55,7 @@ def charges(profile: Profile, memory: MemoryTimeline, held: Holdings) -> Charges
 
 
 def charge_notes(profile: Profile, memory: MemoryTimeline, held: Holdings) -> tuple[str, ...]:
-    is_matched = take(block_modules(profile, memory).is_matched, held.block, False)
-    is_shared = any(rest.shares is not None and len(rest.shares.size) for rest in held.rest)
-    return (MATCHING_NOTE,) if is_shared or is_matched.any() else ()
+    return matching_notes(profile, memory, held.block, held.rest)
 
 
 def module_leads(profile: Profile, stack: Indexes, module: Indexes) -> Mask:
@@ -69,7 +69,7 @@ def module_leads(profile: Profile, stack: Indexes, module: Indexes) -> Mask:
 
 def places(profile: Profile, stack: Indexes, module: Indexes) -> Labels:
     """The place of each of some blocks. All that is in repeated layers has one place."""
-    found, sites = modules(profile), frame_labels(profile)
+    found, sites = modules(profile), short_kernel_names(profile)
     layers, layer_of = repeats(found.tree), _outermost_layers(profile)
 
     def label(place: int) -> str:
@@ -77,7 +77,8 @@ def places(profile: Profile, stack: Indexes, module: Indexes) -> Labels:
             return sites[place]
         if (run := int(layers.of_node[node])) >= 0:
             return layers.label(run)
-        return found.brief(node) + " itself" * bool((found.tree.parent == node).any())
+        has_parts = (found.tree.parent == node).any()
+        return f"{found.brief(node)} itself" if has_parts else found.brief(node)
 
     leads = module_leads(profile, stack, module)
     index = np.where(leads, len(sites) + layer_of[module], site_frames(profile)[stack])

@@ -49,7 +49,7 @@ class Leaders(NamedTuple):
     size: Ints
 
 
-class Makeup(NamedTuple):
+class Births(NamedTuple):
     """For each spike: what was born since its trough, and is live at its top."""
 
     born_bytes: Ints
@@ -117,12 +117,12 @@ def spikes_of(profile: Profile, memory: MemoryTimeline) -> Spikes:
     return find_spikes(memory.allocated, least_swing(profile, memory))
 
 
-def makeup(profile: Profile, selection: Selection, found: Spikes) -> Makeup:
+def births(profile: Profile, selection: Selection, found: Spikes) -> Births:
     """Of the blocks that the selection keeps. The sizes are unknown if the file has no blocks."""
     memory, count = profile.timeline(selection.device), len(found.top)
     if not count or memory is None or memory.blocks is None or why_no_births(profile, memory):
         nobody = Leaders(Labels(np.full(count, -1), ()), np.full(count, UNKNOWN))
-        return Makeup(np.full(count, UNKNOWN), nobody, nobody)
+        return Births(np.full(count, UNKNOWN), nobody, nobody)
     blocks = memory.blocks
     index = np.flatnonzero((blocks.born > found.trough[0]) & (blocks.born <= found.top[-1]))
     spike = np.searchsorted(found.top, blocks.born[index])
@@ -139,7 +139,7 @@ def makeup(profile: Profile, selection: Selection, found: Spikes) -> Makeup:
         leading = _largest(spike_of_pair, held, count)
         return Leaders(Labels(take(name, leading), of_block.values), take(held, leading, 0))
 
-    return Makeup(
+    return Births(
         sum_by(spike, size, count),
         leaders(Labels(site_frames(profile)[stack], frame_labels(profile))),
         leaders(places(profile, stack, block_modules(profile, memory).of_block[index])),
@@ -167,18 +167,20 @@ def spikes(profile: Profile, selection: Selection) -> Table:
         if memory.axis != Axis.INSTANT:
             swing = units.size(least_swing(profile, memory))
             notes.append(f"A spike here is the peak, or a climb and a fall of {swing} or more.")
-    (top, trough), level, parts = found, memory.allocated, makeup(profile, selection, found)
+    (top, trough), level, parts = found, memory.allocated, births(profile, selection, found)
     is_kept = np.ones(len(top), bool) if selection.filter is None else parts.site.name.index >= 0
     if selection.window is not None:
         low, high = selection.window
         is_kept &= (memory.position[top] >= low) & (memory.position[top] <= high)
 
+    has_climb = top > 0  # the recording shows nothing of the way up to its first point
+    rise = np.where(has_climb, level[top] - level[trough], UNKNOWN)
     when = Lazy(lambda at: moment(profile, memory, int(top[at])) or None, len(top))
     columns = (
         Column("index", "Point", Unit.INDEX, top, place=1),
-        Column("start_index", "Trough", Unit.INDEX, trough, place=1),
+        Column("start_index", "Trough", Unit.INDEX, np.where(has_climb, trough, UNKNOWN), place=1),
         Column("peak_bytes", "Peak", Unit.BYTES, level[top]),
-        Column("rise_bytes", "Rise", Unit.BYTES, level[top] - level[trough]),
+        Column("rise_bytes", "Rise", Unit.BYTES, rise),
         Column("site", "Site", Unit.TEXT, parts.site.name, shown=False),
         Column("site_bytes", "From site", Unit.BYTES, parts.site.size, shown=False),
         Column("born_bytes", "Born", Unit.BYTES, parts.born_bytes, shown=False),

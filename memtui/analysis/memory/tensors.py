@@ -3,11 +3,13 @@
 import numpy as np
 
 from memtui.analysis.categories.block_modules import MATCHING_NOTE, block_modules
+from memtui.analysis.memory.inferences import matching_notes
 from memtui.analysis.memory.live import INFERENCE_NOTE, NO_BLOCKS, Holdings, holdings, why_no_blocks
 from memtui.analysis.memory.places import held_modules, module_leads
 from memtui.analysis.naming.kernels import short_kernel_names
 from memtui.analysis.naming.modules import modules
 from memtui.analysis.naming.sites import frame_labels, operator_frames, site_frames
+from memtui.analysis.selecting.masks import asks_for_modules
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.shapes.inference import BlockTensors, block_tensors
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit
@@ -42,12 +44,17 @@ def tensors(profile: Profile, selection: Selection) -> Table:
     if (freed := of_block(blocks.freed)) is not None:
         freed[freed == len(memory)] = UNKNOWN
     categories = Labels(held.categories(profile, memory), [each.label for each in Category])
-    sites = Labels(site_frames(profile)[held.stack], frame_labels(profile))
+    sites = Labels(
+        site_frames(profile)[held.stack], frame_labels(profile), short_kernel_names(profile)
+    )
     inferred, module = held.inferred(profile, memory), held_modules(profile, memory, held)
     matched = take(block_modules(profile, memory).is_matched, held.block, False)
     # Of site and module, the one that says more of most bytes comes first, and goes last.
     is_led = module_leads(profile, held.stack, module)
-    leads = bool(2 * held.size[is_led].sum() > held.size[is_led | is_attributed(held.stack)].sum())
+    if 2 * held.size[is_led].sum() > held.size[is_led | is_attributed(held.stack)].sum():
+        site_place, site_worth, module_worth = 2, 0, 4
+    else:
+        site_place, site_worth, module_worth = 0, 4, 0
     columns = (
         Column("bytes", "Size", Unit.BYTES, held.size),
         Column("born", "Born", Unit.INDEX, of_block(blocks.born), over_time, worth=-1),
@@ -59,10 +66,10 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         Column("shape", "Shape", Unit.SHAPES, _shapes(known), worth=3),
         of_tensor("dtype", "Dtype")._replace(worth=0),
         of_tensor("format", "Format"),
-        Column("site", "Site", Unit.TEXT, sites, place=2 * leads, worth=0 if leads else 4),
+        Column("site", "Site", Unit.TEXT, sites, place=site_place, worth=site_worth),
         flags("inferred", "Inferred", inferred)._replace(shown=bool(inferred.any()), worth=-1),
         of_tensor("holder", "Holder")._replace(place=3, worth=1),
-        Column("module", "Module", Unit.TEXT, _paths(profile, module), worth=4 * leads),
+        Column("module", "Module", Unit.TEXT, _paths(profile, module), worth=module_worth),
         Column("stream", "Stream", Unit.INDEX, of_block(blocks.stream), shown=False),
         of_tensor("life_long", "Lifetime"),
         of_tensor("compile_context", "Compiled in")._replace(shown=False),
@@ -71,9 +78,11 @@ def tensors(profile: Profile, selection: Selection) -> Table:
         flags("shape_inferred", "Shape inferred", known.is_inferred),
     )
     told = {INFERENCE_NOTE: inferred, MATCHING_NOTE: matched, SHAPE_NOTE: known.is_inferred}
-    notes = (*why_no_blocks(profile, found), *(note for note, rows in told.items() if rows.any()))
+    notes = [*why_no_blocks(profile, found), *(note for note, rows in told.items() if rows.any())]
+    if asks_for_modules(selection) and not matched.any():
+        notes += matching_notes(profile, memory, held.block, held.rest)
     links = {"block": held.block, "stack": held.stack, "is_led": is_led}
-    return Table(columns, np.arange(len(held.size)), notes, links=links).sorted("bytes")
+    return Table(columns, np.arange(len(held.size)), tuple(notes), links=links).sorted("bytes")
 
 
 def _names(profile: Profile, held: Holdings, known: BlockTensors) -> Labels:
@@ -94,7 +103,8 @@ def _shapes(known: BlockTensors) -> Labels:
 
     def marked(at: int) -> str | None:
         sizes = shape(at)
-        return None if sizes is None else f"{'~' * (at % 2)}[{','.join(map(str, sizes))}]"
+        mark = "~" if at % 2 else ""
+        return None if sizes is None else f"{mark}[{','.join(map(str, sizes))}]"
 
     index = np.where(known.tensor < 0, -1, 2 * known.tensor + known.is_inferred)
     count = 2 * len(known.tensors)

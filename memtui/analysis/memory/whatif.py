@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.analysis.memory.inferences import selection_notes
 from memtui.analysis.memory.live import Rest, kept_of, split_older, why_no_blocks
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.masks import keep_blocks
 from memtui.analysis.selecting.selection import Selection, peak_in, window_points
 from memtui.analysis.table import Table, Unit
-from memtui.model.columns import Ints
+from memtui.model.columns import Ints, ints
 from memtui.model.errors import Error
 from memtui.model.memory import Category, Layer, MemoryTimeline
 from memtui.model.profile import Profile
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     matched_at_peak_bytes: int
     new_peak: int
     matched: bool
+    notes: tuple[str, ...] = ()
 
     @property
     def saved_bytes(self) -> int:
@@ -50,7 +52,7 @@ class Outcome(NamedTuple):
             self.new_peak,
         )
         note = "This is an estimate: the changed program might allocate differently."
-        return Table.of_rows(spec, [row], notes=(note,))
+        return Table.of_rows(spec, [row], notes=(*self.notes, note))
 
 
 def _without_blocks(profile: Profile, memory: MemoryTimeline) -> list[Layer]:
@@ -77,6 +79,7 @@ def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outco
         return np.rint(size * scale).astype(np.int64)
 
     peak, level, matched = peak_in(memory, selection.window), memory.allocated.copy(), 0
+    chosen, rests = ints(), []
     if (blocks := memory.blocks) is not None:
         chosen = np.arange(len(blocks))
         if (kept := keep_blocks(profile, selection, memory, chosen)) is not None:
@@ -86,16 +89,17 @@ def what_if(profile: Profile, selection: Selection, scale: float = 0.0) -> Outco
         matched = int(size[(blocks.born[chosen] <= peak) & (blocks.freed[chosen] > peak)].sum())
     for stack, category, part in _without_blocks(profile, memory):
         highest = Rest(stack, category, int(part[peak]) or int(part.max()))
-        if kept_bytes := kept_of(profile, selection, highest).size:
-            part = part if kept_bytes == highest.size else np.minimum(part, kept_bytes)
+        if (rest := kept_of(profile, selection, highest)).size:
+            rests.append(rest)
+            part = part if rest.size == highest.size else np.minimum(part, rest.size)
             level += scaled(part) - part
             matched += int(part[peak])
     points = window_points(memory, selection.window) if selection.window else slice(0, len(memory))
     new_peak = points.start + int(level[points].argmax()) if points.stop > points.start else peak
     has_matched = bool(matched or (level != memory.allocated).any())
-    return Outcome(
-        level, int(memory.allocated[peak]), int(level[new_peak]), matched, new_peak, has_matched
-    )
+    notes = selection_notes(profile, selection, memory, chosen, rests)
+    old_bytes, new_bytes = int(memory.allocated[peak]), int(level[new_peak])
+    return Outcome(level, old_bytes, new_bytes, matched, new_peak, has_matched, notes)
 
 
 def dropping(profile: Profile, selection: Selection, drop: str, scale: float) -> Table:

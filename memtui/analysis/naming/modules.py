@@ -87,6 +87,16 @@ def has_modules(profile: Profile) -> bool:
     return bool(modules(profile).is_module.any())
 
 
+def module_notes(profile: Profile) -> tuple[str, ...]:
+    """For a view by module, if the file does not state them."""
+    if (profile.stacks.kind == Kind.MODULE).any() or not has_modules(profile):
+        return ()
+    return (
+        "This file names no modules, so each call of a `forward` is taken for one."
+        " Layers that one line runs in a loop are counted together.",
+    )
+
+
 def _module(name: str, type_name: str = "") -> Frame:
     return Frame(name, Kind.MODULE, type=type_name)
 

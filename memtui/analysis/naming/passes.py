@@ -3,7 +3,7 @@
 import numpy as np
 
 from memtui.analysis.memo import remembered
-from memtui.analysis.naming.phases import FORWARD, carried, is_birth_point, phases
+from memtui.analysis.naming.phases import FORWARD, carried, is_birth_point, phases, stack_phases
 from memtui.analysis.naming.refusals import final_refusals
 from memtui.analysis.naming.steps import step_at, steps
 from memtui.model.columns import Ints
@@ -25,10 +25,34 @@ def cycles(profile: Profile, memory: MemoryTimeline) -> Ints:
     return np.cumsum(begins[:-1], dtype=np.int32)
 
 
+@remembered
+def _phase_starts(profile: Profile, memory: MemoryTimeline) -> Ints:
+    """The first point of each run of one phase, and then the number of points."""
+    phase = phases(profile, memory)
+    return np.concatenate(([0], np.flatnonzero(phase[1:] != phase[:-1]) + 1, [len(phase)]))
+
+
+def _is_before_the_model(profile: Profile, memory: MemoryTimeline, point: int) -> bool:
+    """All that is allocated on the way to the model counts as forward, but is not called that.
+
+    It may be the next batch, or whatever the program does after the optimizer's update.
+    """
+    position, marks = memory.position[point], profile.marks_of(memory.device)
+    if any(mark.phase == Phase.FORWARD and mark.start <= position <= mark.end for mark in marks):
+        return False
+    starts = _phase_starts(profile, memory)
+    run = int(np.searchsorted(starts, point, "right"))
+    first, last = starts[run - 1], starts[run]
+    in_model = np.flatnonzero(stack_phases(profile)[memory.stack[first:last]] == FORWARD)
+    return bool(len(in_model)) and bool(point < first + in_model[0])
+
+
 def moment(profile: Profile, memory: MemoryTimeline, point: int) -> str:
     """Where a point is in the run, as in "step 8, backward"; empty if the file does not say."""
     step = step_at(steps(profile, memory.device), int(memory.position[point]))
     phase = Phase(int(phases(profile, memory)[point]))
+    if phase == Phase.FORWARD and _is_before_the_model(profile, memory, point):
+        phase = Phase.NONE
     parts = [f"step {step.number}" if step else "", phase.name.lower() if phase else ""]
     return ", ".join(filter(None, parts))
 

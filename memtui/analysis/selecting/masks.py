@@ -1,5 +1,7 @@
 """What a selection's filter and focus keep. Every mask here may be None, for "everything"."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from memtui.analysis.categories.block_modules import Shares, block_modules
@@ -113,6 +115,7 @@ def keep_work(
     call: Ints | None = None,
     size: Ints | None = None,
     in_category: Mask | None = None,
+    of_dtype: Mask | None = None,
     module: Indexes | None = None,
     stream: Ints | None = None,
     as_operators: bool = False,
@@ -123,6 +126,7 @@ def keep_work(
     for being inside another that does: `^aten::linear$` leaves out the `aten::addmm` in it.
 
     Work is in a category if it allocates such a block, unless `in_category` says which is.
+    It has the dtypes of its call's inputs, unless `of_dtype` says which has those asked for.
     It is in its stack's module, and on the streams of its kernels or blocks, unless those are given.
     """
     wanted, kept = selection.filter, _focused(profile, selection, stack, module)
@@ -133,7 +137,8 @@ def keep_work(
     if wanted.pattern:
         matcher = _operators_matching if as_operators else _stacks_matching
         regex = matcher(profile, "any", (wanted.pattern,))[stack]
-    terms = [_by_call(profile, wanted, call, len(stack))]
+    of_calls = wanted if of_dtype is None else replace(wanted, dtypes=())
+    terms = [_by_call(profile, of_calls, call, len(stack)), of_dtype]
     if wanted.name:
         terms.append(own(profile, "name", (wanted.name,))[stack])
     if wanted.types:
@@ -246,8 +251,7 @@ def keep_blocks(
         regex |= in_tensors((wanted.pattern,), "name")
     call = None if memory.call is None else memory.call[blocks.born[index]]
     terms = [_by_call(profile, Filter(time=wanted.time), call, len(index))]
-    if wanted.dtypes:
-        terms.append(_of_dtypes(profile, memory, wanted.dtypes, index, call))
+    terms.append(blocks_of_kind(profile, memory, wanted, index))
     if wanted.types:
         terms.append(_stacks_matching(profile, "type", wanted.types)[stack])
     if wanted.modules:
@@ -258,17 +262,22 @@ def keep_blocks(
         terms.append(_uses(*stream_users(profile, selection.device, wanted.streams), stack, call))
     if wanted.size is not None:
         terms.append(wanted.size.hold(blocks.size[index]))
-    if wanted.categories:
-        terms.append(blocks_in(profile, memory, wanted.categories)[index])
     return both(kept, _finish(wanted, regex, terms, len(index)))
 
 
+def blocks_of_kind(
+    profile: Profile, memory: MemoryTimeline, wanted: Filter, index: Indexes
+) -> Mask | None:
+    """Which of these blocks pass the terms on category and dtype."""
+    in_category = (
+        blocks_in(profile, memory, wanted.categories)[index] if wanted.categories else None
+    )
+    of_dtype = _of_dtypes(profile, memory, wanted.dtypes, index) if wanted.dtypes else None
+    return both(in_category, of_dtype)
+
+
 def _of_dtypes(
-    profile: Profile,
-    memory: MemoryTimeline,
-    patterns: tuple[str, ...],
-    index: Indexes,
-    call: Indexes | None,
+    profile: Profile, memory: MemoryTimeline, patterns: tuple[str, ...], index: Indexes
 ) -> Mask:
     """By a block's own dtype. In a file that states none, the others go by their call's inputs."""
     assert memory.blocks is not None
@@ -277,6 +286,7 @@ def _of_dtypes(
     found = take(search(patterns, zip(dtypes)), tensor, False)
     if any(each.dtype for each in memory.blocks.tensors):
         return found
+    call = None if memory.call is None else memory.call[memory.blocks.born[index]]
     by_call = _by_call(profile, Filter(dtypes=patterns), call, len(index))
     assert by_call is not None
     return np.where(take(ints(map(bool, dtypes)), tensor, 0), found, by_call)

@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memtui.analysis.memo import remembered
+from memtui.analysis.memory.inferences import dtype_notes, selection_notes
 from memtui.analysis.memory.live import Holdings, holdings, why_no_blocks
 from memtui.analysis.memory.places import charge_notes, charges
-from memtui.analysis.naming.modules import modules
+from memtui.analysis.naming.modules import module_notes, modules
 from memtui.analysis.operators.host_time import host_time, touching
-from memtui.analysis.selecting.masks import blocks_in, keep_work, needs_calls
+from memtui.analysis.selecting.masks import blocks_of_kind, keep_work, needs_calls
 from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
 from memtui.analysis.selecting.streams import kernel_streams
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
@@ -195,6 +196,8 @@ def tree(profile: Profile, selection: Selection, grouping: Grouping, metric: Met
     else:
         result = _work_tree(profile, selection, grouping, skeleton, metric)
     notes = (*_why_lacking(profile, selection, metric), *skeleton.notes, *result.notes)
+    if grouping.by == "module" and len(result.present):
+        notes += module_notes(profile)
     return replace(result, notes=notes)
 
 
@@ -204,16 +207,21 @@ def _live_tree(
     memory, held = profile.timeline(selection.device), holdings(profile, selection)
     whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
     count = _buffer_counts(memory, held)
+    notes = (
+        () if memory is None else selection_notes(profile, selection, memory, held.block, held.rest)
+    )
     if memory is not None and skeleton.of_module is not None:
         holding, module, size = charges(profile, memory, held)
         leaf = skeleton.of_module[module]
         result = weigh(skeleton, leaf, size, count[holding], TITLES["live"], Unit.BYTES, whole)
-        return replace(result, notes=charge_notes(profile, memory, held))
+        notes = (*charge_notes(profile, memory, held), *notes)
+        return replace(result, notes=tuple(dict.fromkeys(notes)))
     if memory is not None and grouping.by == "category":
         leaf = skeleton.of_stack[held.categories(profile, memory), held.stack]
     else:  # by category with no memory, `of_stack` still has rows, and nothing is held
         leaf = skeleton.of_stack.ravel()[held.stack]
-    return weigh(skeleton, leaf, held.size, count, TITLES["live"], Unit.BYTES, whole)
+    result = weigh(skeleton, leaf, held.size, count, TITLES["live"], Unit.BYTES, whole)
+    return replace(result, notes=notes)
 
 
 def _buffer_counts(memory: MemoryTimeline | None, held: Holdings) -> Ints:
@@ -233,6 +241,10 @@ def _work_tree(
     result = weigh(skeleton, leaf, work.value, work.number, TITLES[metric], unit, whole)
     if metric == "host" and profile.spans is not None and grouping.by != "module":
         return _count_calls(profile, result, work)
+    memory = profile.timeline(selection.device)
+    if metric == "allocated" and memory is not None and len(result.present):
+        every_block = np.arange(len(memory.blocks or ()))
+        return replace(result, notes=dtype_notes(profile, selection, memory, every_block))
     return result
 
 
@@ -301,10 +313,11 @@ def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work
     whole = int(work.value.sum())
     if needs_calls(selection.filter):
         work = _items(profile, metric, selection.device, window)
-    size, in_category, memory = None, None, profile.timeline(selection.device)
+    size, of_kind, memory = None, None, profile.timeline(selection.device)
     if metric == "allocated":
-        if memory is not None and selection.filter is not None and selection.filter.categories:
-            work, in_category = _by_category(profile, memory, selection, work)
+        if (chosen := _asked_for(profile, memory, selection)) is not None:
+            assert memory is not None
+            work, of_kind = _split(memory, selection, work, chosen)
         size = work.value
     kept = keep_work(
         profile,
@@ -312,26 +325,33 @@ def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work
         work.stack,
         call=work.call,
         size=size,
-        in_category=in_category,
+        in_category=of_kind,
+        of_dtype=of_kind,
         stream=work.stream,
     )
     return work.where(kept), whole
 
 
-def _by_category(
-    profile: Profile, memory: MemoryTimeline, selection: Selection, points: _Work
-) -> tuple[_Work, Mask]:
-    """Each point split into what it allocates of the filter's categories, and the rest.
+def _asked_for(
+    profile: Profile, memory: MemoryTimeline | None, selection: Selection
+) -> Mask | None:
+    """The blocks of the filter's categories and dtypes, if it has such terms and there are blocks."""
+    if memory is None or memory.blocks is None or selection.filter is None:
+        return None
+    return blocks_of_kind(profile, memory, selection.filter, np.arange(len(memory.blocks)))
 
-    A node of a graph can allocate blocks of several.
+
+def _split(
+    memory: MemoryTimeline, selection: Selection, points: _Work, chosen: Mask
+) -> tuple[_Work, Mask]:
+    """Each point split into what it allocates of the chosen blocks, and the rest.
+
+    A node of a graph can allocate blocks of several kinds.
     """
-    assert selection.filter is not None
-    size, count = np.zeros((2, len(points.stack)), np.int64)
-    if (blocks := memory.blocks) is not None:
-        chosen = blocks_in(profile, memory, selection.filter.categories)
-        born, window = blocks.born[chosen], window_points(memory, selection.window)
-        size = sum_by(born, blocks.size[chosen], len(memory))[window]
-        count = sum_by(born, 1, len(memory))[window]
+    assert memory.blocks is not None
+    born, window = memory.blocks.born[chosen], window_points(memory, selection.window)
+    size = sum_by(born, memory.blocks.size[chosen], len(memory))[window]
+    count = sum_by(born, 1, len(memory))[window]
     both_parts = _Work(
         np.tile(points.stack, 2),
         np.append(size, points.value - size),

@@ -34,7 +34,7 @@ def with_classes(stacks: Stacks, beside: Path, note: Callable[[str], None]) -> S
     frames = tuple(map(named, stacks.frames))
     if not any(frame.owner for frame in frames):
         return stacks
-    note("Modules are named after their classes, as the source files on this machine now are.")
+    note("Modules are named after their classes, which were looked up in the source files here.")
     return replace(stacks, frames=frames)
 
 

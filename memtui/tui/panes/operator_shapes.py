@@ -25,7 +25,7 @@ def brief_shapes(value: Any) -> str:
     return " ".join(words)
 
 
-def has_shapes(table: Table) -> bool:
+def lists_shapes(table: Table) -> bool:
     return any(map(brief_shapes, table.values("input_shapes", 0, _SAMPLE_ROWS)))
 
 

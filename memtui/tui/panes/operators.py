@@ -25,7 +25,7 @@ from memtui.tui.panes.host import ProfileHost
 from memtui.tui.panes.operator_shapes import (
     brief_shapes,
     cuts_shapes,
-    has_shapes,
+    lists_shapes,
     shapes_grid,
     shapes_in_full,
 )
@@ -100,7 +100,7 @@ class OperatorsPane(ProfilePane):
 
     def accept(self, answer: Table) -> None:
         self.table, self._shown_by = answer, self.by
-        self._lists_shapes = self.by in ("shape", "call") and has_shapes(answer)
+        self._lists_shapes = self.by in ("shape", "call") and lists_shapes(answer)
         self.go_to(self.row if self._return_to is None else self._return_to)
         self._return_to = None
 

@@ -17,7 +17,8 @@ from memtui.report.layout.tree_rows import TreeRows, frame_style
 from memtui.tui.panes.base import Pane
 from memtui.tui.panes.host import Host
 
-_OUTWEIGHS = 2 / 3
+_STANDS_OUT = 2
+"""A layer does if it has this many times as much as the next heaviest."""
 _FEW_LAYERS = 3
 _METRIC_WORDS = {
     "live": "live",
@@ -30,13 +31,14 @@ _METRIC_WORDS = {
 def _opened_at_first(tree: Tree, root: int) -> list[int]:
     """The hot path, down to a run of repeated layers, whose rows would crowd out all others.
 
-    It goes on if one layer outweighs the rest, or if a few layers lie on the way to a line of code.
+    It goes on if one layer stands out, or if a few layers lie on the way to a line of code.
     """
     path, skeleton = tree.hot_path(root), tree.skeleton
     for depth, (node, layer) in enumerate(pairwise(path)):
         if depth == 0 or skeleton.is_run is None or not skeleton.is_run[node]:
             continue
-        stands_out = abs(tree.value[layer]) >= _OUTWEIGHS * abs(tree.value[node])
+        others = [child for child in tree.children(node).tolist() if child != layer]
+        stands_out = abs(tree.value[layer]) >= _STANDS_OUT * abs(tree.value[others]).max(initial=0)
         if not (stands_out or (tree.branches[node] <= _FEW_LAYERS and skeleton.of_module is None)):
             return path[:depth]
     return path

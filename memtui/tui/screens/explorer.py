@@ -145,6 +145,9 @@ class ExplorerScreen(PanedScreen[ProfilePane]):
             selection = replace(selection, window=None)
         if selection.focus is not None and selection.filter is None:
             return "Nothing here, in what is selected. Esc goes back."
+        if selection.focus is not None and selection.filter is not None:
+            text = selection.filter.text
+            return f"Nothing in what is selected matches the filter {text!r}. Esc goes back."
         if reason := why_empty(self.view.profile, selection):
             is_last = not self.view.trail and self.view.selection.window is None
             return f"{reason} Esc clears it." if is_last else f"{reason} Esc goes back."
