@@ -49,7 +49,8 @@ class Side(NamedTuple):
         )
 
     @property
-    def peak_bytes(self) -> int | None:
+    def level_bytes(self) -> int | None:
+        """What is allocated at the cursor, if the file says."""
         memory = self.profile.timeline(self.selection.device)
         return (
             None
@@ -115,7 +116,7 @@ class Comparison:
 
     @property
     def has_memory(self) -> bool:
-        return all(side.peak_bytes is not None for side in self.sides)
+        return all(side.level_bytes is not None for side in self.sides)
 
     def at(self, points: Sequence[int], reason: str = "") -> "Comparison":
         before, after = (side.at(point) for side, point in zip(self.sides, points))
@@ -170,12 +171,12 @@ class Comparison:
     @property
     def time_leads(self) -> bool:
         """Whether the device's time changed, and the step by a larger share than the peak."""
-        step, peak = _moved(*self.time_change.step_ns), _moved(*(s.peak_bytes for s in self.peaks))
+        step, peak = _moved(*self.time_change.step_ns), _moved(*(s.level_bytes for s in self.peaks))
         return bool(self.time_change.split_sentence()) and step > peak
 
     def headlines(self) -> list[str]:
         """The peak and the step."""
-        old, new = (side.peak_bytes for side in self.peaks)
+        old, new = (side.level_bytes for side in self.peaks)
         step, split = self.time_change.step_sentence(), self.time_change.split_sentence()
         time = [": ".join(filter(None, (step, split)))] if step or split else []
         if old is None or new is None:
@@ -188,11 +189,13 @@ class Comparison:
         (old_step, _, old_pass), (new_step, _, new_pass) = old.partition(", "), new.partition(", ")
         if old != new and old_pass and old_pass == new_pass:
             return f"{old_step} and {new_step}, {new_pass}"
-        return old if old == new else f"{old}{';' * bool(old_pass)} and {new}"
+        if old == new:
+            return old
+        return f"{old}; and {new}" if old_pass else f"{old} and {new}"
 
     def moment_line(self) -> str:
         """Where memory is compared, and the totals there. Empty if it is not."""
-        old, new = self.before.peak_bytes, self.after.peak_bytes
+        old, new = self.before.level_bytes, self.after.level_bytes
         if old is None or new is None:
             return ""
         if self.reason:
@@ -205,7 +208,7 @@ class Comparison:
         if self.after.selection.filter is not None:
             return 0, 0
         old, new = (
-            (peak.peak_bytes or 0) - (side.peak_bytes or 0)
+            (peak.level_bytes or 0) - (side.level_bytes or 0)
             for peak, side in zip(self.peaks, self.sides)
         )
         return old, new
@@ -213,14 +216,14 @@ class Comparison:
     def beside(self) -> dict[str, int | str | None]:
         """The JSON fields beside the rows."""
         fields: dict[str, int | str | None] = {
-            "before_peak_bytes": self.peaks[0].peak_bytes,
-            "after_peak_bytes": self.peaks[1].peak_bytes,
+            "before_peak_bytes": self.peaks[0].level_bytes,
+            "after_peak_bytes": self.peaks[1].level_bytes,
             "before_step_ns": self.time_change.step_ns[0],
             "after_step_ns": self.time_change.step_ns[1],
         }
         for name, side in zip(("before", "after"), self.sides):
             compared = {
-                f"{name}_compared_bytes": side.peak_bytes,
+                f"{name}_compared_bytes": side.level_bytes,
                 f"{name}_compared_index": side.selection.cursor,
                 f"{name}_compared_moment": side.moment or None,
             }
@@ -251,7 +254,8 @@ class Comparison:
     def _matching_notes(self) -> Iterator[str]:
         for spelling, run in zip(self.spellings, ("second", "first")):
             if sites := spelling.adopters:
-                listed = ", ".join(sites[:_MOST_NAMED]) + ", …" * (len(sites) > _MOST_NAMED)
+                more = ", …" if len(sites) > _MOST_NAMED else ""
+                listed = ", ".join(sites[:_MOST_NAMED]) + more
                 yield (
                     f"Only the {run} run has {listed}. The other makes the same calls from further"
                     " out, and they are counted there in both."

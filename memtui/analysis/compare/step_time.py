@@ -80,7 +80,8 @@ class TimeChange(NamedTuple):
         if not self.is_per_step:
             return ""
         change = self.after[_STEP] - self.before[_STEP]
-        return f"{self._words(_STEP, 'step')} ({'+' * (change > 0)}{duration(change)})"
+        sign = "+" if change > 0 else ""
+        return f"{self._words(_STEP, 'step')} ({sign}{duration(change)})"
 
     def split_sentence(self) -> str:
         """The largest changes. Idle time is given by its causes."""

@@ -43,7 +43,7 @@ _KEYS = (
     keys.Keys("p", "compare the two peaks, or the same moment of steady steps", {}),
     keys.Keys("A B", "explore the first or the second run", {"A": "run 0", "B": "run 1"}),
 )
-_HINTS = (("p", "peaks"), ("A B", "one run"))
+_PEAKS_HINT, _RUN_HINT = ("p", "peaks"), ("A B", "open a run")
 _EXPLANATIONS = {
     "noise": "within the spread from step to step",
     REST_OF_PEAK: "how far each peak is above the compared moment; p shows it",
@@ -200,7 +200,8 @@ class DiffScreen(PanedScreen[Pane]):
 
     def hints(self) -> Sequence[tuple[str, str]]:
         own = super().hints()
-        return (*own[:2], *_HINTS[not self._compared.has_memory :], *own[2:])
+        added = [_PEAKS_HINT, _RUN_HINT] if self._compared.has_memory else [_RUN_HINT]
+        return (*own[:2], *added, *own[2:])
 
     def notes(self) -> Sequence[str]:
         return self._compared.notes()

@@ -110,9 +110,8 @@ class RanksScreen(PanedScreen[Pane]):
                 for row in rows
                 if row[key]
             ]
-            return (
-                names and f"{words}: {', '.join(names[:3])}{', …' * (len(names) > 3)}"
-            ) or "", style
+            listed = [*names[:3], "…"] if len(names) > 3 else names
+            return f"{words}: {', '.join(listed)}" if names else "", style
 
         verdicts = [
             which("oom", "Out of memory", "alarm"),

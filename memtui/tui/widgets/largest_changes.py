@@ -64,6 +64,6 @@ class LargestChanges(Canvas):
             room = width - width_of(line) - len(amount) - 2
             if at and cells(name) + 5 > room:
                 return [*line, (" …", "dim")] if room + len(amount) > 0 else line
-            line += [(" · " * bool(at), "dim"), (amount, "grew" if grew else "shrank")]
+            line += [(" · " if at else "", "dim"), (amount, "grew" if grew else "shrank")]
             line.append((f" {shorten(name, max(1, room))}", ""))
         return line
