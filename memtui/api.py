@@ -178,7 +178,7 @@ Recording = Location | Profile
 
 def load(path: str | os.PathLike[str], *, rank: int | None = None, cache: bool = True) -> Profile:
     """Read a file or a folder in any supported format. Raises `Error` if it cannot be read."""
-    return Profile(open_profile(discover([Path(path).expanduser()]), rank, None, cache))
+    return Profile(open_profile(discover([_path(path)]), rank, None, cache))
 
 
 def fit(
@@ -246,7 +246,7 @@ def check(
         rank=rank,
         max_peak=_size_text(max_peak),
         no_leaks=no_leaks,
-        baseline=None if baseline is None else _paths([baseline])[0],
+        baseline=None if baseline is None else _path(baseline),
         max_growth=_size_text(max_growth),
         use_cache=cache,
     )
@@ -258,9 +258,16 @@ def check(
 
 def _paths(given: Location | Sequence[Location]) -> list[Path]:
     several = [given] if isinstance(given, (str, os.PathLike, Profile)) else list(given)
-    if not several or not all(isinstance(each, (str, os.PathLike)) for each in several):
+    if not several:
         raise Error(f"name a file or a folder by its path, not {given!r}")
-    return [Path(each).expanduser() for each in several]
+    return list(map(_path, several))
+
+
+def _path(given: object) -> Path:
+    """Empty text is refused, since as a path it would be the current folder."""
+    if not isinstance(given, (str, os.PathLike)) or given == "":
+        raise Error(f"name a file or a folder by its path, not {given!r}")
+    return Path(given).expanduser()
 
 
 def _size_text(size: int | str | None) -> str | None:

@@ -1,5 +1,7 @@
 """`memtui.check` and `memtui.ranks`."""
 
+import shutil
+
 import pytest
 from corpus import DATA, LEAK
 
@@ -55,3 +57,27 @@ def test_ranks_gives_the_rows_of_the_command(cli, tmp_path):
     (tmp_path / "broken.json").write_text("nothing")
     with pytest.raises(memtui.Error, match="none of the files"):
         memtui.ranks([tmp_path / "broken.json"])
+
+
+@pytest.mark.parametrize("where", [{"start": 1.5}, {"end": 2.0}])
+def test_a_time_is_whole_nanoseconds_or_text(where):
+    with pytest.raises(memtui.Error, match="whole nanoseconds, or text"):
+        memtui.check(LEAK, max_peak="1GiB", **where)
+    with pytest.raises(memtui.Error, match="whole nanoseconds, or text"):
+        memtui.load(LEAK).ops(**where)
+
+
+def test_an_empty_path_is_not_the_current_folder(cli, tmp_path, monkeypatch):
+    shutil.copy(LEAK, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for call in (
+        lambda: memtui.check(LEAK, baseline=""),
+        lambda: memtui.check("", max_peak="1GiB"),
+        lambda: memtui.load(""),
+    ):
+        with pytest.raises(memtui.Error, match="by its path"):
+            call()
+    for words in ((LEAK, "--baseline", ""), ("", "--max-peak", "1GiB")):
+        cli("check", *words, status=2)
+        assert "a path is empty" in cli.err
+    assert memtui.check(LEAK, baseline=".")

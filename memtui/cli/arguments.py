@@ -112,6 +112,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     options.command, options.view = view.name, view
     for name in ("sort", "top", "filter", "device"):  # shared code reads these for every command
         setattr(options, name, getattr(options, name, None))
+    if "" in (*options.paths, getattr(options, "baseline", None)):  # else the current folder
+        parser.error("a path is empty; write . for the current folder")
     if options.demo == bool(options.paths):
         parser.error(
             "give either a PATH or --demo" if options.demo else "name a profile, or try --demo"

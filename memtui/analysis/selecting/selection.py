@@ -171,21 +171,24 @@ def _window(
     if axis == Axis.INSTANT:
         raise Error(f"{profile.name}: it has no time axis, so --from and --to do not apply")
     if start is not None:
-        low = max(low, _position(start, axis))
+        low = max(low, _position(profile, start, axis))
     if end is not None:
-        high = min(high, _position(end, axis))
+        high = min(high, _position(profile, end, axis))
     if low > high:
         raise Error("the window is empty: it ends before it starts")
     return low, high
 
 
-def _position(given: str | int, axis: Axis) -> int:
-    if isinstance(given, int):
-        return given
+def _position(profile: Profile, given: object, axis: Axis) -> int:
+    if isinstance(given, (int, np.integer)):
+        return int(given)
+    if not isinstance(given, str):
+        wanted = 'whole nanoseconds, or text such as "1.5ms"' if axis == Axis.TIME else "an index"
+        raise Error(f"start and end take {wanted}, not {given!r}")
     if axis == Axis.TIME:
         return units.parse_duration(given)
     if not given.isdecimal():
-        raise Error(f"{given!r} is not an index; this profile's axis is order, not time")
+        raise Error(f"{profile.name}: {given!r} is not an index; its axis is order, not time")
     return min(int(given[:30]), _FAR)
 
 
@@ -212,6 +215,7 @@ def named_point(
         return refusal
     if not str(at).isdecimal() or int(str(at)[:30]) >= len(memory):
         raise Error(
-            f"{flag} takes peak, start, end, oom or a point from 0 to {len(memory) - 1}, not {at!r}"
+            f"{profile.name}: {flag} takes peak, start, end, oom or a point from 0 to"
+            f" {len(memory) - 1}, not {at!r}"
         )
     return int(at)
