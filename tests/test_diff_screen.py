@@ -8,6 +8,8 @@ from screens import Session
 from scripted import Run
 from test_diff_moments import training
 
+import memtui
+
 PAIR = DATA / "leak_before.json.gz", DATA / "leak_after.json.gz"
 RANKS = DATA / "ranks" / "rank0.json.gz", DATA / "ranks" / "rank1.json.gz"
 
@@ -93,3 +95,15 @@ def test_a_folder_of_two_and_a_pair_with_an_unreadable_file_open_the_table(tmp_p
 
 def test_with_no_terminal_two_runs_are_still_a_table_of_ranks(cli):
     assert cli(*PAIR) == cli("ranks", *PAIR)
+
+
+def test_the_width_of_a_window_is_not_a_step_time():
+    with Session(*PAIR, "--from", "10ms", "--to", "300ms") as ui:
+        assert "290 ms" not in ui.text and "no step time to compare" in ui.lines[1]
+        assert "host time, in all" in ui.press("?").text
+
+
+def test_a_point_that_only_one_run_has_is_refused_with_the_other_file():
+    points = min(len(memtui.load(path).curve()) for path in PAIR)
+    with pytest.raises(memtui.Error, match=r"leak_\w+.json.gz: --at takes"):
+        Session(*PAIR, "--at", points)

@@ -105,3 +105,22 @@ def test_work_between_steps_is_in_no_step(tmp_path, cli):
         row for row in cli.rows("diff", *paths, "--by", "time") if row["name"] == "compute"
     )
     assert compute["before_ns"] == compute["after_ns"] == 90_000
+
+
+def test_a_window_is_compared_by_the_whole_steps_in_it(tmp_path):
+    def run(name, *lengths):
+        trace, start = Trace(), 0
+        for step, length in enumerate(lengths):
+            trace.step(step, start, start + length).kernel(start + 10, start + length)
+            start += length
+        return memtui.load(trace.write(tmp_path, name))
+
+    def times(**window):
+        rows = before.diff(after, by="time", **window)
+        return {row["name"]: (row["before_ns"], row["after_ns"]) for row in rows}
+
+    before, after = run("a.json", 900, 100, 100, 100), run("b.json", 900, 200, 200)
+    assert times(start="500us")["step"] == (100_000, 200_000)
+    assert times(start="500us")["compute"] == (90_000, 190_000)
+    within_a_step = times(start="100us", end="400us")
+    assert "step" not in within_a_step and within_a_step["compute"] == (300_000, 300_000)

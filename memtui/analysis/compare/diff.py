@@ -11,7 +11,7 @@ import numpy as np
 from memtui.analysis.compare.amounts import Amounts, By, Key, live_bytes, self_time
 from memtui.analysis.compare.moments import like_moments
 from memtui.analysis.compare.spelling import Spelling, spellings
-from memtui.analysis.compare.step_time import TimeChange, without_set_up, without_warm_up
+from memtui.analysis.compare.step_time import TimeChange, compared_steps, steps_in, without_warm_up
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import holdings, inference_notes
 from memtui.analysis.naming.modules import NO_MODULE
@@ -74,12 +74,13 @@ class Side(NamedTuple):
 
     @property
     def steps(self) -> Sequence[Step]:
-        """None in a window."""
-        return () if self.selection.window else steps(self.profile, self.selection.device)
+        """The whole ones in the window."""
+        return steps_in(steps(self.profile, self.selection.device), self.selection.window)
 
     @property
     def timed_steps(self) -> Sequence[Step]:
-        return without_set_up(self.profile, self.steps)
+        known = steps(self.profile, self.selection.device)
+        return compared_steps(self.profile, known, self.selection.window)
 
     def sampled(self, known: Sequence[Step]) -> Iterator[Selection]:
         """Some of these steps, each with the cursor at its peak."""
@@ -275,7 +276,7 @@ class Comparison:
         if self.time_change.is_per_step and any(s.timed_steps != s.steps for s in self.sides):
             notes.append("Times leave out an unmarked first step, since it can hold the set-up.")
         if self.time_metric:
-            extent = "per step" if self.over_steps(self.before).selection.window else "in all"
+            extent = "per step" if all(side.steps for side in self.sides) else "in all"
             notes.append(f"Times are self {self.time_metric} time, {extent}.")
         return notes
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memtui.analysis.naming.steps import Step
-from memtui.analysis.selecting.selection import Selection, time_window
+from memtui.analysis.naming.steps import Step, steps
+from memtui.analysis.selecting.selection import Selection, Window, time_window
 from memtui.analysis.table import Table, Unit
 from memtui.analysis.timing.causes import Cause
 from memtui.analysis.timing.cover import Cover
@@ -14,10 +14,10 @@ from memtui.analysis.timing.losses import idle_lead_in
 from memtui.analysis.timing.split import (
     busy_devices,
     main_device,
-    step_stretches,
     stretch_of,
     timed_steps,
 )
+from memtui.model.columns import ints
 from memtui.model.profile import Profile
 from memtui.model.units import duration
 
@@ -48,6 +48,21 @@ def without_set_up(profile: Profile, known: Sequence[Step]) -> Sequence[Step]:
     return known if is_marked else without_warm_up(known)
 
 
+def steps_in(known: Sequence[Step], window: Window | None) -> Sequence[Step]:
+    """The step that the window is, or else those that lie wholly inside it."""
+    if window is None:
+        return known
+    chosen = tuple(step for step in known if (step.start, step.end) == window)
+    return chosen or tuple(s for s in known if window[0] <= s.start and s.end <= window[1])
+
+
+def compared_steps(
+    profile: Profile, known: Sequence[Step], window: Window | None
+) -> Sequence[Step]:
+    """A first step that can hold the set-up counts only if the window has no other."""
+    return steps_in(without_set_up(profile, known), window) or steps_in(known, window)
+
+
 class TimeChange(NamedTuple):
     """Only what both sides know."""
 
@@ -61,7 +76,7 @@ class TimeChange(NamedTuple):
         times = [step_time(*side, skips_set_up=True) for side in sides]
         is_per_step = all(each.steps for each in times)
         before, after = (
-            _device_time(*side, steps if is_per_step else None) for side, steps in zip(sides, times)
+            _device_time(*side, time if is_per_step else None) for side, time in zip(sides, times)
         )
         if not (before and after):
             before, after = Counter(), Counter()
@@ -108,7 +123,7 @@ class TimeChange(NamedTuple):
         rows.sort(key=lambda row: (("step", "part", "cause").index(row[3]), -abs(row[0])))
         notes = []
         if not self.is_per_step:
-            notes.append("Step time is not compared: both profiles need steps.")
+            notes.append("Step time is not compared: both sides need a whole step.")
         if ("part", "idle") not in self.before:
             notes.append("The device's time is not compared: both profiles need timed kernels.")
         else:
@@ -117,7 +132,7 @@ class TimeChange(NamedTuple):
 
 
 class StepTime(NamedTuple):
-    """The chosen step, or all of them."""
+    """The whole steps in the window."""
 
     steps: int
     host_ns: int
@@ -135,29 +150,28 @@ class StepTime(NamedTuple):
 
 
 def step_time(profile: Profile, selection: Selection, skips_set_up: bool = False) -> StepTime:
-    known = timed_steps(profile)
-    first = len(known) - len(without_set_up(profile, known)) if skips_set_up else 0
-    windows = [(step.start, step.end) for step in known[first:]]
+    window = time_window(profile, selection)
+    if window != selection.window:  # it is on an axis of order
+        return StepTime(0, 0, None)
+    known = timed_steps(profile) if window is None else steps(profile, selection.device)
+    chosen = compared_steps(profile, known, window) if skips_set_up else steps_in(known, window)
+    windows = [(step.start, step.end) for step in chosen]
     device, on_device = main_device(profile, selection.device), None
-    if device is not None:
-        stretches = step_stretches(profile, device)
-        on_device = Cover(stretches.start[first:], stretches.end[first:])
-    if selection.window is not None:
-        window = time_window(profile, selection)
-        windows = [] if window is None else [window]
-        on_device = None if device is None else Cover.one(*stretch_of(profile, device, window))
+    if device is not None and windows:
+        starts, ends = zip(*(stretch_of(profile, device, each) for each in windows))
+        on_device = Cover(ints(starts), ints(ends))
     return StepTime(len(windows), sum(end - start for start, end in windows), on_device)
 
 
-def _device_time(profile: Profile, selection: Selection, steps: StepTime | None) -> Counter[Key]:
-    """For each of these steps, or else in all."""
+def _device_time(profile: Profile, selection: Selection, time: StepTime | None) -> Counter[Key]:
+    """For each of these steps, or else in all of the window."""
     spent, device = Counter[Key](), main_device(profile, selection.device)
     if device is None:
         return spent
     busy, idle = busy_devices(profile)[device], idle_time(profile)[device]
-    chosen, count = Cover.one(*busy.span), 1
-    if steps is not None and steps.on_device is not None:
-        chosen, count = steps.on_device, steps.steps
+    chosen, count = Cover.one(*stretch_of(profile, device, time_window(profile, selection))), 1
+    if time is not None and time.on_device is not None:
+        chosen, count = time.on_device, time.steps
     split = busy.split(chosen.start, chosen.end)._asdict()
     for part in _PARTS:
         spent["part", part] = int(split[f"{part}_ns"].sum()) // count
