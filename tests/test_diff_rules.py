@@ -329,3 +329,18 @@ def test_the_explorers_tree_folds_chains_unless_all_frames_are_asked_for(tmp_pat
     trees = [changed_tree(sides, Grouping(all_frames=each), "live") for each in (False, True)]
     assert [tree.skeleton.folds for tree in trees] == [True, False]
     assert trees[0].table().values("share") == [None] * 3  # a change is no part of a whole
+
+
+@pytest.mark.parametrize(
+    ("before_us", "after_us", "status"),
+    [
+        pytest.param([24] * 8, [150] * 7 + [540], None, id="every step is slower"),
+        pytest.param([300] + [24] * 7, [199] * 8, None, id="the first run warmed up"),
+        pytest.param([24] * 8, [24] * 7 + [1400], "noise", id="one step stalled"),
+        pytest.param([20, 22, 24, 90], [28, 30, 32, 34], "noise", id="twice the usual spread"),
+        pytest.param([20, 22, 24, 90], [29, 31, 33, 35], None, id="just beyond it"),
+    ],
+)
+def test_a_stalled_step_neither_makes_nor_hides_a_change(tmp_path, before_us, after_us, status):
+    rows = timed(tmp_path, *before_us).load().diff(timed(tmp_path, *after_us).load())
+    assert pick(rows, "status") == [status, status]

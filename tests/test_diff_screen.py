@@ -7,6 +7,7 @@ from corpus import DATA
 from screens import Session
 from scripted import Run
 from test_diff_moments import training
+from test_diff_rules import timed
 
 import memtui
 
@@ -107,3 +108,10 @@ def test_a_point_that_only_one_run_has_is_refused_with_the_other_file():
     points = min(len(memtui.load(path).curve()) for path in PAIR)
     with pytest.raises(memtui.Error, match=r"leak_\w+.json.gz: --at takes"):
         Session(*PAIR, "--at", points)
+
+
+def test_noise_is_explained(tmp_path, cli):
+    paths = timed(tmp_path, 24, 24, 24).save("a"), timed(tmp_path, 24, 524, 24).save("b")
+    assert "noise" in cli("diff", *paths, "--top", "0") and "A change is noise if" in cli.err
+    with Session(*paths) as ui:
+        assert "noise: the steps of one run differ by up to 500 us" in ui.press("4").lines[-2]

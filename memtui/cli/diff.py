@@ -14,6 +14,7 @@ from memtui.analysis.compare.diff import (
     changes_by,
     changes_of,
 )
+from memtui.analysis.compare.noise import NOISE_NOTE
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.table import Table
 from memtui.cli import console
@@ -74,6 +75,7 @@ def _print_sections(options: Namespace, compared: Comparison, whole: Table) -> N
     limit, terminal = console.row_limit(options), console.terminal(options)
     if options.top is None:
         limit = max(_FEWEST_ROWS, limit // len(tables) - _LINES_AROUND_ROWS)
+    notes = [*compared.notes(), *whole.notes]
     for kind, table in tables.items():
         shown = (_without_noise(table) if options.top is None else table).arranged(
             options.sort, limit
@@ -84,7 +86,9 @@ def _print_sections(options: Namespace, compared: Comparison, whole: Table) -> N
             words.append(_without_operator(whole))
         lines += [[(f" ({each})", "")] for each in words if each]
         console.emit(options, text.render(lines, terminal))
-    console.tell([*compared.notes(), *whole.notes])
+        if "noise" in shown.values("status"):
+            notes.append(NOISE_NOTE)
+    console.tell(notes)
 
 
 def _without_noise(table: Table) -> Table:

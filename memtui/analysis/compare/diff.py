@@ -10,6 +10,7 @@ import numpy as np
 
 from memtui.analysis.compare.amounts import Amounts, By, Key, live_bytes, self_time
 from memtui.analysis.compare.moments import like_moments
+from memtui.analysis.compare.noise import BySide, is_size_noise, is_time_noise, spreads
 from memtui.analysis.compare.spelling import Spelling, spellings
 from memtui.analysis.compare.step_time import TimeChange, compared_steps, steps_in, without_warm_up
 from memtui.analysis.memo import remembered
@@ -304,10 +305,8 @@ class _Measure(NamedTuple):
         old, new = (round(Fraction(each[key], by)) for each, by in zip(self.totals, self.divisors))
         return old, new
 
-    def spreads(self, key: Key) -> list[int]:
-        """On each side, how much the amount varies from step to step."""
-        values = ([step[key] for step in steps] for steps in self.by_step)
-        return [max(each, default=0) - min(each, default=0) for each in values] or [0]
+    def in_steps(self, key: Key) -> BySide:
+        return [[step[key] for step in steps] for steps in self.by_step]
 
 
 def _memory_measure(compared: Comparison, by: By) -> _Measure:
@@ -339,9 +338,8 @@ def _status(key: Key, held: _Measure, spent: _Measure) -> str | None:
         return "new"
     if not (new or new_ns):
         return "gone"
-    # For bytes the steadier side counts: a leak's own growth must not pass for its noise.
-    is_noise = abs(new - old) <= min(held.spreads(key)) and abs(new_ns - old_ns) <= max(
-        spent.spreads(key)
+    is_noise = is_size_noise(new - old, held.in_steps(key)) and is_time_noise(
+        new_ns - old_ns, spent.in_steps(key)
     )
     return "noise" if is_noise else None
 
@@ -388,7 +386,10 @@ def changes(compared: Comparison, by: By = "site") -> Table:
         rest = {**figures, "kind": by, "name": REST_OF_PEAK}
         rows.append({key: rest.get(key) for key, _, _ in _COLUMNS})
     rows.sort(key=_prominence, reverse=True)
-    links = {"quiet": ints(row["status"] == "noise" for row in rows)}
+    links = {
+        "quiet": ints(row["status"] == "noise" for row in rows),
+        "spread_ns": ints(max(spreads(spent.in_steps((row["kind"], row["name"])))) for row in rows),
+    }
     values = [[row[key] for key, _, _ in _COLUMNS] for row in rows]
     notes = (*_grouping_notes(compared, by, held, spent),)
     if not rows and (by == "site" or held.is_known or spent.is_known):

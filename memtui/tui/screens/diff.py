@@ -44,10 +44,6 @@ _KEYS = (
     keys.Keys("A B", "explore the first or the second run", {"A": "run 0", "B": "run 1"}),
 )
 _PEAKS_HINT, _RUN_HINT = ("p", "peaks"), ("A B", "open a run")
-_EXPLANATIONS = {
-    "noise": "within the spread from step to step",
-    REST_OF_PEAK: "how far each peak is above the compared moment; p shows it",
-}
 
 
 def _tree(compared: Comparison, grouping: Grouping, metric: Metric, sort: Sort) -> Tree:
@@ -108,9 +104,19 @@ class _ChangesPane(Pane):
         return Query(_table, (self.compared, self._kind, self.sort))
 
     def detail(self) -> Line:
-        name, status = self.value("name"), self.value("status") or ""
-        about = _EXPLANATIONS.get(name if name == REST_OF_PEAK else status, status)
-        return joined([(name, "title"), (about, "dim")])
+        return joined([(self.value("name"), "title"), (self._about_row(), "dim")])
+
+    def _about_row(self) -> str:
+        assert self.table is not None
+        status: str = self.value("status") or ""
+        if self.value("name") == REST_OF_PEAK:
+            return "what each peak holds beyond this moment; p shows it"
+        if status != "noise":
+            return status
+        if self.value("delta_bytes"):
+            return "noise: the steps of each run differ by as much"
+        spread = units.duration(self.table.link("spread_ns", self.row))
+        return f"noise: the steps of one run differ by up to {spread}"
 
 
 def _times(compared: Comparison, sort: Sort) -> Table:
