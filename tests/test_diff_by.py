@@ -2,10 +2,12 @@
 
 import pytest
 from corpus import CORPUS, DATA, needs_corpus
-from scripted import FORWARD, US, Run, by_name, pick
+from screens import Session
+from scripted import BACKWARD, FORWARD, UPDATE, US, Run, by_name, pick
 from test_diff_moments import REST, moved, training
 
 import memtui
+from memtui.analysis.categories.block_modules import MATCHING_NOTE
 
 PAIR = DATA / "leak_before.json.gz", DATA / "leak_after.json.gz"
 
@@ -20,7 +22,7 @@ def test_a_leak_is_the_only_category_that_moves(cli):
 def test_a_module_has_its_own_bytes_and_time(tmp_path, cli):
     def program(name, size, us):
         run = Run(tmp_path)
-        run.alloc(size // 10)
+        run.alloc(size // 10, "a.py(1): main")
         run.alloc(7, FORWARD, "aten::add")
         run.alloc(size, FORWARD, "nn.Module: Linear_0", "aten::empty")
         run.call(us, FORWARD, "nn.Module: Linear_0", "aten::mm")
@@ -74,3 +76,50 @@ def test_real_leaks_move_one_site_and_one_category(cli, name, site, size):
     assert moved(cli.json("diff", *paths)) == {site: size}
     rows = cli.rows("diff", *paths, "--by", "category")
     assert by_name(rows, "delta_bytes") == {"retained": size}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "note"),
+    [
+        ("addmm", "Nothing changed in what matches the filter 'addmm'."),
+        ("gelu", "Nothing that is live at the compared moment matches the filter 'gelu'."),
+    ],
+)
+def test_a_filter_is_not_blamed_for_what_did_not_change(cli, pattern, note):
+    notes = cli.json("diff", *PAIR, "--by", "category", "--filter", pattern)["notes"]
+    assert [each for each in notes if each.startswith("Nothing")] == [note]
+
+
+def test_a_filter_that_matches_nothing_says_only_that(cli):
+    notes = cli.json("diff", *PAIR, "--filter", "zzz")["notes"]
+    assert [each for each in notes if "Nothing" in each] == ["Nothing matches the filter 'zzz'."]
+
+
+def test_memory_from_before_the_recording_is_a_row_of_its_own_by_module(tmp_path, cli):
+    def program(name, older):
+        run = Run(tmp_path, already_allocated=older)
+        run.alloc(7, FORWARD, "aten::add")
+        return run.save(name)
+
+    rows = cli.rows("diff", program("a", 100), program("b", 300), "--by", "module")
+    assert by_name(rows, "delta_bytes") == {"(before recording)": 200}
+
+
+def test_by_module_tells_that_weights_were_matched_to_layers(tmp_path, cli):
+    def program(name, size):
+        run = Run(tmp_path, already_allocated=size)
+        for number in range(3):
+            with run.step(number):
+                with run.inside(FORWARD), run.inside("aten::mm", **{"Sequence number": number}):
+                    activation = run.alloc(10)
+                with run.inside(BACKWARD, **{"Sequence number": number, "Fwd thread id": 1}):
+                    gradient = run.alloc(size, "aten::mm")
+                    run.free(activation)
+                run.free(run.alloc(1, UPDATE), UPDATE)
+                run.free(gradient, "Optimizer.zero_grad#SGD.zero_grad")
+        return run.save(name)
+
+    paths = program("a", 4000), program("b", 8000)
+    assert cli.json("diff", *paths, "--by", "module")["notes"].count(MATCHING_NOTE) == 1
+    with Session(*paths, size=(100, 24)) as ui:
+        assert MATCHING_NOTE in ui.press("6").text

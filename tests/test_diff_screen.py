@@ -5,7 +5,7 @@ import shutil
 import pytest
 from corpus import DATA
 from screens import Session
-from scripted import Run
+from scripted import BACKWARD, FORWARD, Run
 from test_diff_moments import training
 from test_diff_rules import timed
 
@@ -115,3 +115,29 @@ def test_noise_is_explained(tmp_path, cli):
     assert "noise" in cli("diff", *paths, "--top", "0") and "A change is noise if" in cli.err
     with Session(*paths) as ui:
         assert "noise: the steps of one run differ by up to 500 us" in ui.press("4").lines[-2]
+
+
+def test_wordy_names_are_short_for_people_and_whole_for_programs(tmp_path, cli):
+    def program(name, us):
+        run = Run(tmp_path)
+        run.call(us, BACKWARD)
+        return run.save(name)
+
+    paths = program("a", 5), program("b", 50)
+    assert "MmBackward0 (engine)" in (text := cli("diff", *paths)) and BACKWARD not in text
+    assert BACKWARD in cli("diff", *paths, "--format", "csv")
+    with Session(*paths) as ui:
+        assert "evaluate_function" not in "".join(ui.press("4").lines[:-2])
+        assert ui.text.count("MmBackward0 (engine)") == 2 and BACKWARD in ui.lines[-2]
+
+
+def test_the_tree_folds_repeated_layers_and_counts_those_that_did_not_change(tmp_path):
+    def program(name, *sizes):
+        run = Run(tmp_path)
+        for at, size in enumerate(sizes):
+            run.alloc(size, FORWARD, f"nn.Module: Linear_{at}", "aten::mm")
+        return run.save(name)
+
+    with Session(program("a", *[100] * 6), program("b", 100, *[110] * 5)) as ui:
+        assert ui.rows[-1].split() == ["+50", "B", "600", "B", "650", "B", "▸", "Linear", "×6"]
+        assert "×6" not in ui.press("G", "enter", "j", "t").text

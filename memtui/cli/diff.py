@@ -65,7 +65,8 @@ def diff(options: Namespace) -> None:
     if options.format == "text" and options.by != "time" and len(table):
         _print_sections(options, compared, table)
     else:
-        console.show(options, table, compared.after.profile.format, compared.notes())
+        why_empty = table.notes[-1] if table.notes else ""
+        console.show(options, table, compared.after.profile.format, compared.notes(), why_empty)
 
 
 def _print_sections(options: Namespace, compared: Comparison, whole: Table) -> None:

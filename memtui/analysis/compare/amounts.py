@@ -10,7 +10,7 @@ import numpy as np
 from memtui.analysis.compare.spelling import Spelling
 from memtui.analysis.memory.live import categories_at, holdings
 from memtui.analysis.memory.places import charges
-from memtui.analysis.naming.modules import NO_MODULE, modules
+from memtui.analysis.naming.modules import modules
 from memtui.analysis.naming.sites import operator_frames
 from memtui.analysis.operators.table import groupings, main_measure, operators
 from memtui.analysis.selecting.selection import Selection
@@ -52,10 +52,9 @@ def _live_by_module(spelling: Spelling, selection: Selection) -> Amounts:
         return found
     _, module, size = charges(profile, memory, holdings(profile, selection))
     known = modules(profile)
-    totals, is_module = sum_by(module, size, len(known.tree)), known.is_module
+    totals = sum_by(module, size, len(known.tree))
     for node in np.flatnonzero(totals).tolist():
-        name = spelling.module_path(known.path(node)) if is_module[node] else NO_MODULE.name
-        found["module", name] += int(totals[node])
+        found["module", spelling.module_path(known.path(node))] += int(totals[node])
     return found
 
 

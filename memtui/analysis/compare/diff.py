@@ -15,6 +15,8 @@ from memtui.analysis.compare.spelling import Spelling, spellings
 from memtui.analysis.compare.step_time import TimeChange, compared_steps, steps_in, without_warm_up
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import holdings, inference_notes
+from memtui.analysis.memory.places import charge_notes
+from memtui.analysis.naming.kernels import shortened
 from memtui.analysis.naming.modules import NO_MODULE
 from memtui.analysis.naming.passes import moment
 from memtui.analysis.naming.steps import Step, steps
@@ -26,7 +28,7 @@ from memtui.analysis.tree.skeleton import Grouping, Layer, overlaid, skeleton_of
 from memtui.analysis.tree.values import Metric, Tree, metrics, stack_totals, tree, weigh
 from memtui.model import forest, units
 from memtui.model.columns import UNKNOWN, ints, sum_by
-from memtui.model.frames import Frame
+from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
 
 DiffBy = Literal["site", "category", "module", "time"]
@@ -373,7 +375,8 @@ _COLUMNS = (
 @remembered
 def changes(compared: Comparison, by: By = "site") -> Table:
     """A row for each that changed. But for operators, their bytes add up to the change in peak."""
-    held, spent, rows = _memory_measure(compared, by), _time_measure(compared, by), []
+    held, spent = _memory_measure(compared, by), _time_measure(compared, by)
+    rows: list[dict[str, Any]] = []
     for key in dict.fromkeys(key for amounts in (*held.totals, *spent.totals) for key in amounts):
         figures = _figures(held, key, "bytes") | _figures(spent, key, "ns")
         if figures["delta_bytes"] or figures["delta_ns"]:
@@ -391,10 +394,33 @@ def changes(compared: Comparison, by: By = "site") -> Table:
         "spread_ns": ints(max(spreads(spent.in_steps((row["kind"], row["name"])))) for row in rows),
     }
     values = [[row[key] for key, _, _ in _COLUMNS] for row in rows]
-    notes = (*_grouping_notes(compared, by, held, spent),)
+    notes = tuple(dict.fromkeys(_grouping_notes(compared, by, held, spent)))
     if not rows and (by == "site" or held.is_known or spent.is_known):
-        notes += ("Nothing changed.",)
+        notes += (_why_no_rows(compared, held, spent),)
     return Table.of_rows(_COLUMNS, values, notes=notes, beside=compared.beside(), links=links)
+
+
+@remembered
+def _short_names(compared: Comparison) -> dict[str, str]:
+    """By label. Kernels are shortened together, so that no two of either run read the same."""
+    frames = [frame for side in compared.sides for frame in side.profile.stacks.frames]
+    kernels = shortened(frame.label for frame in frames if frame.kind == Kind.KERNEL)
+    return {frame.label: frame.brief for frame in frames if frame.brief} | kernels
+
+
+def _why_no_rows(compared: Comparison, held: _Measure, spent: _Measure) -> str:
+    if (wanted := compared.after.selection.filter) is None:
+        return "Nothing changed."
+    if any(any(amounts.values()) for amounts in (*held.totals, *spent.totals)):
+        return f"Nothing changed in what matches the filter {wanted.text!r}."
+    nothing = "Nothing" if spent.is_known else "Nothing that is live at the compared moment"
+    return f"{nothing} matches the filter {wanted.text!r}."
+
+
+def _charge_notes(compared: Comparison) -> Iterator[str]:
+    for profile, selection in compared.sides:
+        if compared.has_memory and (memory := profile.timeline(selection.device)) is not None:
+            yield from charge_notes(profile, memory, holdings(profile, selection))
 
 
 def _grouping_notes(compared: Comparison, by: By, held: _Measure, spent: _Measure) -> Iterator[str]:
@@ -405,14 +431,17 @@ def _grouping_notes(compared: Comparison, by: By, held: _Measure, spent: _Measur
             yield from inference_notes(side.profile, side.selection.device)
     elif by == "module" and not (held.is_known or spent.is_known):
         yield "Modules cannot be compared: both profiles need memory, or times with modules."
-    elif by == "module" and compared.after.selection.filter is None:
+    elif by == "module":
+        yield from _charge_notes(compared)
+        if compared.after.selection.filter is not None:
+            return
         old, new = (
             {name for _, name in (*sizes, *times) if not name.startswith("(")}
             for sizes, times in zip(held.totals, spent.totals)
         )
         if not (old and new):
             which = "the first run" if new else "the second run" if old else "either run"
-            yield f"No module is known in {which}, so all of it counts as {NO_MODULE.name}."
+            yield f"No module is known in {which}, so its work counts as {NO_MODULE.name}."
         elif not old & new:
             yield "The runs have no module's name in common, so each reads as new or gone."
 
@@ -430,7 +459,8 @@ def changes_of(compared: Comparison, kind: RowKind) -> Table:
     columns["kind"] = columns["kind"]._replace(shown=False)
     names = table.column("name").data
     assert isinstance(names, Labels)
-    names = replace(names, brief=names.values)  # so that a cut keeps the words that differ
+    short = _short_names(compared)
+    names = replace(names, brief=[short.get(name, name) for name in table.values("name")])
     columns["name"] = columns["name"]._replace(title=kind.capitalize(), data=names)
     is_wanted = np.array([each == kind for each in table.values("kind")], bool)
     return replace(table, columns=tuple(columns.values()), order=table.order[is_wanted])

@@ -72,6 +72,12 @@ def with_runs_folded(tree: Tree) -> Tree:
             result[of_run] = np.where(have_any | ~is_present, totals, UNKNOWN)
         return result
 
+    def over_all_layers(column: Ints) -> Ints:
+        """In a tree of changes, a layer that did not change still has a before and an after."""
+        result, is_layer = moved(column, adds_up=False), runs.of_node >= 0
+        result[of_run] = sum_by(runs.of_node[is_layer], column[is_layer], len(of_run))
+        return result
+
     is_present = np.bincount(runs.of_node[layers], minlength=len(of_run)) > 0
     value = moved(tree.value)
     present = in_sibling_order(
@@ -85,7 +91,9 @@ def with_runs_folded(tree: Tree) -> Tree:
         count=moved(tree.count),
         present=present,
         branches=np.bincount(skeleton.nodes.parent[present], minlength=len(skeleton)),
-        more=tuple((key, title, unit, moved(values)) for key, title, unit, values in tree.more),
+        more=tuple(
+            (key, title, unit, over_all_layers(values)) for key, title, unit, values in tree.more
+        ),
     )
 
 

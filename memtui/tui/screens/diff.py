@@ -15,12 +15,13 @@ from memtui.analysis.compare.diff import (
 )
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
+from memtui.analysis.tree.runs import with_runs_folded
 from memtui.analysis.tree.skeleton import Grouping, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
 from memtui.model import forest, units
 from memtui.model.errors import Error
 from memtui.model.text import basename
-from memtui.report.layout.lines import Line, cells, joined, shorten
+from memtui.report.layout.lines import Line, cells, joined, shorten, wrapped
 from memtui.tui import keys
 from memtui.tui.panes.base import Pane, RowStack, Sort, in_order
 from memtui.tui.panes.deck import Deck
@@ -47,7 +48,7 @@ _PEAKS_HINT, _RUN_HINT = ("p", "peaks"), ("A B", "open a run")
 
 
 def _tree(compared: Comparison, grouping: Grouping, metric: Metric, sort: Sort) -> Tree:
-    return in_order(changed_tree(compared, grouping, metric), sort)
+    return in_order(with_runs_folded(changed_tree(compared, grouping, metric)), sort)
 
 
 def _table(compared: Comparison, kind: RowKind, sort: Sort) -> Table:
@@ -79,9 +80,10 @@ class _StacksPane(TreePane):
         if self.rows is None:
             return RowStack()
         skeleton = self.rows.tree.skeleton
-        merged = [
-            skeleton.frames(node) for node in forest.path_to(skeleton.nodes.parent, self.node)
-        ]
+        path = forest.path_to(skeleton.nodes.parent, self.node)
+        if skeleton.is_run is not None:  # a run of layers is no frame
+            path = [node for node in path if not skeleton.is_run[node]]
+        merged = [skeleton.frames(node) for node in path]
         frames = [each[0] for each in merged]
         which = "one frame for each merged row" if any(len(each) > 1 for each in merged) else ""
         if skeleton.is_inverted:  # the row's own frame is the outermost that is known
@@ -102,6 +104,11 @@ class _ChangesPane(Pane):
 
     def question(self) -> Query[Table]:
         return Query(_table, (self.compared, self._kind, self.sort))
+
+    def footing(self, width: int) -> list[Line]:
+        """What was inferred. With no rows, the heading has the notes."""
+        notes = self.table.notes if self.table else ()
+        return [line for note in notes for line in wrapped(note, width - 1, "dim", " ")]
 
     def detail(self) -> Line:
         return joined([(self.value("name"), "title"), (self._about_row(), "dim")])

@@ -20,7 +20,8 @@ _LABEL_WIDTH = 9
 
 def _largest(table: Table, time_leads: bool) -> list[Change]:
     """In memory, or in time if that leads or no memory changed."""
-    rows = [row for row in table.rows() if row["status"] != "noise" and row["name"] != REST_OF_PEAK]
+    named = ({**row, "name": name} for row, name in zip(table.rows(), table.shown_values("name")))
+    rows = [row for row in named if row["status"] != "noise" and row["name"] != REST_OF_PEAK]
     measures = [("delta_bytes", Unit.SIGNED_BYTES), ("delta_ns", Unit.SIGNED_NS)]
     for key, unit in measures[::-1] if time_leads else measures:
         moved = [(row[key], row["name"]) for row in rows if row[key]]
