@@ -3,8 +3,9 @@
 import pytest
 from corpus import CORPUS, DATA, needs_corpus
 from screens import Session
-from scripted import BACKWARD, FORWARD, UPDATE, US, Run, by_name, pick
+from scripted import FORWARD, US, Run, by_name, pick
 from test_diff_moments import REST, moved, training
+from test_layers import Training
 
 import memtui
 from memtui.analysis.categories.block_modules import MATCHING_NOTE
@@ -106,20 +107,7 @@ def test_memory_from_before_the_recording_is_a_row_of_its_own_by_module(tmp_path
 
 
 def test_by_module_tells_that_weights_were_matched_to_layers(tmp_path, cli):
-    def program(name, size):
-        run = Run(tmp_path, already_allocated=size)
-        for number in range(3):
-            with run.step(number):
-                with run.inside(FORWARD), run.inside("aten::mm", **{"Sequence number": number}):
-                    activation = run.alloc(10)
-                with run.inside(BACKWARD, **{"Sequence number": number, "Fwd thread id": 1}):
-                    gradient = run.alloc(size, "aten::mm")
-                    run.free(activation)
-                run.free(run.alloc(1, UPDATE), UPDATE)
-                run.free(gradient, "Optimizer.zero_grad#SGD.zero_grad")
-        return run.save(name)
-
-    paths = program("a", 4000), program("b", 8000)
+    paths = Training(tmp_path, 2).run.save("a"), Training(tmp_path, 3).run.save("b")
     assert cli.json("diff", *paths, "--by", "module")["notes"].count(MATCHING_NOTE) == 1
     with Session(*paths, size=(100, 24)) as ui:
         assert MATCHING_NOTE in ui.press("6").text

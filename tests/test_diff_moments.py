@@ -158,7 +158,7 @@ def test_with_no_whole_second_step_the_peaks_are_compared(tmp_path, cli, cut_sho
             run.alloc(1, "t.py(10): forward")
     paths = training(tmp_path, "a"), run.save("b")
     assert moved(cli.json("diff", *paths)) == {"t.py:10 forward": 4000}
-    assert "compared peak with peak" in cli("diff", *paths)
+    assert "compared at each run's peak" in cli("diff", *paths)
 
 
 def test_warm_up_does_not_make_a_change_pass_for_noise(tmp_path, cli):

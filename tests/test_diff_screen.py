@@ -39,13 +39,14 @@ def test_text_accounts_for_the_rows_that_it_leaves_out(tmp_path, cli):
 def test_two_runs_open_on_what_changed():
     with Session(*PAIR) as ui:
         assert "peak 8.22 MiB → 15.1 MiB (+6.84 MiB)" in ui.lines[0]
-        assert ui.lines[2].startswith(" compared at step 9, optimizer: 8.22 MiB → 15.1 MiB")
-        assert ui.lines[3:6] == [
-            " 2 site     +6.84 MiB train.py:16 log_confidence",
-            " 4 operator +6.84 MiB aten::_softmax",
-            " 5 category +6.84 MiB retained",
+        assert ui.lines[2:7] == [
+            " Leak in the second run only: +1000 KiB per step from train.py:16 log_confidence",
+            " memory compared at step 9, optimizer: 8.22 MiB → 15.1 MiB (+6.84 MiB)",
+            " 2 by site     +6.84 MiB train.py:16 log_confidence",
+            " 4 by operator +6.84 MiB aten::_softmax",
+            " 5 by category +6.84 MiB retained",
         ]
-        assert ui.lines[6].startswith(" 6 module   +6.84 MiB ")
+        assert ui.lines[7].startswith(" 6 by module   +6.84 MiB ")
         assert not any("aten::" in row for row in ui.press("2").rows)
         assert "aten::_softmax" in ui.press("4").selected
         assert "retained" in ui.press("5").selected
@@ -56,9 +57,9 @@ def test_two_runs_open_on_what_changed():
 def test_p_goes_to_the_peaks_and_back(tmp_path):
     with Session(training(tmp_path, "a"), training(tmp_path, "b", leak=300)) as ui:
         steady = ui.press("2").text
-        assert "the other -100 B of the change in peak" in ui.lines[3]
-        assert "compared peak with peak" in ui.press("p").lines[2]
-        assert "rest of the peak" not in ui.text and "-1000 B t.py:10 forward" in ui.lines[3]
+        assert "The peaks differ by a further -100 B" in ui.lines[4]
+        assert "compared at each run's peak" in ui.press("p").lines[3]
+        assert "rest of the peak" not in ui.text and "-1000 B t.py:10 forward" in ui.lines[4]
         assert ui.press("p").text == steady
 
 
@@ -71,7 +72,7 @@ def test_each_run_can_be_explored_from_the_comparison():
 
 def test_a_chosen_point_is_compared():
     with Session(*PAIR, "--at", "end") as ui:
-        assert "peak 8.22 MiB → 15.1 MiB" in ui.lines[0] and "0 B → 7.81 MiB" in ui.lines[2]
+        assert "peak 8.22 MiB → 15.1 MiB" in ui.lines[0] and "0 B → 7.81 MiB" in ui.lines[3]
 
 
 @pytest.mark.parametrize("names", [("rank0.gz", "rank1.gz"), ("a.gz", "b.gz")])
@@ -81,8 +82,11 @@ def test_two_ranks_of_one_job_open_the_table_of_ranks(tmp_path, names):
 
 
 def test_the_same_rank_of_two_jobs_is_compared(tmp_path):
-    with Session(RANKS[0], shutil.copy(RANKS[0], tmp_path)) as ui:
-        assert "rank0.json.gz → rank0.json.gz" in ui.lines[0]
+    folders = [tmp_path / name for name in ("main", "branch")]
+    for folder in folders:
+        folder.mkdir()
+    with Session(*(shutil.copy(RANKS[0], folder) for folder in folders)) as ui:
+        assert "main/rank0.json.gz → branch/rank0.json.gz" in ui.lines[0]
 
 
 def test_a_folder_of_two_and_a_pair_with_an_unreadable_file_open_the_table(tmp_path):
@@ -141,3 +145,27 @@ def test_the_tree_folds_repeated_layers_and_counts_those_that_did_not_change(tmp
     with Session(program("a", *[100] * 6), program("b", 100, *[110] * 5)) as ui:
         assert ui.rows[-1].split() == ["+50", "B", "600", "B", "650", "B", "▸", "Linear", "×6"]
         assert "×6" not in ui.press("G", "enter", "j", "t").text
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ("leak_before", "leak_after", "Leak in the second run only: +1000 KiB per step"),
+        ("leak_after", "leak_before", "Leak in the first run only: +1000 KiB per step"),
+        ("leak_after", "leak_after", "Leak in the second run, and one in the first: "),
+        ("short", "leak_after", "Leak in the second run (cannot tell for the first): "),
+        ("leak_before", "leak_before", "Neither run leaks"),
+        ("leak_before", "short", "Cannot tell whether the second run leaks"),
+        ("short", "short", "Cannot tell whether either run leaks"),
+    ],
+)
+def test_it_says_which_run_leaks(cli, first, second, words):
+    names = ("mlp_small.json" if each == "short" else f"{each}.json.gz" for each in (first, second))
+    paths = [DATA / name for name in names]
+    assert (words in cli("diff", *paths)) == words.startswith("Leak")
+    with Session("diff", *paths, "--explore") as ui:
+        assert words in ui.lines[2]
+
+
+def test_two_steps_of_one_run_have_no_line_about_leaks(cli):
+    assert "Leak" not in cli("diff", PAIR[1], "--steps", "3", "7")

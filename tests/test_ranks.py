@@ -55,7 +55,7 @@ def test_opening_and_comparing_ranks(tmp_path):
     (folder / "rank2.json.gz").write_bytes(b"")
     with Session(folder) as ui:
         assert "Stands apart: rank 1 · Unreadable: rank 2" in ui.lines[1]
-        assert "peak 4.27 MiB" in ui.press("j", "enter").lines[0]
+        assert "peak 4.27 MiB" in ui.press("enter").lines[0]
         assert "rank1.json.gz" in ui.press("escape").selected
         assert "rank0.json.gz → rank1.json.gz · peak 1.43 MiB → 4.27 MiB" in ui.press("c").lines[0]
         assert "rank2.json.gz" in ui.press("escape", "j", "enter").lines[-1]

@@ -200,3 +200,28 @@ def test_a_wait_beside_compute_costs_nothing(tmp_path, cli):
     folder = folder_of(tmp_path, rank(0, PROMPT).kernel(10, 62_000, stream=8), rank(1, LATE))
     assert stragglers(cli, folder) == []
     assert column(cli.json("ranks", folder), "wait_ns") == [24_000_000, 0]
+
+
+def test_the_table_opens_on_the_straggler_and_does_not_seem_to_clear_it(tmp_path, cli):
+    folder = folder_of(tmp_path, rank(0, PROMPT), rank(1, LATE), rank(2, PROMPT))
+    assert "Outlier" not in (text := cli("ranks", folder))
+    assert "rank 2 waits 24.0 ms and rank 1 waits 0 ns" in " ".join(text.split())
+    assert column(cli.json("ranks", folder), "outlier") == [False] * 3
+    with Session(folder) as ui:
+        assert "1.json" in ui.selected and "no outlier in step time" in ui.lines[-2]
+
+
+@pytest.mark.parametrize(("keys", "sign"), [("c", "+"), ("kc", "-")])
+@pytest.mark.parametrize(
+    ("loads", "part", "metric"), [(True, "idle for", "host"), (False, "compute", "device")]
+)
+def test_two_ranks_are_compared_by_what_takes_the_late_one_longer(
+    tmp_path, loads, part, metric, keys, sign
+):
+    folder = folder_of(tmp_path, rank(0, PROMPT, loads=loads), rank(1, LATE, loads=loads))
+    with Session(folder) as ui:
+        ui.press(keys)
+        assert ui.lines[1].startswith(f" {part}") and "Rank 1 waits less" in ui.lines[2]
+        assert ui.lines[3].startswith(f" 2 by site     {sign}4.00 ms")
+        assert "nccl" not in "".join(ui.lines[3:6]) and f"change in {metric} time" in ui.text
+        assert ui.rows[1].split()[0] == f"{sign}4.00"

@@ -14,6 +14,7 @@ from memtui.analysis.compare.diff import (
     changes_by,
     changes_of,
 )
+from memtui.analysis.compare.leaking import leaking
 from memtui.analysis.compare.noise import NOISE_NOTE
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.table import Table
@@ -59,7 +60,13 @@ def diff(options: Namespace) -> None:
     table = changes_by(compared, options.by)
     if options.format == "text":
         where = compared.moment_line() if options.by != "time" else ""
-        headlines = [*compared.headlines(), *([f"compared {where}"] if where else [])]
+        headlines = compared.headlines()
+        if where:
+            headlines.append(f"memory compared {where}")
+        if where and compared.compares_leaks:
+            sentence, is_found = leaking(compared.before.run, compared.after.run)
+            if is_found:
+                headlines.append(sentence)
         lines = [[(headline, "")] for headline in headlines]
         console.emit(options, text.render(lines, console.terminal(options)))
     if options.format == "text" and options.by != "time" and len(table):

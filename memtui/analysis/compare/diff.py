@@ -12,7 +12,13 @@ from memtui.analysis.compare.amounts import Amounts, By, Key, live_bytes, self_t
 from memtui.analysis.compare.moments import like_moments
 from memtui.analysis.compare.noise import BySide, is_size_noise, is_time_noise, spreads
 from memtui.analysis.compare.spelling import Spelling, spellings
-from memtui.analysis.compare.step_time import TimeChange, compared_steps, steps_in, without_warm_up
+from memtui.analysis.compare.step_time import (
+    Lag,
+    TimeChange,
+    compared_steps,
+    steps_in,
+    without_warm_up,
+)
 from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import holdings, inference_notes
 from memtui.analysis.memory.places import charge_notes
@@ -30,6 +36,7 @@ from memtui.model import forest, units
 from memtui.model.columns import UNKNOWN, ints, sum_by
 from memtui.model.frames import Frame, Kind
 from memtui.model.profile import Profile
+from memtui.model.ranks import rank_of
 
 DiffBy = Literal["site", "category", "module", "time"]
 RowKind = Literal["site", "operator", "category", "module"]
@@ -67,6 +74,10 @@ class Side(NamedTuple):
         memory = self.profile.timeline(self.selection.device)
         return moment(self.profile, memory, self.selection.cursor) if memory else ""
 
+    @property
+    def run(self) -> tuple[Profile, str | None]:
+        return self.profile, self.selection.device
+
     def at(self, point: int) -> "Side":
         return self._replace(selection=replace(self.selection, cursor=point))
 
@@ -103,6 +114,8 @@ class Comparison:
     """How the cursors were chosen, to follow "Memory is compared". Empty for peak with peak."""
     remarks: tuple[str, ...] = ()
     """Notes on how the two were found."""
+    prefers_host: bool = False
+    """Times are the host's, even if both sides have the device's."""
 
     @classmethod
     def of(cls, before: Side, after: Side) -> "Comparison":
@@ -121,6 +134,11 @@ class Comparison:
     @property
     def has_memory(self) -> bool:
         return all(side.level_bytes is not None for side in self.sides)
+
+    @property
+    def compares_leaks(self) -> bool:
+        """Two steps of one run have the same leaks."""
+        return self.has_memory and self.before.profile is not self.after.profile
 
     def at(self, points: Sequence[int], reason: str = "") -> "Comparison":
         before, after = (side.at(point) for side, point in zip(self.sides, points))
@@ -151,6 +169,8 @@ class Comparison:
 
     @property
     def time_metric(self) -> Metric | None:
+        if self.prefers_host and "host" in self.metrics:
+            return "host"
         return next((metric for metric in self.metrics if metric in ("device", "host")), None)
 
     @property
@@ -173,15 +193,34 @@ class Comparison:
         return TimeChange.of(self.sides)
 
     @property
+    def _peak_share(self) -> float:
+        return _moved(*(side.level_bytes for side in self.peaks))
+
+    @property
+    def lag(self) -> Lag | None:
+        """If these are two ranks, and one lags by a larger share than their peaks differ."""
+        first, second = (rank_of(side.profile) for side in self.sides)
+        if first is None or second is None or first == second:
+            return None
+        lag = self.time_change.lag()
+        return lag if lag is not None and lag.share > self._peak_share else None
+
+    def where_it_lags(self) -> "Comparison":
+        """With the times that show why a rank lags. An idle device has none that do."""
+        lag = self.lag
+        return replace(self, prefers_host=True) if lag is not None and lag.is_on_host else self
+
+    @property
     def time_leads(self) -> bool:
-        """Whether the device's time changed, and the step by a larger share than the peak."""
-        step, peak = _moved(*self.time_change.step_ns), _moved(*(s.level_bytes for s in self.peaks))
-        return bool(self.time_change.split_sentence()) and step > peak
+        """Whether a rank lags, or the device's time changed and the step by more than the peak."""
+        step_leads = _moved(*self.time_change.step_ns) > self._peak_share
+        return self.lag is not None or (step_leads and bool(self.time_change.split_sentence()))
 
     def headlines(self) -> list[str]:
         """The peak and the step."""
         old, new = (side.level_bytes for side in self.peaks)
-        step, split = self.time_change.step_sentence(), self.time_change.split_sentence()
+        step = self.time_change.step_sentence()
+        split = self.time_change.split_sentence(waits_last=self.lag is not None)
         time = [": ".join(filter(None, (step, split)))] if step or split else []
         if old is None or new is None:
             return [*time, "no memory to compare"]
@@ -205,7 +244,7 @@ class Comparison:
         if self.reason:
             return f"at {self._moments()}: {_from_to(old, new)}"
         is_known = self.before.moment and self.after.moment
-        return "peak with peak" + (f", at {self._moments()}" if is_known else "")
+        return "at each run's peak" + (f": {self._moments()}" if is_known else "")
 
     def rest_of_peak(self) -> tuple[int, int]:
         """How far each peak is above the moment that is compared. No filter keeps that."""

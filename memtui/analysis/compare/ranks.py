@@ -116,6 +116,7 @@ _COLUMNS = (
     ("idle_ns", "All idle", Unit.NS),
     ("wait_after_first_ns", "After first", Unit.NS),
     ("times_last", "Last", Unit.COUNT),
+    ("partial", "Partial", Unit.FLAG),
 )
 
 
@@ -134,12 +135,10 @@ def rank_table(ranks: list[Rank], together: Job, shared_folder: str = "") -> Tab
 
     A partial rank is no outlier, and the others are not compared with it.
     """
-    apart = zip(
-        _apart([None if rank.partial else rank.peak_bytes for rank in ranks]),
-        _apart([None if rank.partial else rank.step_ns for rank in ranks]),
-    )
+    in_memory = _apart([None if rank.partial else rank.peak_bytes for rank in ranks])
+    in_time = _apart([None if rank.partial else rank.step_ns for rank in ranks])
     rows = []
-    for at, (rank, verdicts) in enumerate(zip(ranks, apart)):
+    for at, (rank, verdicts) in enumerate(zip(ranks, zip(in_memory, in_time))):
         wait = together.waits.get(at, NO_WAIT)
         which = ", ".join(name for name, is_apart in zip(("memory", "time"), verdicts) if is_apart)
         rows.append(
@@ -162,9 +161,11 @@ def rank_table(ranks: list[Rank], together: Job, shared_folder: str = "") -> Tab
                 None if rank.error else rank.partial,
             )
         )
-    partial_title = "Partial" if any(rank.partial for rank in ranks) else ""
+    hidden = set() if any(rank.partial for rank in ranks) else {"partial"}
+    if together.findings and not any(in_memory + in_time):
+        hidden.add("outlier")  # a "no" beside the straggler would seem to clear it
     return Table.of_rows(
-        (*_COLUMNS, ("partial", partial_title, Unit.FLAG)),
+        [(key, "" if key in hidden else title, unit) for key, title, unit in _COLUMNS],
         rows,
         notes=tuple(together.notes),
         beside={"findings": [finding.as_dict() for finding in together.findings]},

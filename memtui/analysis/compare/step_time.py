@@ -35,6 +35,17 @@ _COLUMNS = (
 Key = tuple[str, str]
 """A row's kind and name."""
 _STEP = ("step", "step")
+_COMMUNICATION = ("part", "exposed_comm")
+
+
+class Lag(NamedTuple):
+    """Of two ranks, the one that waits less in collectives is the one that comes late to them."""
+
+    is_second: bool
+    is_on_host: bool
+    """Its device idles in the meantime, rather than computes."""
+    share: float
+    """Of the device's time."""
 
 
 def without_warm_up(known: Sequence[Step]) -> Sequence[Step]:
@@ -94,24 +105,36 @@ class TimeChange(NamedTuple):
     def step_sentence(self) -> str:
         if not self.is_per_step:
             return ""
-        change = self.after[_STEP] - self.before[_STEP]
+        change = self._change(_STEP)
         sign = "+" if change > 0 else ""
         return f"{self._words(_STEP, 'step')} ({sign}{duration(change)})"
 
-    def split_sentence(self) -> str:
+    def _change(self, key: Key) -> int:
+        return self.after[key] - self.before[key]
+
+    @property
+    def _whole_ns(self) -> int:
+        return max(sum(side["part", part] for part in _PARTS) for side in (self.before, self.after))
+
+    def lag(self) -> Lag | None:
+        """For two ranks. Their steps take as long, since one waits for the other in collectives."""
+        waited = self._change(_COMMUNICATION)
+        if abs(waited) <= max(_TELLING_SHARE * self._whole_ns, 2 * abs(self._change(_STEP))):
+            return None
+        sign = 1 if waited < 0 else -1
+        idled, computed = (sign * self._change(("part", part)) for part in ("idle", "compute"))
+        return Lag(waited < 0, idled > computed, abs(waited) / self._whole_ns)
+
+    def split_sentence(self, waits_last: bool = False) -> str:
         """The largest changes. Idle time is given by its causes."""
         titles = {("cause", each.label): f"idle for {each.title}" for each in Cause if each.is_idle}
         titles |= {
             ("part", "compute"): "compute",
-            ("part", "exposed_comm"): Cause.COMMUNICATION.title,
+            _COMMUNICATION: Cause.COMMUNICATION.title,
             ("part", "exposed_copy"): Cause.COPY.title,
         }
-        whole = max(
-            sum(side["part", part] for part in _PARTS) for side in (self.before, self.after)
-        )
-        moved = {key: abs(self.after[key] - self.before[key]) for key in titles}
-        keys = [key for key in titles if moved[key] > _TELLING_SHARE * whole]
-        keys.sort(key=moved.__getitem__, reverse=True)
+        keys = [key for key in titles if abs(self._change(key)) > _TELLING_SHARE * self._whole_ns]
+        keys.sort(key=lambda key: (waits_last and key == _COMMUNICATION, -abs(self._change(key))))
         return ", ".join(self._words(key, titles[key]) for key in keys[:3])
 
     def table(self) -> Table:

@@ -170,8 +170,9 @@ def _finding(rank: int, ranks: list[int], delay: _Delay, waits: Waits, steps: in
         target=Target(Selection()),
         evidence=(
             doing,
-            f"They wait {duration(total[rank])} and {duration(total[peer])}; without the first"
-            f" collective, {duration(later[rank])} and {duration(later[peer])}.",
+            f"In collectives, rank {peer} waits {duration(total[peer])} and rank {rank} waits"
+            f" {duration(total[rank])} ({duration(later[peer])} and {duration(later[rank])}"
+            " without the first).",
             *_doubts(rank, delay, waits, steps),
         ),
         remedies=(Remedy(remedy, saved_ns=delay.lost_ns),),

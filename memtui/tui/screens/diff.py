@@ -1,7 +1,8 @@
 """The explorer of a diff: signed changes, in the same tree and table."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from itertools import zip_longest
+from pathlib import Path, PurePath
 
 from textual.widget import Widget
 
@@ -20,8 +21,8 @@ from memtui.analysis.tree.skeleton import Grouping, TreeBy
 from memtui.analysis.tree.values import Metric, Tree
 from memtui.model import forest, units
 from memtui.model.errors import Error
-from memtui.model.text import basename
-from memtui.report.layout.lines import Line, cells, joined, shorten, wrapped
+from memtui.model.ranks import rank_of
+from memtui.report.layout.lines import Line, cells, joined, shorten_apart, wrapped
 from memtui.tui import keys
 from memtui.tui.panes.base import Pane, RowStack, Sort, in_order
 from memtui.tui.panes.deck import Deck
@@ -32,6 +33,7 @@ from memtui.tui.screens.explorer import ExplorerScreen
 from memtui.tui.screens.paned import PanedScreen
 from memtui.tui.widgets.canvas import Bar
 from memtui.tui.widgets.largest_changes import LargestChanges
+from memtui.tui.widgets.leak_line import LeakLine
 
 _GROUPINGS: list[TreeBy] = ["path", "name", "module"]
 _TITLES: dict[RowKind, str] = {
@@ -44,6 +46,7 @@ _KEYS = (
     keys.Keys("p", "compare the two peaks, or the same moment of steady steps", {}),
     keys.Keys("A B", "explore the first or the second run", {"A": "run 0", "B": "run 1"}),
 )
+_ARROW = " → "
 _PEAKS_HINT, _RUN_HINT = ("p", "peaks"), ("A B", "open a run")
 
 
@@ -63,6 +66,8 @@ class _StacksPane(TreePane):
         super().__init__(host)
         self.compared = compared
         self.metric = next(iter(compared.metrics), self.metric)
+        if (lag := compared.lag) is not None and compared.time_metric is not None:
+            self.metric, self.sort = compared.time_metric, ("value", lag.is_second)
 
     def question(self) -> Query[Tree]:
         return Query(_tree, (self.compared, self.grouping, self.metric, self.sort))
@@ -101,6 +106,8 @@ class _ChangesPane(Pane):
         super().__init__(host)
         self.compared, self.title = compared, _TITLES[kind]
         self._kind = kind
+        if (lag := compared.lag) is not None and kind != "category":
+            self.sort = "delta_ns", lag.is_second
 
     def question(self) -> Query[Table]:
         return Query(_table, (self.compared, self._kind, self.sort))
@@ -145,10 +152,24 @@ class _TimePane(Pane):
         return "per step" if self.compared.time_change.is_per_step else "in all"
 
 
+def _names(compared: Comparison, width: int) -> str:
+    """Files of the same name are told apart by the nearest folder that differs."""
+    paths = [PurePath(side.profile.name).parts[::-1] for side in compared.sides]
+    depth = next((at for at, (a, b) in enumerate(zip_longest(*paths)) if a != b), 0)
+    names = [
+        side.label(str(PurePath(*reversed(path[: depth + 1]))))
+        for side, path in zip(compared.sides, paths)
+    ]
+    if cells(_ARROW.join(names)) > width:
+        names = shorten_apart(names, (width - len(_ARROW)) // 2)
+    return _ARROW.join(names)
+
+
 class DiffScreen(PanedScreen[Pane]):
     def __init__(
         self, compared: Comparison, paths: Sequence[Path], leave: Callable[[], object] | None = None
     ) -> None:
+        compared = compared.where_it_lags()
         sites, *others = (_ChangesPane(self, compared, kind) for kind in _TITLES)
         self._tree, self._tables = _StacksPane(self, compared), (sites, *others)
         panes = Deck[Pane].of(self._tree, sites, _TimePane(self, compared), *others)
@@ -161,6 +182,8 @@ class DiffScreen(PanedScreen[Pane]):
             if compared.has_memory or kind != "category"
         }
         self._moment = Bar("moment", self._moment_lines)
+        self._leaks = LeakLine(compared.before.run, compared.after.run)
+        self._leaks.display = compared.compares_leaks
         self._largest = LargestChanges(lambda: self._compared, digits)
 
     @property
@@ -174,7 +197,7 @@ class DiffScreen(PanedScreen[Pane]):
         self.fit(*self.app.size)
 
     def top(self) -> Sequence[Widget]:
-        return [Bar("header", self._header), self._moment, self._largest]
+        return [Bar("header", self._header), self._leaks, self._moment, self._largest]
 
     def fit(self, width: int, height: int) -> None:
         super().fit(width, height)
@@ -183,15 +206,13 @@ class DiffScreen(PanedScreen[Pane]):
         self._largest.display = not self.has_class("short")
 
     def slow_askers(self) -> list[Asker]:
-        return [self._largest]
+        return [self._largest, self._leaks] if self._leaks.display else [self._largest]
 
     def _header(self, width: int) -> list[Line]:
         compared, wanted = self._compared, self.get_filter()
-        names = " → ".join(side.label(basename(side.profile.name)) for side in compared.sides)
         headline, _, why = self._headlines[0].partition(": ")
-        first = joined(
-            [(shorten(names, max(20, width - cells(headline) - 5)), "title"), (headline, "warning")]
-        )
+        names = _names(compared, max(20, width - cells(headline) - 4))
+        first = joined([(names, "title"), (headline, "warning")])
         second = (" · ".join(filter(None, (why, *self._headlines[1:]))), "")
         if wanted:
             second = (f"/{wanted.text}", "warning")
@@ -201,11 +222,18 @@ class DiffScreen(PanedScreen[Pane]):
 
     def _moment_lines(self, width: int) -> list[Line]:
         where, (old, new) = self._compared.moment_line(), self._compared.rest_of_peak()
-        label = " compared " if cells(f" compared {where}") <= width else " "
+        label = " memory compared " if cells(f" memory compared {where}") <= width else " memory "
         lines: list[Line] = [[(label + where, "")]] if where else []
         if old != new:
-            words = f"the other {units.signed_size(new - old)} of the change in peak"
-            lines.append([(" p ", "key"), (f"{words} is at other moments", "")])
+            rest = units.signed_size(new - old)
+            words = f" The peaks differ by a further {rest}. To compare them instead, press "
+            lines.append([(words, ""), ("p", "key")])
+        if (lag := self._compared.lag) is not None:
+            late = self._compared.after if lag.is_second else self._compared.before
+            words = (
+                f" Rank {rank_of(late.profile)} waits less because it lags. It spends longer on:"
+            )
+            lines.append([(words, "")])
         return lines
 
     def action_of(self, key: str) -> str:

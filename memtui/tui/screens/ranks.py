@@ -40,6 +40,14 @@ def _rows(table: Table, wanted: Filter | None, sort: Sort) -> Table:
     return in_order(table, sort)
 
 
+def _first_of_note(table: Table) -> int:
+    """The row of the rank that the header names first."""
+    for key in ("oom", "straggler", "outlier"):
+        if True in (flags := table.values(key)):
+            return flags.index(True)
+    return 0
+
+
 class _RanksPane(Pane):
     title = "Ranks"
     hints = (("Enter", "open"), ("c", "compare with the median"), ("s", "sort"), ("/", "filter"))
@@ -53,6 +61,11 @@ class _RanksPane(Pane):
     def question(self) -> Query[Table]:
         return Query(_rows, (self.everything, self.wanted, self.sort))
 
+    def accept(self, answer: Table) -> None:
+        if self.table is None:
+            self.row = _first_of_note(answer)
+        super().accept(answer)
+
     def stack(self) -> RowStack:
         """For a straggler, where its host was while the other ranks waited."""
         own = (each for each in self._stragglers if each.fields["rank"] == self.value("rank"))
@@ -63,9 +76,18 @@ class _RanksPane(Pane):
             [
                 (self.value("file"), "title"),
                 (self.value("device") or "", "key"),
+                (self._standing(), "dim"),
                 (self.value("error") or "", "alarm"),
             ]
         )
+
+    def _standing(self) -> str:
+        if self.value("outlier"):
+            return f"an outlier in {self.value('outlier_in').replace(',', ' and')}"
+        if not self.value("straggler"):
+            return ""
+        alike = "step time" if self.value("peak_bytes") is None else "peak or step time"
+        return f"it lags, but is no outlier in {alike}"
 
 
 class RanksScreen(PanedScreen[Pane]):

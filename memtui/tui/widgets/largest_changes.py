@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from memtui.analysis.compare.diff import REST_OF_PEAK, Comparison, RowKind, changes_of
-from memtui.analysis.table import Table, Unit
+from memtui.analysis.table import Unit
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, shorten, width_of
 from memtui.tui.queries import Query
@@ -15,15 +15,24 @@ Change = tuple[str, str, bool]
 _TELLING_SHARE = 0.01
 """A smaller change, as a share of the largest, is left to the pane."""
 _MOST = 6
-_LABEL_WIDTH = 9
+_LABEL_WIDTH = 12
 
 
-def _largest(table: Table, time_leads: bool) -> list[Change]:
-    """In memory, or in time if that leads or no memory changed."""
+def _largest(compared: Comparison, kind: RowKind) -> list[Change]:
+    """In memory, or in time if that leads or no memory changed.
+
+    If a rank lags, only what takes it longer is listed: its shorter waits are just the symptom.
+    """
+    table, lag = changes_of(compared, kind), compared.lag
     named = ({**row, "name": name} for row, name in zip(table.rows(), table.shown_values("name")))
     rows = [row for row in named if row["status"] != "noise" and row["name"] != REST_OF_PEAK]
     measures = [("delta_bytes", Unit.SIGNED_BYTES), ("delta_ns", Unit.SIGNED_NS)]
-    for key, unit in measures[::-1] if time_leads else measures:
+    if lag is not None:
+        rows = [row for row in rows if ((row["delta_ns"] or 0) > 0) == lag.is_second]
+        measures = measures[1:]
+    elif compared.time_leads:
+        measures.reverse()
+    for key, unit in measures:
         moved = [(row[key], row["name"]) for row in rows if row[key]]
         moved.sort(key=lambda each: abs(each[0]), reverse=True)
         if moved:
@@ -35,7 +44,7 @@ def _largest(table: Table, time_leads: bool) -> list[Change]:
 
 
 def _all_largest(compared: Comparison, kinds: tuple[RowKind, ...]) -> dict[RowKind, list[Change]]:
-    return {kind: _largest(changes_of(compared, kind), compared.time_leads) for kind in kinds}
+    return {kind: _largest(compared, kind) for kind in kinds}
 
 
 class LargestChanges(Canvas):
@@ -58,7 +67,7 @@ class LargestChanges(Canvas):
         return [self._line(kind, width) for kind in self._digits]
 
     def _line(self, kind: RowKind, width: int) -> Line:
-        line: Line = [(f" {self._digits[kind]} ", "key"), (kind.ljust(_LABEL_WIDTH), "dim")]
+        line: Line = [(f" {self._digits[kind]} ", "key"), (f"by {kind}".ljust(_LABEL_WIDTH), "dim")]
         if self._found is None or not self._found[kind]:
             return [*line, ("…" if self._found is None else "nothing stands out", "dim")]
         for at, (amount, name, grew) in enumerate(self._found[kind]):
