@@ -63,4 +63,5 @@ def test_exploring_a_diff():
         assert ui.press("e").selected.startswith("+6.84 MiB") and "log_confidence" in ui.text
         assert "change in host time" in ui.press("mm").text
         assert "log_confidence" in ui.press("2").selected
-        assert "log_confidence" not in ui.press("/!log_conf", "enter").text
+        naming_it = [each for each in ui.press("/!log_conf", "enter").lines if "log_confi" in each]
+        assert naming_it == [ui.lines[2]] and "Leak in the second run" in ui.lines[2]

@@ -118,7 +118,7 @@ def test_noise_is_explained(tmp_path, cli):
     paths = timed(tmp_path, 24, 24, 24).save("a"), timed(tmp_path, 24, 524, 24).save("b")
     assert "noise" in cli("diff", *paths, "--top", "0") and "A change is noise if" in cli.err
     with Session(*paths) as ui:
-        assert "noise: the steps of one run differ by up to 500 us" in ui.press("4").lines[-2]
+        assert "noise: it varies by 500 us from step to step" in ui.press("4").lines[-2]
 
 
 def test_wordy_names_are_short_for_people_and_whole_for_programs(tmp_path, cli):

@@ -222,6 +222,7 @@ def test_two_ranks_are_compared_by_what_takes_the_late_one_longer(
     with Session(folder) as ui:
         ui.press(keys)
         assert ui.lines[1].startswith(f" {part}") and "Rank 1 waits less" in ui.lines[2]
-        assert ui.lines[3].startswith(f" 2 by site     {sign}4.00 ms")
+        assert (f"{sign}3.95 ms train.py:7 fetch" if loads else f"{sign}4.00 ms gemm") in ui.text
         assert "nccl" not in "".join(ui.lines[3:6]) and f"change in {metric} time" in ui.text
-        assert ui.rows[1].split()[0] == f"{sign}4.00"
+        first = ui.press("2" if loads else "4").selected
+        assert first.startswith(sign) and "nccl" not in first and "noise" not in first

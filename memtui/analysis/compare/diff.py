@@ -337,6 +337,8 @@ class _Measure(NamedTuple):
     totals: Sequence[Amounts] = (Amounts(), Amounts())
     by_step: Sequence[Sequence[Amounts]] = ()
     divisors: tuple[int, int] = (1, 1)
+    is_paired: bool = False
+    """Both sides ran the very same steps, so a step that is long in both is no noise."""
 
     @property
     def is_known(self) -> bool:
@@ -347,7 +349,11 @@ class _Measure(NamedTuple):
         return old, new
 
     def in_steps(self, key: Key) -> BySide:
-        return [[step[key] for step in steps] for steps in self.by_step]
+        """If paired, relative to the first side's same step."""
+        amounts = [[step[key] for step in steps] for steps in self.by_step]
+        if self.is_paired:
+            return [[own - first for own, first in zip(each, amounts[0])] for each in amounts]
+        return amounts
 
 
 def _memory_measure(compared: Comparison, by: By) -> _Measure:
@@ -370,7 +376,8 @@ def _time_measure(compared: Comparison, by: By) -> _Measure:
         totals.append(self_time(spelling, compared.over_steps(side).selection, by, metric))
         samples = side.sampled(side.timed_steps)
         by_step.append([self_time(spelling, each, by, metric) for each in samples])
-    return _Measure(totals, by_step, compared.step_counts)
+    old, new = ([step.number for step in side.timed_steps] for side in compared.sides)
+    return _Measure(totals, by_step, compared.step_counts, compared.lag is not None and old == new)
 
 
 def _status(key: Key, held: _Measure, spent: _Measure) -> str | None:

@@ -128,9 +128,9 @@ class _ChangesPane(Pane):
         if status != "noise":
             return status
         if self.value("delta_bytes"):
-            return "noise: the steps of each run differ by as much"
+            return "noise: it varies as much from step to step"
         spread = units.duration(self.table.link("spread_ns", self.row))
-        return f"noise: the steps of one run differ by up to {spread}"
+        return f"noise: it varies by {spread} from step to step"
 
 
 def _times(compared: Comparison, sort: Sort) -> Table:
@@ -230,9 +230,7 @@ class DiffScreen(PanedScreen[Pane]):
             lines.append([(words, ""), ("p", "key")])
         if (lag := self._compared.lag) is not None:
             late = self._compared.after if lag.is_second else self._compared.before
-            words = (
-                f" Rank {rank_of(late.profile)} waits less because it lags. It spends longer on:"
-            )
+            words = f" Rank {rank_of(late.profile)} waits less because it lags. What takes it longer is listed first."
             lines.append([(words, "")])
         return lines
 
