@@ -230,8 +230,8 @@ class DiffScreen(PanedScreen[Pane]):
             lines.append([(words, ""), ("p", "key")])
         if (lag := self._compared.lag) is not None:
             late = self._compared.after if lag.is_second else self._compared.before
-            words = f" Rank {rank_of(late.profile)} waits less because it lags. What takes it longer is listed first."
-            lines.append([(words, "")])
+            why = f" Rank {rank_of(late.profile)} waits less because it lags."
+            lines.append([(f"{why} What takes it longer is listed first.", "")])
         return lines
 
     def action_of(self, key: str) -> str:
