@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from memtui.analysis.compare import check as gates
-from memtui.analysis.compare.diff import Comparison, DiffBy, Side, changes_by
+from memtui.analysis.compare.changes import DiffBy, changes_by
+from memtui.analysis.compare.diff import Comparison, Side
 from memtui.analysis.fitting.table import Question, fitted
 from memtui.analysis.operators.call_totals import Aggregate
 from memtui.analysis.operators.table import OpsBy

@@ -4,7 +4,9 @@ import pytest
 from scripted import BACKWARD, FORWARD, US, Run, by_name, pick
 from traces import span
 
-from memtui.analysis.compare.diff import Comparison, Side, changed_tree, changes
+from memtui.analysis.compare.changed_tree import changed_tree
+from memtui.analysis.compare.changes import changes
+from memtui.analysis.compare.diff import Comparison, Side
 from memtui.analysis.selecting.selection import select
 from memtui.analysis.tree.skeleton import Grouping
 from memtui.readers.loading import Input, load

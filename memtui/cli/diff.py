@@ -6,14 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from memtui.analysis.compare.diff import (
-    REST_OF_PEAK,
-    Comparison,
-    RowKind,
-    Side,
-    changes_by,
-    changes_of,
-)
+from memtui.analysis.compare.changes import RowKind, changes_by, changes_of
+from memtui.analysis.compare.diff import REST_OF_PEAK, Comparison, Side
 from memtui.analysis.compare.leaking import leaking
 from memtui.analysis.compare.noise import NOISE_NOTE
 from memtui.analysis.selecting.selection import select

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import filterfalse
 from typing import NamedTuple
 
-from memtui.analysis.compare.diff import Comparison, Side, changes
+from memtui.analysis.compare.changes import changes
+from memtui.analysis.compare.diff import Comparison, Side
 from memtui.analysis.findings.leaks import judged_on, leaks
 from memtui.analysis.memory.curve import full_range
 from memtui.analysis.memory.live import holdings, why_no_blocks

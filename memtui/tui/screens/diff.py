@@ -6,14 +6,9 @@ from pathlib import Path, PurePath
 
 from textual.widget import Widget
 
-from memtui.analysis.compare.diff import (
-    REST_OF_PEAK,
-    Comparison,
-    RowKind,
-    changed_tree,
-    changes_by,
-    changes_of,
-)
+from memtui.analysis.compare.changed_tree import changed_tree
+from memtui.analysis.compare.changes import RowKind, changes_by, changes_of
+from memtui.analysis.compare.diff import REST_OF_PEAK, Comparison
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
 from memtui.analysis.tree.runs import with_runs_folded

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from memtui.analysis.compare.diff import REST_OF_PEAK, Comparison, RowKind, changes_of
+from memtui.analysis.compare.changes import RowKind, changes_of
+from memtui.analysis.compare.diff import REST_OF_PEAK, Comparison
 from memtui.analysis.table import Unit
 from memtui.report.layout.cells import cell
 from memtui.report.layout.lines import Line, cells, shorten, width_of
