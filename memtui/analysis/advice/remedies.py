@@ -82,7 +82,6 @@ def _recorded(memory: MemoryTimeline) -> Settings:
 def _with_what_gets_past(profile: Profile, memory: MemoryTimeline, finding: Finding) -> Finding:
     enough, verdict = enough_at_failure(profile, memory), settings_at_failure(profile, memory)
     first = [Remedy(change.text, change.saved_bytes) for change in enough[:_MOST_LISTED]]
-    setting = next((change for change in enough[_MOST_LISTED:] if change.settings), None)
     own, evidence = list(finding.remedies), finding.evidence
     known = verdict if verdict is not None and verdict.is_known else None
     if known is not None:
@@ -92,7 +91,7 @@ def _with_what_gets_past(profile: Profile, memory: MemoryTimeline, finding: Find
         own = [each for each in own if each.text not in refuted]
     if own and own[0].text == LEAK_FIRST:
         first.insert(0, own.pop(0))
-    if verdict is not None and (setting or not verdict.enough):
+    if verdict is not None and not verdict.enough:
         evidence = (*evidence, verdict.words)
     fields = {
         "allocator_helps": known and known.enough is not None,
