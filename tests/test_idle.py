@@ -345,3 +345,10 @@ def test_each_gap_after_a_sync_goes_to_the_last_long_wait_before_it(tmp_path):
         run.call("cudaMemcpy", at + 100, at + 900)
     rows = run.kernel(4010, 4100).load(tmp_path).time(by="gap", sort="+start_ns")
     assert [row["site"] for row in rows] == [f"a.py:{line} log" for line in (1, 2, 3, 4)]
+
+
+def test_losses_with_the_same_cure_share_a_remedy():
+    (found,) = memtui.load(DATA / "h200" / "loader.json.gz").summary()["findings"]
+    assert found["text"].count("Load batches ahead") == 1
+    assert "34.2 ms" in found["text"] and "17.7 ms" in found["text"]
+    assert [round(each["saved_ns"] / 1e6) for each in found["remedies"]] == [52, 10]

@@ -1,6 +1,6 @@
 """The `idle` finding: the largest loss of each device's time. docs/time.md has the rules."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -112,11 +112,14 @@ def _after_syncs(profile: Profile, device: str, loss: Loss) -> Iterator[str]:
         yield f"After the syncs the host is mostly in {site}: speeding that up helps too."
 
 
-def _remedy(profile: Profile, loss: Loss) -> Remedy:
-    if loss.cause in _BLAMELESS:
-        return Remedy(advice(profile, loss.root))
-    saving = f"That would save up to {duration(loss.lost_ns)} in this recording."
-    return Remedy(f"{advice(profile, loss.root)} {saving}", saved_ns=loss.lost_ns)
+def _remedies(profile: Profile, told: list[Loss]) -> Iterator[Remedy]:
+    """Losses with the same cure share a remedy. They never overlap, so their times add up."""
+    cured = Counter[str]()
+    for loss in told:
+        cured[advice(profile, loss.root)] += 0 if loss.cause in _BLAMELESS else loss.lost_ns
+    for text, lost_ns in cured.items():
+        saving = f"That would save up to {duration(lost_ns)} in this recording."
+        yield Remedy(f"{text} {saving}", saved_ns=lost_ns) if lost_ns else Remedy(text)
 
 
 def _finding(profile: Profile, device: str) -> Finding | None:
@@ -145,7 +148,7 @@ def _finding(profile: Profile, device: str) -> Finding | None:
             *_after_syncs(profile, device, worst),
             *caveats(profile, device, {loss.root for loss in told}),
         ),
-        remedies=tuple(_remedy(profile, loss) for loss in told),
+        remedies=tuple(_remedies(profile, told)),
         fields={
             "cause": worst.cause.label,
             "lost_ns": worst.lost_ns,
