@@ -76,6 +76,7 @@ class Library(nn.Module):
         super().__init__()
         kind = getattr(transformers, name)
         self.model, self.is_chunked = kind(kind.config_class(**settings)), False
+        self.is_cached = False
 
     def batch(self, size, length):
         if hasattr(self.model.config, "image_size"):
@@ -84,6 +85,9 @@ class Library(nn.Module):
         return tokens, tokens
 
     def forward(self, x, y):
+        if self.is_cached:  # as in a loop that says `output = model(...)`
+            self.output = self.model(x, labels=y, use_cache=True)
+            return self.output.loss
         if not self.is_chunked:
             return self.model(x, labels=y).loss
         hidden = self.model.base_model(x).last_hidden_state.flatten(0, 1)
@@ -158,13 +162,13 @@ MODELS = {
 }
 
 
-def train(make, size, length=LENGTH, change=None):
+def train(make, size, length=LENGTH, change=None, is_cached=False):
     model = make()
     kind = {"fused": True} if change == "fused_optimizer" else {"foreach": True}  # as on CUDA
     optimizer = torch.optim.AdamW(model.parameters(), **kind)
     if change == "checkpoint":
         model.checkpoint()
-    model.is_chunked = change == "chunked_loss"
+    model.is_chunked, model.is_cached = change == "chunked_loss", is_cached
     for _ in range(STEPS):
         optimizer.zero_grad(set_to_none=change != "zeroed")
         for _ in range(2 if change == "accumulate" else 1):
@@ -195,6 +199,8 @@ def cases(name, make, least):
     yield "no_grad", False, (evaluate, make, size, False)
     if name in ("GPT-2", "Llama"):
         yield "chunked_loss", False, (train, make, size, LENGTH, "chunked_loss")
+        yield "cached", True, (train, make, size, LENGTH, None, True)
+        yield "cached_checkpoint", False, (train, make, size, LENGTH, "checkpoint", True)
         for length in (16, 32, 48, 256):
             yield f"length-{length}", length < 256, (train, make, 2, length)
 

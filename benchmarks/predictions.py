@@ -25,6 +25,7 @@ CHANGES = (
     "no_grad",
     "chunked_loss",
 )
+CACHED = "checkpoint, KV cache"
 
 
 def peak(path):
@@ -69,6 +70,8 @@ def errors(folder):
             found[change] = advised(
                 folder / f"{befores.get(change, f'batch-{usual}')}.json", change, after
             )
+    if (after := folder / "cached_checkpoint.json").exists():
+        found[CACHED] = advised(folder / "cached.json", "checkpoint", after)
     return found
 
 
@@ -93,7 +96,7 @@ def main(python, *names):
             "PYTHONWARNINGS": "ignore",
         }
         subprocess.run([python, HERE / "architectures.py", FOLDER, *missing], check=True, env=quiet)
-    kinds = (*BOUNDS, *CHANGES)
+    kinds = (*BOUNDS, *CHANGES, CACHED)
     lines = [f"| Model | {' | '.join(kinds)} |", "|---|" + "--:|" * len(kinds)]
     for name in names:
         found = errors(FOLDER / name)

@@ -211,3 +211,39 @@ def test_a_layer_runs_again_from_the_output_before_it_even_if_that_is_not_the_la
     layers(script.play("+x:2"), "+h0:4 | +o0:2 +statistics:3", "+h1:4 | +o1:2 -o0")
     script.backward("+g -o1 | -h1 +a | -h0 -statistics -x")
     assert script.ended("checkpoint")["o0"] == "+a"
+
+
+CACHE = "site-packages/transformers/cache_utils.py(9): update"
+
+
+def keeping(script, n, *maker):
+    """Three layers, each of which also makes a block `k` that its backward does not free."""
+    with within(script, FORWARD):
+        for at in range(3):
+            with within(script, f"nn.Module: Block_{at}"):
+                script.play(f"+k{n}{at}:2", *maker).play(f"+h{n}{at}:4 | +o{n}{at}")
+    return script.backward(f"+g -o{n}2 | -h{n}2 -o{n}1 | -h{n}1 -o{n}0 | -h{n}0 | -g")
+
+
+@pytest.mark.parametrize("ending", ["", "+t -t", "+t !9"])
+def test_what_outlasts_the_recording_does_not_hide_the_earlier_layers(script, ending):
+    keeping(script, "").update(ending) if ending else keeping(script, "")
+    ended = set(script.ended("checkpoint"))
+    assert ended >= {"h0", "h1", "h2"} and not (ending and ended & {"k0", "k1", "k2"})
+
+
+def test_a_checkpointed_layer_fills_no_cache(tmp_path):
+    script = Script(tmp_path, older=2).forward("+x -x -older")
+    keeping(script, "a", CACHE).update("+t -t").forward("+x -x -ka0 -ka1 -ka2")
+    keeping(script, "b", CACHE).update("+t -t")
+    ended, found = script.ended("checkpoint"), script.proposal("checkpoint")
+    assert (ended["ka0"], ended["kb0"], ended["kb2"]) == ("+ka1", "+kb1", "+g")
+    assert (2, "before -hb1", "-ob0") in script.added("checkpoint")
+    assert script.resized("checkpoint") == {"older": 0}
+    assert "use_cache=False" in found.caveat and not found.is_uncertain
+
+
+def test_what_else_is_kept_after_backward_stays_and_casts_doubt(script):
+    found = keeping(script, "").update("+t -t").proposal("checkpoint")
+    assert max(script.curve("checkpoint")) == 16
+    assert found.is_uncertain and "would be about 8.00 MiB" in found.caveat

@@ -72,6 +72,7 @@ class Fixes(NamedTuple):
     checkpoint: str = ""
     checkpoint_segments: str = ""
     """With a place for their number."""
+    drop_cache: str = ""
     accumulate: str = ""
     drop_gradients: str = ""
     chunk_loss: str = ""

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from memtui.analysis.advice.change import Proposal, Rebuilt
+from memtui.analysis.advice.change import CLOSE_ENOUGH, Proposal, Rebuilt
 from memtui.analysis.advice.loss import LOSSES
 from memtui.analysis.advice.run import Run
 from memtui.analysis.naming.phases import BACKWARD, FORWARD
 from memtui.model.columns import Indexes, Mask, distinct
+from memtui.model.units import size
 
 _SQUARE = "The loss takes a square matrix. If that is batch by batch, more would be saved."
 
@@ -19,22 +20,49 @@ def _halved(run: Run, chosen: Mask) -> Rebuilt:
 
 
 def half_batch(run: Run) -> Proposal | None:
-    scales = run.is_of_the_batch
-    if not run.profile.fixes.accumulate or not (run.phase == FORWARD).any() or not scales.any():
+    if not _has_a_batch(run):
         return None
     loaders = "every loader, the evaluation's too" if run.is_of_evaluation.any() else "the loader"
-    proposal = Proposal(
-        "Halve the batch", f"Pass batch_size // 2 to {loaders}.", _halved(run, scales)
-    )
-    return proposal.doubted(_SQUARE * bool(run.square_sides(*LOSSES)))
+    rebuilt = _halved(run, run.is_of_the_batch & ~run.is_aside)
+    return _proposal(run, "Halve the batch", f"Pass batch_size // 2 to {loaders}.", rebuilt)
 
 
 def accumulate(run: Run) -> Proposal | None:
-    if not (run.phase == BACKWARD).any() or (half := half_batch(run)) is None:
+    if not (run.phase == BACKWARD).any() or not _has_a_batch(run):
         return None
-    rebuilt = _with_kept_gradients(run, _halved(run, run.is_of_the_batch & ~run.is_of_evaluation))
+    halved = _halved(run, run.is_of_the_batch & ~run.is_aside & ~run.is_of_evaluation)
     title = "Halve the batch, and accumulate two halves into a step"
-    return half._replace(title=title, how=run.profile.fixes.accumulate, rebuilt=rebuilt)
+    return _proposal(run, title, run.profile.fixes.accumulate, _with_kept_gradients(run, halved))
+
+
+def _has_a_batch(run: Run) -> bool:
+    has_forward = (run.phase == FORWARD).any()
+    return bool(run.profile.fixes.accumulate and has_forward and run.is_of_the_batch.any())
+
+
+def _proposal(run: Run, title: str, how: str, rebuilt: Rebuilt) -> Proposal:
+    proposal = Proposal(title, how, rebuilt).doubted(_about_blocks_aside(run, rebuilt))
+    return proposal.doubted(_SQUARE * bool(run.square_sides(*LOSSES)))
+
+
+def _about_blocks_aside(run: Run, rebuilt: Rebuilt) -> str:
+    """They keep their size in the figure. This gives the other figure, if it is much lower."""
+    if not run.is_aside.any():
+        return ""
+    level = rebuilt.level(run.memory)
+    smaller = np.where(run.is_aside[rebuilt.like], rebuilt.size // 2, rebuilt.size)
+    least = rebuilt._replace(size=smaller).peak(run.memory)
+    if level.max() - least <= CLOSE_ENOUGH * least:
+        return ""
+    live = run.blocks.live_at(int(level.argmax()))
+    if not len(live := live[run.is_aside[live]]):
+        return ""
+    sizes = run.blocks.size[live]
+    return (
+        f"The figure leaves {size(int(sizes.sum()))}{run.maker_of(live[sizes.argmax()])} as it is,"
+        " since nothing shows that it depends on the batch. If it does, the peak would be"
+        f" {size(least)}."
+    )
 
 
 def _with_kept_gradients(run: Run, rebuilt: Rebuilt) -> Rebuilt:

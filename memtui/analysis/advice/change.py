@@ -9,6 +9,9 @@ from memtui.model.caching_allocator import Settings
 from memtui.model.columns import Floats, Indexes, Ints
 from memtui.model.memory import Blocks, MemoryTimeline
 
+CLOSE_ENOUGH = 0.05
+"""A figure that may be off by more than this share is marked as uncertain."""
+
 
 class Rebuilt(NamedTuple):
     """The recorded blocks come first. A time with a fraction lies between two points."""
@@ -37,6 +40,9 @@ class Rebuilt(NamedTuple):
             freed=np.append(self.freed, freed),
             like=np.append(self.like, like),
         )
+
+    def peak(self, memory: MemoryTimeline) -> int:
+        return int(self.level(memory).max())
 
     def level(self, memory: MemoryTimeline) -> Ints:
         """At each point, the highest since the point before. What has no block stays as it was."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from memtui.analysis.advice import batch, checkpoint, evaluation, loss, others, updates
+from memtui.analysis.advice import batch, checkpoint, evaluation, loss, others, spike, updates
 from memtui.analysis.advice.allocator import allocator_change
 from memtui.analysis.advice.change import Change, Proposal
 from memtui.analysis.advice.refusal import gets_past
@@ -25,6 +25,7 @@ RULES: dict[str, Callable[[Run], Proposal | None]] = {
     "no_grad": evaluation.no_grad,
     "set_to_none": updates.set_to_none,
     "fused_optimizer": updates.fused_optimizer,
+    "avoid_spike": spike.avoid_spike,
     "chunked_loss": loss.chunked_loss,
     "checkpoint": checkpoint.checkpoint,
     "accumulate": batch.accumulate,

@@ -5,16 +5,20 @@ from itertools import groupby
 
 import numpy as np
 
-from memtui.analysis.advice.change import Proposal, Rebuilt
+from memtui.analysis.advice.change import CLOSE_ENOUGH, Proposal, Rebuilt
 from memtui.analysis.advice.layers import repeated_layers
 from memtui.analysis.advice.run import RECURRENT, Run
-from memtui.analysis.naming.phases import BACKWARD
-from memtui.model.columns import Floats, Indexes
-from memtui.model.frames import Kind
+from memtui.analysis.naming.code import having
+from memtui.analysis.naming.phases import BACKWARD, FORWARD
+from memtui.model import forest
+from memtui.model.columns import Floats, Indexes, Mask
+from memtui.model.frames import Kind, Role
+from memtui.model.units import size
 
 _LOOK_BACK = 64
 _LEAST_GAIN = 0.1
 """Of a layer's largest block. One that is checkpointed already still keeps a random state."""
+_NO_CACHE = "The figure is without the KV cache, which training does not need."
 
 
 def checkpoint(run: Run) -> Proposal | None:
@@ -39,7 +43,23 @@ def checkpoint(run: Run) -> Proposal | None:
     if layers.segments:
         title = f"Checkpoint {layers.name} in {layers.segments} segments"
         how = run.profile.fixes.checkpoint_segments.format(layers.segments)
-    return Proposal(title, how, editor.rebuilt()).doubted(RECURRENT * run.is_recurrent)
+    rebuilt = editor.rebuilt()
+    caveat = f"{_NO_CACHE} {run.profile.fixes.drop_cache}" if editor.is_uncached.any() else ""
+    proposal = Proposal(title, how, rebuilt, caveat).doubted(RECURRENT * run.is_recurrent)
+    return proposal.doubted(_about_lasting(run, rebuilt, editor.is_lasting))
+
+
+def _about_lasting(run: Run, rebuilt: Rebuilt, is_lasting: Mask) -> str:
+    """A cache that is filled by no code of its own looks like anything else that is kept."""
+    without = rebuilt._replace(size=np.where(is_lasting[rebuilt.like], 0, rebuilt.size))
+    most, least = rebuilt.peak(run.memory), without.peak(run.memory)
+    if most - least <= CLOSE_ENOUGH * least:
+        return ""
+    return (
+        "Something keeps tensors of these layers after backward, as a KV cache does, and the figure"
+        f" leaves them in. Without them the peak would be about {size(least)}."
+        f" {run.profile.fixes.drop_cache}"
+    )
 
 
 class _Editor:
@@ -53,7 +73,15 @@ class _Editor:
             is_cut_short = (run.cycle[run.blocks.born] == run.cycle[oom.point]) & (
                 run.blocks.freed > oom.point
             )
+        # Once its backward is over, what is left of a pass is held by something else.
+        is_cut_short &= run.phase[self._end] in (FORWARD, BACKWARD)
         self._is_saved = is_cut_short | ((lives.dies_in == BACKWARD) & ~lives.never_freed)
+        stacks = run.profile.stacks
+        self._is_cache = forest.under(stacks.parent, having(stacks, Role.CACHE))[run.blocks.stack]
+        self.is_uncached = np.zeros(len(run.blocks), bool)
+        """The keys and values that went into a cache. A checkpointed layer fills none."""
+        self.is_lasting = np.zeros(len(run.blocks), bool)
+        """What else the layers made that outlives their backward."""
 
     def checkpoint(self, calls: list[Indexes]) -> int:
         """The layers of one pass, in the order of their backward. Returns how many, if any gains."""
@@ -65,16 +93,25 @@ class _Editor:
             rows, exit = calls[at], exits[at]
             # What a later layer's backward frees is an output too.
             is_its_own = (blocks.freed[rows] > max(exit, done - 1)) & (rows != outputs[at])
-            if not len(saved := rows[self._is_saved[rows] & is_its_own]):
+            cached, own = (
+                rows[is_its_own & self._is_cache[rows]],
+                rows[is_its_own & ~self._is_cache[rows]],
+            )
+            if not len(saved := own[self._is_saved[own]]):
                 continue
-            freed[saved] = exit
+            self.is_uncached[cached] = True
+            self.is_lasting[own] = self._run.lives.meets_backward[own] & ~self._is_saved[own]
+            freed[saved] = freed[cached] = exit
             has_gained |= blocks.size[saved].sum() > _LEAST_GAIN * blocks.size[rows].max()
-            if (first := int(blocks.freed[saved].min())) <= self._end:
-                self._run_again(rows, saved, exit, int(self._run.operator_around(first)[0]))
-                done = int(self._run.operator_around(min(blocks.freed[saved].max(), self._end))[1])
+            ends, until = blocks.freed[saved], self._end + 1
+            if len(seen := ends[ends <= self._end]):
+                done = int(self._run.operator_around(int(seen.max()))[1])
+                until = done - 1 if len(seen) == len(ends) else self._end
+                start = int(self._run.operator_around(int(seen.min()))[0])
+                self._run_again(rows, saved, exit, start, until)
             follows = at > 0 and exits[at - 1] == blocks.born[rows[0]]
             if (kept := outputs[at - 1] if follows else self._input_of(rows)) >= 0:
-                freed[kept] = max(freed[kept], done - 1 if first <= self._end else self._end + 1)
+                freed[kept] = max(freed[kept], until)
         return len(calls) if has_gained else 0
 
     def _input_of(self, rows: Indexes) -> int:
@@ -94,7 +131,7 @@ class _Editor:
         blocks = self._run.blocks
         left = [rows[blocks.freed[rows] > exit] for rows, exit in zip(calls, exits)]
         first = self._input_of(calls[0])
-        outputs, size = [], blocks.size[first] if first >= 0 else 0
+        outputs, handed_on = [], blocks.size[first] if first >= 0 else 0
         for rows in left:
             if not len(rows):
                 outputs.append(-1)
@@ -102,13 +139,16 @@ class _Editor:
             # The last operator may make more than its result, as a norm does its statistics.
             start = self._run.operator_around(int(blocks.born[rows[-1]]))[0]
             last = rows[blocks.born[rows] >= start][::-1]
-            alike = last[blocks.size[last] == size]
+            alike = last[blocks.size[last] == handed_on]
             outputs.append(int(alike[0] if len(alike) else last[blocks.size[last].argmax()]))
-            size = blocks.size[outputs[-1]]
+            handed_on = blocks.size[outputs[-1]]
         return outputs
 
-    def _run_again(self, rows: Indexes, saved: Indexes, exit: int, start: int) -> None:
-        """The layer's events, squeezed in just before a point. What it saves ends as it did."""
+    def _run_again(self, rows: Indexes, saved: Indexes, exit: int, start: int, until: int) -> None:
+        """The layer's events, squeezed in just before `start`. What it saves ends as it did.
+
+        The keys and values that it cached, it now saves, `until` its backward ends.
+        """
         blocks = self._run.blocks
         first = int(blocks.born[rows[0]])
 
@@ -117,9 +157,12 @@ class _Editor:
 
         freed = squeezed(blocks.freed[rows])
         freed[np.searchsorted(blocks.born[rows], blocks.born[saved])] = blocks.freed[saved]
+        freed[self.is_uncached[rows]] = until
         self._again.append((rows, squeezed(blocks.born[rows]), freed))
 
     def rebuilt(self) -> Rebuilt:
+        is_older = self._run.with_older(self.is_uncached) & ~self.is_uncached
+        self._edited.size[is_older] = 0
         if not self._again:
             return self._edited
         rows, born, freed = map(np.concatenate, zip(*self._again))

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from memtui.analysis.advice.change import Proposal, Rebuilt
+from memtui.analysis.advice.change import CLOSE_ENOUGH, Proposal, Rebuilt
 from memtui.analysis.advice.run import RECURRENT, Run
 from memtui.analysis.categories.model_passes import graph_use, model_passes
 from memtui.analysis.findings import gradients_on
@@ -18,8 +18,6 @@ from memtui.model.columns import Indexes, is_among
 from memtui.model.frames import Kind
 from memtui.model.memory import Category
 from memtui.model.units import size
-
-_CLOSE_ENOUGH = 0.05
 
 _Part = tuple[tuple[bool, int], list[int]]
 """A module's or an operator's call, as `_Scopes._part` names it, and the blocks that it makes."""
@@ -47,8 +45,8 @@ def no_grad(run: Run) -> Proposal | None:
         return rebuilt
 
     late, caveat = ending(scopes.latest), ""
-    most, least = (int(each.level(run.memory).max()) for each in (late, ending(scopes.earliest)))
-    if most - least > _CLOSE_ENOUGH * least:
+    most, least = late.peak(run.memory), ending(scopes.earliest).peak(run.memory)
+    if most - least > CLOSE_ENOUGH * least:
         caveat = (
             "The file does not show when the code lets go of each tensor,"
             f" so the peak could fall as far as {size(least)}."

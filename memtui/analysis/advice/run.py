@@ -11,11 +11,13 @@ from memtui.analysis.categories.model_passes import model_passes
 from memtui.analysis.naming.passes import cycles
 from memtui.analysis.naming.phases import BACKWARD, FORWARD, NONE, phases, stack_phases
 from memtui.analysis.naming.refusals import fatal_refusal
+from memtui.analysis.naming.sites import site_of
 from memtui.model import forest
 from memtui.model.columns import LARGEST_BYTES, Indexes, Ints, Mask, distinct, is_among, take
 from memtui.model.frames import Kind
 from memtui.model.memory import Blocks, Category, MemoryTimeline, Oom
 from memtui.model.profile import Profile
+from memtui.model.stacks import is_attributed
 
 _NOT_OF_THE_BATCH = (
     Category.PARAMETER,
@@ -27,6 +29,7 @@ _NOT_OF_THE_BATCH = (
 _RECURRENT_TYPES = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 RECURRENT = "A recurrent layer's workspace follows rules of its own, so the figure is uncertain."
 _COPIES = ("to", "to_copy", "clone", "contiguous")
+_FROM_NOTHING = ("empty", "zeros", "ones", "full", "rand", "randn", "randint", "arange", "eye")
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +153,7 @@ class Run:
 
     @cached_property
     def is_gradient(self) -> Mask:
-        return self._with_older(self.category == Category.GRADIENT)
+        return self.with_older(self.category == Category.GRADIENT)
 
     @cached_property
     def is_of_the_batch(self) -> Mask:
@@ -164,7 +167,37 @@ class Run:
         wanted = (in_a_pass | is_passing | (category == Category.INPUT)) & ~lives.is_old
         wanted &= ~is_among(category, np.array(_NOT_OF_THE_BATCH)) & ~self.is_accumulated
         wanted &= ~is_workspace & ~self._is_unlabelled_weight
-        return self._with_older(wanted & ~self._is_like_a_weight(wanted))
+        return self.with_older(wanted & ~self._is_like_a_weight(wanted))
+
+    @cached_property
+    def is_aside(self) -> Mask:
+        """Those of `is_of_the_batch` that nothing ties to the batch, but for being in its loop.
+
+        Each comes and goes between two calls of the model, and is not made from the results of one.
+        """
+        passes, blocks = model_passes(self.profile, self.memory), self.blocks
+        if passes is None:
+            return np.zeros(len(blocks), bool)
+        before = np.searchsorted(passes.start, blocks.born, "right") - 1
+        is_between = (before < 0) | (blocks.born > passes.end[before])
+        is_between &= blocks.freed <= np.append(passes.start, len(self.memory) - 1)[before + 1]
+        is_between &= (self.lives.born_in <= FORWARD) & ~self.lives.meets_backward
+        backward_so_far = np.cumsum(self.phase == BACKWARD)
+        is_of_results = backward_so_far[blocks.born] == backward_so_far[passes.start[before]]
+        is_of_results &= (before >= 0) & ~self._makes_from_nothing[blocks.stack]
+        return self.is_of_the_batch & self.lives.is_whole & is_between & ~is_of_results
+
+    @property
+    def _makes_from_nothing(self) -> Mask:
+        """The stacks whose outermost operator takes no tensor."""
+        stacks = self.profile.stacks
+        outermost = forest.outermost(stacks.parent, stacks.kind == Kind.OPERATOR)
+        return take(stacks.where(lambda frame: frame.type in _FROM_NOTHING), outermost, False)
+
+    def maker_of(self, block: int) -> str:
+        """To follow the block's description. Empty if the file has no stack for it."""
+        stack = self.blocks.stack[[block]]
+        return f" from {site_of(self.profile, int(stack[0]))}" if is_attributed(stack)[0] else ""
 
     @property
     def _is_unlabelled_weight(self) -> Mask:
@@ -197,7 +230,7 @@ class Run:
         is_computed = among & is_forward & ~self.inside(*_COPIES)[self.blocks.stack]
         return is_among(size, np.append(weights, weights // 2)) & ~is_among(size, size[is_computed])
 
-    def _with_older(self, chosen: Mask) -> Mask:
+    def with_older(self, chosen: Mask) -> Mask:
         """What the step before the recording left goes by what a recorded step leaves."""
         lives, memory = self.lives, self.memory
         key = self.blocks.size

@@ -32,6 +32,8 @@ class Sample(NamedTuple):
     """Equal for blocks that may be the same one in another recording."""
     model_bytes: int
     """Its weights, else its gradients. They do not depend on the batch."""
+    is_aside: Mask | None = None
+    """The blocks that are taken to grow with the batch, though nothing ties them to it."""
 
     def level(self, size: Ints) -> Ints:
         change = np.zeros(self.points + 1, np.int64)
@@ -102,7 +104,8 @@ def sample_of(run: Run, steps: int, keys: Interner[Hashable]) -> Sample:
         np.concatenate([more[:1], own, more[1:]])
         for more, own in zip(extra, (size, born, freed, scales, key))
     )
-    return Sample(size, born, freed, points, scales, key, _model_bytes(run))
+    is_aside = np.pad(run.is_aside[rows], (1, len(entries) - 1))
+    return Sample(size, born, freed, points, scales, key, _model_bytes(run), is_aside)
 
 
 def _makers(profile: Profile, stack: int) -> tuple[str, ...]:

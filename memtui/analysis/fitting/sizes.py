@@ -48,12 +48,16 @@ def from_one(sample: Sample, x: int, noun: str) -> Sizes:
     scales = sample.is_of_the_batch
     is_odd = scales & (sample.size % x > 0) & (sample.size % 512 > 0)  # a device rounds to that
     words = f"are no multiple of the {noun}, so they may not grow with it. Add a second recording."
+    doubted = [(is_odd, words)]
+    if sample.is_aside is not None:
+        why = f"come and go between calls of the model, so they may not grow with the {noun}."
+        doubted.append((sample.is_aside, f"{why} Add a second recording."))
     return Sizes(
         sample,
         np.zeros(len(scales)),
         sample.size * scales / x,
         1.0 * sample.size * ~scales,
-        ((is_odd, words),),
+        tuple(doubted),
     )
 
 

@@ -35,6 +35,7 @@ FIXES = Fixes(
     " with transformers call model.gradient_checkpointing_enable(). Forward then runs twice.",
     checkpoint_segments="Call it as torch.utils.checkpoint.checkpoint_sequential(layers, {}, x,"
     " use_reentrant=False). Forward then runs twice.",
+    drop_cache="gradient_checkpointing_enable() turns a KV cache off, and so does use_cache=False.",
     sequence_type="Sequential",
     accumulate="Before one optimizer.step(), run: for x, y in zip(inputs.chunk(2), labels.chunk(2)):"
     " (loss_fn(model(x), y) / 2).backward(). With a Trainer, double gradient_accumulation_steps.",

@@ -1,0 +1,85 @@
+"""A short-lived block that makes the peak: it is named, and not taken to go with the batch."""
+
+import pytest
+from advised import LOSS, MIB, Script
+
+from memtui.analysis.fitting.sample import sample_of
+from memtui.analysis.fitting.sizes import from_one
+from memtui.model.columns import Interner
+
+SITE = "train.py(14): main"
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path)
+
+
+def trained(script, after_forward="", after_update="", op="aten::ones"):
+    """Three steps. `{n}` is a step's number."""
+    for n in range(3):
+        script.forward(f"+a{n}:4").play(after_forward.format(n=n), SITE, op=op)
+        script.backward(f"+g{n}:7:gradient -a{n}").update(f"+t{n}:1 -t{n} -g{n}")
+        script.play(after_update.format(n=n), SITE, op=op)
+    return script
+
+
+@pytest.mark.parametrize("rule", ["half_batch", "accumulate"])
+def test_a_block_between_the_passes_is_not_halved_and_both_figures_are_given(script, rule):
+    found = trained(script, after_update="+big{n}:48 -big{n}").proposal(rule)
+    assert set(script.resized(rule)) == {"a0", "a1", "a2"} and found.is_uncertain
+    assert found.caveat.startswith("The figure leaves 48.0 MiB from train.py:14 main as it is")
+    assert "If it does, the peak would be" in found.caveat
+
+
+def test_a_small_one_casts_no_doubt(script):
+    found = trained(script, after_update="+small{n}:1 -small{n}").proposal("half_batch")
+    assert not found.caveat and not found.is_uncertain
+
+
+@pytest.mark.parametrize(("op", "is_halved"), [("aten::softmax", True), ("aten::ones", False)])
+def test_what_is_made_from_the_models_results_is_halved(script, op, is_halved):
+    trained(script, after_forward="+big{n}:48 -big{n}", op=op)
+    assert ("big1" in script.resized("half_batch")) == is_halved
+
+
+def test_what_is_there_when_the_model_is_called_is_halved(script):
+    for n in range(3):
+        script.play(f"+x{n}:48", SITE, op="aten::ones").forward(f"+a{n}:4 -x{n}").backward(f"-a{n}")
+    assert script.resized("half_batch")["x1"] == 24
+
+
+def test_one_recording_cannot_say_how_it_grows(script):
+    run = trained(script, after_update="+big{n}:48 -big{n}").run()
+    (doubt,) = from_one(sample_of(run, 0, Interner()), 4, "batch").doubts(64)
+    assert "come and go between calls of the model" in doubt
+
+
+def test_it_is_named_and_dropped_in_every_step(script):
+    found = trained(script, after_update="+big{n}:48 -big{n} +small{n} -small{n}").proposal(
+        "avoid_spike"
+    )
+    assert found.title == "Avoid the short-lived block of 48.0 MiB from train.py:14 main"
+    assert script.resized("avoid_spike") == {"big0": 0, "big1": 0, "big2": 0}
+    assert found.rebuilt.peak(script.ran.memory) == 11 * MIB
+
+
+@pytest.mark.parametrize(
+    ("phase", "events", "is_named"),
+    [
+        ("forward", "+b:10 -b", True),
+        ("forward", "+b:9 -b", False),
+        ("forward", "+b:30 +c:29 -b -c", True),
+        ("forward", "+b:30 +c:30 -b -c", False),
+        ("forward", "+b:30 !99 -b", False),
+        ("backward", "+b:30 -b", False),
+        ("update", "+b:30 -b", False),
+    ],
+)
+def test_it_is_a_quarter_of_the_peak_and_most_of_what_is_brief(tmp_path, phase, events, is_named):
+    script = getattr(Script(tmp_path, unseen=30), phase)(events)
+    assert bool(script.proposal("avoid_spike")) == is_named
+
+
+def test_the_loss_has_a_rule_of_its_own(script):
+    assert not script.forward("+b:30 -b", op=LOSS).proposal("avoid_spike")
