@@ -253,6 +253,7 @@ def test_the_demo_is_a_recording_with_its_leaks_line_holder_and_keeper():
     assert found["text"].startswith(
         "Leak: +1000 KiB per step, made at train.py:17, held by kept (list, 9 items)."
     )
+    assert "leaves out 1 tensor, 1000 KiB, which kept held before the recording" in found["text"]
     assert "adds them to kept is train.py:18 log_confidence" in found["text"]
     source = (DATA / "demo" / "train.py").read_text().splitlines()
     assert "softmax" in source[16] and "kept.append" in source[17]

@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 import pytest
+from advised import Script
 from timelines import profile_with, timeline
 
+from memtui.analysis.categories.blocks import block_categories
+from memtui.analysis.findings.detectors import findings
 from memtui.analysis.growth.ledger import Leak, Pattern
 from memtui.analysis.growth.recorded import with_holders
 from memtui.analysis.growth.watched import growing, has_levelled
 from memtui.model.columns import ints
 from memtui.model.holders import Holder, Truth, Watched
-from memtui.model.memory import Blocks, Tensor
+from memtui.model.memory import Blocks, Category, Tensor
 
 K = 1024
 
@@ -142,3 +145,27 @@ def test_the_spacing_is_from_the_first_rise_to_the_last(last, is_level):
 )
 def test_a_rise_is_of_both_bytes_and_tensors(sizes, counts, grows):
     assert (growing(looks(dict(enumerate(zip(sizes, counts), 5)))) is not None) == grows
+
+
+def test_a_leak_has_all_that_its_holder_has_from_the_same_line(tmp_path):
+    script = Script(tmp_path)
+    for n in range(5):
+        with script.step(n):  # the recording begins inside the first call
+            outer = ["site-packages/torch/nn/modules/module.py(1): _call_impl"] * (n > 0)
+            script.play(f"+k{n}:2", "a.py(5): main", *outer)
+            script.play("+once:3" * (n == 0) + " +t:9 -t", "a.py(6): main")
+    run = script.run()
+    tensor = ints({"k4": 1, "t": -1}.get(name, 0) for name in script.names)
+    blocks = replace(
+        run.blocks, tensor=tensor, tensors=(Tensor(holder="log"), Tensor(holder="out"))
+    )
+    profile = replace(
+        run.profile,
+        timelines=(replace(run.memory, blocks=blocks),),
+        truth=Truth((Holder("log", "list", 4), Holder("out"))),
+    )
+    (found,) = findings(profile)
+    assert found.evidence[0].startswith("5 blocks allocated there, 10.0 MiB in all")
+    assert "8.00 MiB is listed under log and 2.00 MiB under out" in found.evidence[1]
+    category = block_categories(profile, profile.timelines[0])
+    assert category[script.names.index("k0")] == Category.RETAINED

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .holders import Census
+from .holders import Census, Path
 from .lines import LineTracer
 from .names import Models, Named
 from .output import Marks
@@ -102,11 +102,17 @@ def _key(named: Named) -> tuple[str, int, str]:
     return named.storage.device, named.storage.address, named.name
 
 
-def held_fields(found: Census, watch: Watch) -> dict[str, Any]:
+class Held:
     """Who held each storage at the end of the detailed steps."""
-    holders: dict[Any, int] = {}
-    held = [
-        [*storage, holders.setdefault(watch.holder_of(path), len(holders))]
-        for storage, path in found.storages.values()
-    ]
-    return {"holders": list(map(described, holders)), "held": held}
+
+    def __init__(self, found: Census) -> None:
+        self._containers = found.containers
+        self._paths: dict[Path, int] = {}
+        self.rows = [
+            [*storage, self._paths.setdefault(path, len(self._paths))]
+            for storage, path in found.storages.values()
+        ]
+
+    def holders(self, watch: Watch) -> list[list[Any]]:
+        """What the rows index. Later looks may show that another container is the one that grows."""
+        return [described(watch.holder_of(path, self._containers)) for path in self._paths]

@@ -16,7 +16,7 @@ import torch
 
 from . import patches, safety
 from .allocator import AllocatorHistory
-from .detail import NO_DETAIL, Detail, held_fields
+from .detail import NO_DETAIL, Detail, Held
 from .holders import Census, census
 from .interruptions import Interruptions
 from .joins import joined_lists, main_file
@@ -53,6 +53,7 @@ class Session:
         self._detail: Detail | None = None
         self._stakeout: Stakeout | None = None
         self._file: RecordingFile | None = None
+        self._held = Held(Census())
         self._is_over = self._is_busy = self._is_compiled = self._had_its_turn = False
         self._notes: list[str] = []
         self._undo: list[patches.Undo] = []
@@ -245,14 +246,18 @@ class Session:
         (detail or profiler).stop()
         if detail is None:
             self._notes.append("No step was recorded in detail, so there are no stacks.")
-        held = held_fields(self._look(traceback, thorough=True), self._watch)
+        self._held = Held(self._look(traceback, thorough=True))
         with costing("The allocator's history"):
             self._snapshot = self._snapshot or self._allocator.as_json()
 
         def fields(marks: Marks) -> dict[str, Any]:
             end_ns = marks.ends[0].time_ns if marks.ends else None
             own = {"torch": torch.__version__, "rank": rank(), "end_ns": end_ns}
-            return {**own, **(detail.fields(marks) if detail else NO_DETAIL), **held}
+            return {
+                **own,
+                **(detail.fields(marks) if detail else NO_DETAIL),
+                "held": self._held.rows,
+            }
 
         path = self._settings.path(rank())
         self._file = RecordingFile(path, profiler.export, fields, self._later())
@@ -262,7 +267,12 @@ class Session:
 
     def _later(self) -> dict[str, Any]:
         notes = [*self._notes, *safety.lost.values()]
-        return {"notes": notes, "watch": self._watch.as_json(), "allocator": self._snapshot}
+        return {
+            "notes": notes,
+            "holders": self._held.holders(self._watch),
+            "watch": self._watch.as_json(),
+            "allocator": self._snapshot,
+        }
 
     def _update(self) -> None:
         if self._file is not None:

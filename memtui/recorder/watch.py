@@ -31,6 +31,9 @@ class Watch:
         self._looks: list[_Look] = []
         self._first: dict[Path, Container] = {}
         self._latest: dict[Path, Container] = {}
+        self._longest: dict[Path, int] = {}
+        self._rises: Counter[Path] = Counter()
+        """At how many looks a container was longer than ever before."""
         self._growing: set[tuple[Path, str]] = set()
         self._second_looks = 0
         self.sites: dict[Path, str] = {}
@@ -44,6 +47,10 @@ class Watch:
         if not self._looks:
             self._first = found.containers
         self._latest.update(found.containers)
+        for path, container in found.containers.items():
+            if container.items > self._longest.get(path, 0):
+                self._longest[path] = container.items
+                self._rises[path] += bool(self._looks)
         if found.is_partial:  # what it missed would seem to be freed
             self.next_step = 2 * step + 1
             return
@@ -83,27 +90,33 @@ class Watch:
         return found
 
     def _container_on(self, path: Path) -> Path:
-        """The outermost list that has grown on a path, else the container that has grown most.
+        """Of the containers that have grown on a path, the one that has done so most often.
 
-        A list of dictionaries has grown, though each dictionary may be longer than the list.
+        A length alone does not tell: each list in a growing dictionary may be longer than it, and
+        a dictionary of growing lists gains all its keys at once. Until later looks have told, it
+        is one that gained an item in each step, else a list, else the outermost.
         """
 
         def gain(start: Path) -> int:
             now, then = self._latest.get(start), self._first.get(start)
             return (now.items if now else 0) - (then.items if then else 0)
 
+        def rank(start: Path) -> tuple[int, bool, bool]:
+            keeps_step = steps - gain(start) in (0, 1)  # the last step may have yet to add its own
+            return self._rises[start], keeps_step, self._latest[start].kind in ("list", "deque")
+
+        steps = self._looks[-1].step - self._looks[0].step if self._looks else 0
         starts = (path[:length] for length in range(1, len(path) + 1))
         grown = [start for start in starts if gain(start) >= 2]
-        lists = (start for start in grown if self._latest[start].kind in ("list", "deque"))
-        whole = path[:-1] if path[-1] == ITEM else path
-        return next(lists, max(grown, key=gain, default=whole))
+        return max(grown, key=rank, default=path[:-1] if path[-1] == ITEM else path)
 
-    def holder_of(self, path: Path) -> Holder:
+    def holder_of(self, path: Path, containers: dict[Path, Container] | None = None) -> Holder:
+        """With its length among some earlier `containers`, or else its latest."""
         path = self._container_on(path)
         name = "".join(path)
         function, is_local, variable = name.partition("():")
         name = f"{variable} in {function}()" if is_local else name
-        return Holder(name, None if path[-1] == GRAPH else self._latest.get(path))
+        return Holder(name, None if path[-1] == GRAPH else (containers or self._latest).get(path))
 
     def as_json(self) -> dict[str, Any]:
         """Only holders whose bytes changed, and of those the ones that changed most."""

@@ -127,6 +127,23 @@ def test_a_leak_that_starts_late_is_caught_with_its_line():
     assert steps() == [410, 411, 412, 413, 414] and leaks()[0]["site"] == "train.py:10 main"
 
 
+def test_the_holder_is_the_container_that_goes_on_growing():
+    name = script("""
+        from collections import defaultdict
+        by_step, by_epoch, by_name = {}, defaultdict(list), defaultdict(list)
+        for step in range(30):
+            output, _ = train_step(model, optimizer)
+            by_step[step] = [part * 2 for part in output.chunk(8)]
+            by_epoch[step // 3].append(output * 2)
+            for name in "abcd":
+                by_name[name].append(output * 2)
+    """)
+    record(name)
+    holders = {row["holder"] for row in recorded().tensors(at="end") if row["name"] == "aten::mul"}
+    assert holders == {"by_step", "by_epoch", "by_name[...]"}
+    assert {found["holder"] for found in leaks()} == holders
+
+
 def test_stop_ends_the_script_through_its_finally_blocks():
     endless = script("""
         try:

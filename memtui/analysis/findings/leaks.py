@@ -8,6 +8,7 @@ from memtui.analysis.findings.culprits import heaviest_culprit
 from memtui.analysis.findings.finding import Finding, Note, Remedy, Severity, Target, Verdict
 from memtui.analysis.findings.late_leaks import late_leaks, line_of
 from memtui.analysis.growth.ledger import Doubt, Leak, Pattern, Reason
+from memtui.analysis.growth.recorded import bytes_by_holder
 from memtui.analysis.growth.verdict import Growth, growth, has_history
 from memtui.analysis.growth.watched import watched_on
 from memtui.analysis.memo import remembered
@@ -193,6 +194,8 @@ def _finding(profile: Profile, memory: MemoryTimeline, found: Growth, leak: Leak
     steps_left = _steps_left(memory, found)
     evidence = (
         _amount(memory, clock, leak),
+        _other_holders(memory, leak),
+        _held_before(profile, memory, leak),
         _EXPLANATIONS.get(leak.pattern),
         _timing(clock, leak, when),
         _freed_later(memory, leak, last),
@@ -246,6 +249,29 @@ def _amount(memory: MemoryTimeline, clock: Clock, leak: Leak) -> str:
         f"{plural(len(live), 'block')} allocated there, {size(int(blocks.size[live].sum()))} in all,"
         f" {verb} still live {when} on {memory.device}."
     )
+
+
+def _other_holders(memory: MemoryTimeline, leak: Leak) -> str | None:
+    """Why the table of tensors has less under the leak's holder than the finding does."""
+    assert memory.blocks is not None
+    held = bytes_by_holder(memory.blocks, leak.blocks)
+    if leak.seen_holder is None or len(held) < 2 or leak.pattern == Pattern.CYCLE:
+        return None
+    own = held.pop(leak.seen_holder.name)
+    others = next(iter(held)) if len(held) == 1 else plural(len(held), "other holder")
+    return (
+        f"Of that, {size(own)} is listed under {leak.holder} and {size(held.total())} under"
+        f" {others}: each tensor is listed under one holder only."
+    )
+
+
+def _held_before(profile: Profile, memory: MemoryTimeline, leak: Leak) -> str | None:
+    """Why its holder has more items than the finding has blocks."""
+    watched = watched_on(profile, memory.device).get(leak.holder or "")
+    if watched is None or not watched.tensors[0] or leak.pattern != Pattern.LIST:
+        return None
+    before = f"{plural(watched.tensors[0], 'tensor')}, {size(watched.bytes[0])}"
+    return f"That leaves out {before}, which {leak.holder} held before the recording."
 
 
 def _timing(clock: Clock, leak: Leak, when: Ints) -> str | None:
