@@ -59,7 +59,7 @@ def test_it_is_named_and_dropped_in_every_step(script):
     found = trained(script, after_update="+big{n}:48 -big{n} +small{n} -small{n}").proposal(
         "avoid_spike"
     )
-    assert found.title == "Avoid the short-lived block of 48.0 MiB from train.py:14 main"
+    assert found.title == "Avoid the spike of 48.0 MiB from train.py:14 main"
     assert script.resized("avoid_spike") == {"big0": 0, "big1": 0, "big2": 0}
     assert found.rebuilt.peak(script.ran.memory) == 11 * MIB
 

@@ -28,8 +28,9 @@ def avoid_spike(run: Run) -> Proposal | None:
     rebuilt = Rebuilt.of(blocks)
     rebuilt.size[is_alike] = 0
     return Proposal(
-        f"Avoid the short-lived block of {size(own)}{run.maker_of(block)}",
-        f"It is {percent(own / memory.peak_bytes)} of the peak. Do without it, or make it in pieces.",
+        f"Avoid the spike of {size(own)}{run.maker_of(block)}",
+        f"That one short-lived block is {percent(own / memory.peak_bytes)} of the peak."
+        " Do without it, or make it in pieces.",
         rebuilt,
         "The figure is for doing without it.",
     )
