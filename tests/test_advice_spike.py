@@ -2,6 +2,7 @@
 
 import pytest
 from advised import LOSS, MIB, Script
+from scripted import inputs
 
 from memtui.analysis.fitting.sample import sample_of
 from memtui.analysis.fitting.sizes import from_one
@@ -49,10 +50,23 @@ def test_what_is_there_when_the_model_is_called_is_halved(script):
     assert script.resized("half_batch")["x1"] == 24
 
 
+@pytest.mark.parametrize(
+    ("taker", "is_halved"), [("model", True), ("loss", True), ("other", False)]
+)
+def test_unless_the_shapes_show_that_the_model_does_not_take_it(script, taker, is_halved):
+    taken = inputs((3072, 4096))
+    for n in range(3):
+        script.play(f"+x{n}:48", SITE, op="aten::ones")
+        script.forward(f"+a{n}:4", **(taken if taker == "model" else inputs((8, 8))))
+        script.play(f"+l{n}:2", SITE, op=LOSS if taker == "loss" else "aten::sum", **taken)
+        script.backward(f"-a{n} -l{n}").play(f"-x{n}")
+    assert ("x1" in script.resized("half_batch")) == is_halved
+
+
 def test_one_recording_cannot_say_how_it_grows(script):
     run = trained(script, after_update="+big{n}:48 -big{n}").run()
     (doubt,) = from_one(sample_of(run, 0, Interner()), 4, "batch").doubts(64)
-    assert "come and go between calls of the model" in doubt
+    assert "are made between calls of the model" in doubt
 
 
 def test_it_is_named_and_dropped_in_every_step(script):

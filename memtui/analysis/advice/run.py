@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from memtui.analysis.advice.unused import is_unused, makes_from_nothing
 from memtui.analysis.categories.blocks import block_categories
 from memtui.analysis.categories.lives import Lives
 from memtui.analysis.categories.model_passes import model_passes
@@ -29,7 +30,6 @@ _NOT_OF_THE_BATCH = (
 _RECURRENT_TYPES = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 RECURRENT = "A recurrent layer's workspace follows rules of its own, so the figure is uncertain."
 _COPIES = ("to", "to_copy", "clone", "contiguous")
-_FROM_NOTHING = ("empty", "zeros", "ones", "full", "rand", "randn", "randint", "arange", "eye")
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +174,7 @@ class Run:
         """Those of `is_of_the_batch` that nothing ties to the batch, but for being in its loop.
 
         Each comes and goes between two calls of the model, and is not made from the results of one.
+        Or it stays for longer, and the model is seen not to take it.
         """
         passes, blocks = model_passes(self.profile, self.memory), self.blocks
         if passes is None:
@@ -184,15 +185,10 @@ class Run:
         is_between &= (self.lives.born_in <= FORWARD) & ~self.lives.meets_backward
         backward_so_far = np.cumsum(self.phase == BACKWARD)
         is_of_results = backward_so_far[blocks.born] == backward_so_far[passes.start[before]]
-        is_of_results &= (before >= 0) & ~self._makes_from_nothing[blocks.stack]
-        return self.is_of_the_batch & self.lives.is_whole & is_between & ~is_of_results
-
-    @property
-    def _makes_from_nothing(self) -> Mask:
-        """The stacks whose outermost operator takes no tensor."""
-        stacks = self.profile.stacks
-        outermost = forest.outermost(stacks.parent, stacks.kind == Kind.OPERATOR)
-        return take(stacks.where(lambda frame: frame.type in _FROM_NOTHING), outermost, False)
+        is_of_results &= (before >= 0) & ~makes_from_nothing(self.profile.stacks)[blocks.stack]
+        is_passing = self.lives.is_whole & is_between & ~is_of_results
+        is_idle = is_unused(self.profile, blocks) & (self.lives.born_in <= FORWARD)
+        return self.is_of_the_batch & self.with_older(is_passing | is_idle)
 
     def maker_of(self, block: int) -> str:
         """To follow the block's description. Empty if the file has no stack for it."""

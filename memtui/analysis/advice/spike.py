@@ -14,7 +14,9 @@ def avoid_spike(run: Run) -> Proposal | None:
     """What backward, an update or a loss makes is not the user's to drop, and has its own rule."""
     blocks, memory = run.blocks, run.memory
     live = blocks.live_at(memory.peak)
-    is_brief = (run.category == Category.TEMPORARY) | run.is_aside
+    is_brief = (run.category == Category.TEMPORARY) | (
+        run.is_aside & run.lives.is_whole & ~run.lives.meets_backward
+    )
     brief = live[is_brief[live]]
     if run.failure is not None or not len(brief):
         return None

@@ -50,7 +50,7 @@ def from_one(sample: Sample, x: int, noun: str) -> Sizes:
     words = f"are no multiple of the {noun}, so they may not grow with it. Add a second recording."
     doubted = [(is_odd, words)]
     if sample.is_aside is not None:
-        why = f"come and go between calls of the model, so they may not grow with the {noun}."
+        why = f"are made between calls of the model, so they may not grow with the {noun}."
         doubted.append((sample.is_aside, f"{why} Add a second recording."))
     return Sizes(
         sample,
