@@ -58,6 +58,28 @@ assert reopened.ops() == wanted
 """)
 
 
+def test_workers_that_die_with_tasks_waiting_end_the_work_where_sigchld_is_ignored():
+    run("""
+import time
+from memtui.readers.parallel.processes import ordered_map
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+signal.alarm(20)
+def die(task):
+    time.sleep(1)
+    os.kill(os.getpid(), signal.SIGKILL)
+def slowly():  # so that the queue is filled again after each worker has taken a task
+    for task in range(10):
+        yield task
+        time.sleep(0.1)
+try:
+    list(ordered_map(die, slowly(), 2))
+except memtui.Error as error:
+    assert "a worker process died" in str(error)
+else:
+    raise AssertionError
+""")
+
+
 def test_workers_work_where_sigchld_is_ignored():
     run(f"""
 from memtui.readers.parsing.trace_events import workers

@@ -53,11 +53,12 @@ def ordered_map(
     from concurrent.futures import Future, ProcessPoolExecutor
     from concurrent.futures.process import BrokenProcessPool
 
+    from memtui.readers.parallel.forking import Forking
+
     if multiprocessing.current_process().daemon:  # such as a Dask worker: it may have no children
         yield from map(work, tasks)
         return
-    context = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(workers, context, _start_worker, (work, os.getpid()))
+    pool = ProcessPoolExecutor(workers, Forking(), _start_worker, (work, os.getpid()))
     pending: deque[Future[Result]] = deque()
     failure = None
     try:
@@ -130,7 +131,8 @@ def _reap(child: int) -> None:
 def _stop(pool: Any) -> None:
     """The executor has no public way to stop running work before Python 3.14."""
     for process in list((pool._processes or {}).values()):
-        process.kill()
+        if process.is_alive():  # else its number may be another's by now
+            process.kill()
     pool._result_queue._writer.close()  # so that a result which was half sent ends, not hangs
     pool.shutdown(cancel_futures=True)
 
