@@ -1,3 +1,4 @@
+import gc
 import json
 from uuid import uuid4
 
@@ -10,6 +11,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--update-golden", action="store_true", help="rewrite golden files that differ"
     )
+
+
+def pytest_collection_finish():
+    """The collector would walk the thousands of collected tests again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

@@ -91,6 +91,7 @@ def spoiled(name, path, value):
     return written(name, document)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", DOCUMENTS)
 def test_no_field_can_surprise_a_reader(tmp_path, name):
     surprises = []
