@@ -9,7 +9,6 @@ from memtui.analysis.categories.lives import Lives
 from memtui.analysis.categories.older import OlderLevel, infer_older
 from memtui.analysis.categories.training import by_phases, follow_precedent
 from memtui.analysis.categories.weights import find_buffers, find_constructed, find_rebound_weights
-from memtui.analysis.growth.verdict import growth
 from memtui.analysis.memo import remembered_across_processes
 from memtui.analysis.naming.code import exchanges, having
 from memtui.model import forest
@@ -38,6 +37,8 @@ def older_level(profile: Profile, memory: MemoryTimeline) -> OlderLevel:
 
 @remembered_across_processes
 def _sorted(profile: Profile, memory: MemoryTimeline) -> _Sorted:
+    from memtui.analysis.growth.verdict import growth  # the explorer may be handed the result
+
     blocks = memory.blocks
     assert blocks is not None
     lives = Lives.of(profile, memory, blocks)

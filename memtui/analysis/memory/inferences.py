@@ -6,7 +6,6 @@ from memtui.analysis.categories.block_modules import MATCHING_NOTE, block_module
 from memtui.analysis.memory.live import Rest
 from memtui.analysis.selecting.masks import asks_for_modules
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.shapes.inference import every_block_tensor
 from memtui.model.columns import Indexes, take
 from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
@@ -42,5 +41,7 @@ def dtype_notes(
 ) -> tuple[str, ...]:
     if selection.filter is None or not selection.filter.dtypes:
         return ()
+    from memtui.analysis.shapes.inference import every_block_tensor  # not needed at launch
+
     is_inferred = take(every_block_tensor(profile, memory).is_inferred, kept, False)
     return (DTYPE_NOTE,) if is_inferred.any() else ()

@@ -12,7 +12,6 @@ from memtui.analysis.naming.modules import modules
 from memtui.analysis.selecting.filters import Filter, search
 from memtui.analysis.selecting.selection import Selection, both
 from memtui.analysis.selecting.streams import stream_users
-from memtui.analysis.shapes.inference import every_block_tensor
 from memtui.model import forest
 from memtui.model.columns import Indexes, Ints, Mask, ints, take, unknowns
 from memtui.model.frames import Kind
@@ -280,6 +279,8 @@ def _of_dtypes(
     profile: Profile, memory: MemoryTimeline, patterns: tuple[str, ...], index: Indexes
 ) -> Mask:
     """By a block's own dtype. In a file that states none, the others go by their call's inputs."""
+    from memtui.analysis.shapes.inference import every_block_tensor  # not needed at launch
+
     assert memory.blocks is not None
     known = every_block_tensor(profile, memory)
     dtypes, tensor = [each.dtype for each in known.tensors], known.tensor[index]
