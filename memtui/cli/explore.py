@@ -28,7 +28,11 @@ _USUAL_RATIO = 10
 
 def app_of(options: Namespace) -> "Memtui":
     paths = [DEMO] if options.demo else list(map(Path, options.paths))
-    wait = processes.in_background(partial(_read_ahead, options)) if _is_instant(paths) else None
+    wait = None
+    if _is_instant(paths):
+        import memtui.analysis.tree.values  # both processes need it and numpy: import them once
+
+        wait = processes.in_background(partial(_read_ahead, options))
 
     from memtui.tui.app import Memtui
 
