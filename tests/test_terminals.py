@@ -193,3 +193,9 @@ def test_in_tmux(tmp_path):
         wait_for("aten::_softmax")
     finally:
         tmux("kill-server")
+
+
+def test_the_first_frame_is_not_blank():
+    with Terminal(DEMO) as terminal:
+        terminal.wait_for_bytes(cursor := "▲".encode())
+        assert terminal.output.partition(cursor)[0].count(b"\n") < 23

@@ -42,6 +42,8 @@ class Canvas(Widget):
         self.redraw()
 
     def render_line(self, y: int) -> Strip:
+        if not self._shown and y == 0:  # the first frame comes before the first resize
+            self._shown = self.lines(*self.size)
         line = self._shown[y] if y < len(self._shown) else []
         plain = self.app.has_class("ascii")
         merged: list[Segment] = []
