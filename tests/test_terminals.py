@@ -44,7 +44,7 @@ def test_it_follows_the_size_of_the_terminal():
 def test_only_the_terminals_own_colours_are_used(environment):
     """So it reads as well on a light theme as on a dark one."""
     with Terminal(DEMO, **environment) as terminal:
-        terminal.wait_for(READY)
+        terminal.wait_for("q quit")  # the last line of the frame
         codes = {
             int(code)
             for found in re.findall(rb"\x1b\[([\d;]+)m", terminal.output)
