@@ -166,7 +166,7 @@ def test_stopping_a_load_leaves_nothing_behind(slow_trace, command, how):
 )
 def test_closing_the_terminal_ends_the_program(parent):
     with Terminal([*parent, *DEMO]) as terminal:
-        terminal.wait_for(READY)
+        terminal.wait_for_bytes(b"Leak")  # it is still writing its first frames
         os.close(terminal.master)
         terminal.master = -1
         assert terminal.process.wait(60) is not None

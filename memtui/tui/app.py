@@ -5,6 +5,8 @@ import gc
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,14 @@ def _resume_collecting() -> None:
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
+
+
+def _quit_if_stuck_without_terminal() -> None:
+    """Textual's writer thread dies with the terminal, and Textual may then wait for it for ever."""
+    while os.isatty(0):
+        time.sleep(1)
+    time.sleep(3)  # for the orderly way out
+    os._exit(128 + signal.SIGHUP)
 
 
 class Memtui(App[Exception]):
@@ -64,6 +74,7 @@ class Memtui(App[Exception]):
             keyboard = os.open("/dev/tty", os.O_RDWR)
             os.dup2(keyboard, 0)
             os.close(keyboard)
+        threading.Thread(target=_quit_if_stuck_without_terminal, daemon=True).start()
         error = self.run()
         if error is not None:
             raise error
