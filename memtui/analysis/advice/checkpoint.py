@@ -8,11 +8,10 @@ import numpy as np
 from memtui.analysis.advice.change import CLOSE_ENOUGH, Proposal, Rebuilt
 from memtui.analysis.advice.layers import repeated_layers
 from memtui.analysis.advice.run import RECURRENT, Run
-from memtui.analysis.naming.code import having
+from memtui.analysis.naming.code import in_cache_code
 from memtui.analysis.naming.phases import BACKWARD, FORWARD
-from memtui.model import forest
 from memtui.model.columns import Floats, Indexes, Mask
-from memtui.model.frames import Kind, Role
+from memtui.model.frames import Kind
 from memtui.model.units import size
 
 _LOOK_BACK = 64
@@ -76,8 +75,7 @@ class _Editor:
         # Once its backward is over, what is left of a pass is held by something else.
         is_cut_short &= run.phase[self._end] in (FORWARD, BACKWARD)
         self._is_saved = is_cut_short | ((lives.dies_in == BACKWARD) & ~lives.never_freed)
-        stacks = run.profile.stacks
-        self._is_cache = forest.under(stacks.parent, having(stacks, Role.CACHE))[run.blocks.stack]
+        self._is_cache = in_cache_code(run.profile.stacks)[run.blocks.stack]
         self.is_uncached = np.zeros(len(run.blocks), bool)
         """The keys and values that went into a cache. A checkpointed layer fills none."""
         self.is_lasting = np.zeros(len(run.blocks), bool)

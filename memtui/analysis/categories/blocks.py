@@ -10,12 +10,10 @@ from memtui.analysis.categories.older import OlderLevel, infer_older
 from memtui.analysis.categories.training import by_phases, follow_precedent
 from memtui.analysis.categories.weights import find_buffers, find_constructed, find_rebound_weights
 from memtui.analysis.memo import remembered_across_processes
-from memtui.analysis.naming.code import exchanges, having
-from memtui.model import forest
+from memtui.analysis.naming.code import exchanges, in_cache_code
 from memtui.model.columns import (
     Ints,
 )
-from memtui.model.frames import Role
 from memtui.model.memory import Blocks, Category, MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import BEFORE_RECORDING, Stacks
@@ -67,8 +65,7 @@ def _sorted(profile: Profile, memory: MemoryTimeline) -> _Sorted:
 
 def _find_by_maker(stacks: Stacks, blocks: Blocks, lives: Lives, category: Ints) -> None:
     """Some library code makes only one kind of thing."""
-    if (is_maker := having(stacks, Role.CACHE)).any():
-        is_made = forest.under(stacks.parent, is_maker)[blocks.stack]
-        category[is_made & ~lives.meets_backward] = Category.KV_CACHE
+    if (is_made := in_cache_code(stacks)).any():
+        category[is_made[blocks.stack] & ~lives.meets_backward] = Category.KV_CACHE
     if (is_made := exchanges(stacks)).any():
         category[is_made[blocks.stack]] = Category.COMMUNICATION

@@ -56,6 +56,12 @@ def python_functions(stacks: Stacks) -> Indexes:
 
 
 @remembered
+def in_cache_code(stacks: Stacks) -> Mask:
+    """The stacks inside the code of a KV cache."""
+    return forest.under(stacks.parent, having(stacks, Role.CACHE))
+
+
+@remembered
 def joins(stacks: Stacks) -> Mask:
     """The stacks that are inside a concatenation."""
     is_join = stacks.where(lambda f: f.kind == Kind.OPERATOR and f.type.lower() in _JOINS)
