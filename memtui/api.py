@@ -17,7 +17,7 @@ from memtui.analysis.summary import summary_fields, summary_notes
 from memtui.analysis.table import Table
 from memtui.analysis.timing.table import TimeBy
 from memtui.analysis.tree.skeleton import TreeBy
-from memtui.analysis.tree.values import Metric
+from memtui.analysis.tree.work import Metric
 from memtui.gate.checks import Checks
 from memtui.gate.request import Request
 from memtui.model import profile as model

@@ -8,7 +8,8 @@ import pytest
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Unit
 from memtui.analysis.tree.skeleton import Grouping, label_of, place_of, skeleton_of
-from memtui.analysis.tree.values import metrics, stack_totals, tree, weigh
+from memtui.analysis.tree.values import metrics, tree, weigh
+from memtui.analysis.tree.work import stack_totals
 from memtui.model.builders.timelines import event_timeline, instant_timeline
 from memtui.model.calls import Calls
 from memtui.model.columns import UNKNOWN, ints

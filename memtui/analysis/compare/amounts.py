@@ -14,7 +14,7 @@ from memtui.analysis.naming.modules import modules
 from memtui.analysis.naming.sites import operator_frames
 from memtui.analysis.operators.table import groupings, main_measure, operators
 from memtui.analysis.selecting.selection import Selection
-from memtui.analysis.tree.values import Metric, stack_totals
+from memtui.analysis.tree.work import Metric, stack_totals
 from memtui.model.columns import Ints, sum_by
 from memtui.model.frames import Frame, Kind
 

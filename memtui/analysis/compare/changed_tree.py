@@ -10,7 +10,8 @@ from memtui.analysis.memo import remembered
 from memtui.analysis.memory.live import holdings
 from memtui.analysis.table import Unit
 from memtui.analysis.tree.skeleton import Grouping, Layer, overlaid, skeleton_of
-from memtui.analysis.tree.values import Metric, Tree, stack_totals, tree, weigh
+from memtui.analysis.tree.values import Tree, tree, weigh
+from memtui.analysis.tree.work import Metric, stack_totals
 from memtui.model import forest
 from memtui.model.columns import UNKNOWN, sum_by
 from memtui.model.frames import Frame

@@ -14,8 +14,8 @@ from memtui.analysis.compare.step_time import (
     without_warm_up,
 )
 from memtui.analysis.memo import remembered
+from memtui.analysis.memory.inferences import matching_notes
 from memtui.analysis.memory.live import holdings, inference_notes
-from memtui.analysis.memory.places import charge_notes
 from memtui.analysis.naming.kernels import shortened
 from memtui.analysis.naming.modules import NO_MODULE
 from memtui.analysis.operators.table import groupings
@@ -162,7 +162,8 @@ def _why_no_rows(compared: Comparison, held: _Measure, spent: _Measure) -> str:
 def _charge_notes(compared: Comparison) -> Iterator[str]:
     for profile, selection in compared.sides:
         if compared.has_memory and (memory := profile.timeline(selection.device)) is not None:
-            yield from charge_notes(profile, memory, holdings(profile, selection))
+            held = holdings(profile, selection)
+            yield from matching_notes(profile, memory, held.block, held.rest)
 
 
 def _grouping_notes(compared: Comparison, by: By, held: _Measure, spent: _Measure) -> Iterator[str]:

@@ -17,7 +17,8 @@ from memtui.analysis.naming.passes import moment
 from memtui.analysis.naming.steps import Step, steps
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Selection, peak_in
-from memtui.analysis.tree.values import Metric, metrics
+from memtui.analysis.tree.values import metrics
+from memtui.analysis.tree.work import Metric
 from memtui.model import units
 from memtui.model.profile import Profile
 from memtui.model.ranks import rank_of

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from memtui.analysis.findings.culprits import Culprit
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.timing.causes import Cause
-from memtui.analysis.tree.values import Metric
+from memtui.analysis.tree.work import Metric
 
 
 class Severity(IntEnum):

@@ -9,7 +9,6 @@ import numpy as np
 
 from memtui.analysis.categories.block_modules import block_modules
 from memtui.analysis.memo import remembered, remembered_across_processes
-from memtui.analysis.memory.inferences import matching_notes
 from memtui.analysis.memory.live import Holdings, holdings
 from memtui.analysis.naming.code import having
 from memtui.analysis.naming.kernels import short_kernel_names
@@ -52,10 +51,6 @@ def charges(profile: Profile, memory: MemoryTimeline, held: Holdings) -> Charges
     holding, module, size = map(np.concatenate, zip(*parts))
     is_kept = (size != 0) | (held.block[holding] >= 0)
     return Charges(holding[is_kept], module[is_kept], size[is_kept])
-
-
-def charge_notes(profile: Profile, memory: MemoryTimeline, held: Holdings) -> tuple[str, ...]:
-    return matching_notes(profile, memory, held.block, held.rest)
 
 
 def module_leads(profile: Profile, stack: Indexes, module: Indexes) -> Mask:

@@ -2,7 +2,8 @@
 
 from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.tree.skeleton import Grouping, TreeBy
-from memtui.analysis.tree.values import Metric, Tree, default_metric, tree
+from memtui.analysis.tree.values import Tree, default_metric, tree
+from memtui.analysis.tree.work import Metric
 from memtui.model.profile import Profile
 
 

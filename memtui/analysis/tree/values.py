@@ -3,30 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 import numpy as np
 
-from memtui.analysis.memo import remembered
-from memtui.analysis.memory.inferences import dtype_notes, selection_notes
+from memtui.analysis.memory.inferences import dtype_notes, matching_notes, selection_notes
 from memtui.analysis.memory.live import Holdings, holdings, why_no_blocks
-from memtui.analysis.memory.places import charge_notes, charges
+from memtui.analysis.memory.places import charges
 from memtui.analysis.naming.modules import module_notes, modules
-from memtui.analysis.operators.host_time import host_time, touching
-from memtui.analysis.selecting.masks import blocks_of_kind, keep_work, needs_calls
-from memtui.analysis.selecting.selection import Selection, Window, time_window, window_points
-from memtui.analysis.selecting.streams import kernel_streams
+from memtui.analysis.selecting.selection import Selection
 from memtui.analysis.table import Column, Labels, Lazy, Table, Unit, sort_order
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, skeleton_of
+from memtui.analysis.tree.work import Metric, Work, kept_work, stack_totals
 from memtui.model import forest
-from memtui.model.columns import UNKNOWN, Indexes, Ints, Mask, ints, known, sum_by, take
+from memtui.model.columns import UNKNOWN, Indexes, Ints, ints, known, sum_by, take
 from memtui.model.errors import Error
 from memtui.model.frames import Kind
 from memtui.model.memory import MemoryTimeline
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 
-Metric = Literal["live", "allocated", "host", "device"]
 TITLES = {"live": "Live", "allocated": "Allocated", "host": "Host", "device": "Device"}
 
 
@@ -207,21 +202,20 @@ def _live_tree(
     memory, held = profile.timeline(selection.device), holdings(profile, selection)
     whole = 0 if memory is None or memory.stand_in else int(memory.allocated[selection.cursor])
     count = _buffer_counts(memory, held)
-    notes = (
-        () if memory is None else selection_notes(profile, selection, memory, held.block, held.rest)
-    )
     if memory is not None and skeleton.of_module is not None:
         holding, module, size = charges(profile, memory, held)
         leaf = skeleton.of_module[module]
         result = weigh(skeleton, leaf, size, count[holding], TITLES["live"], Unit.BYTES, whole)
-        notes = (*charge_notes(profile, memory, held), *notes)
-        return replace(result, notes=tuple(dict.fromkeys(notes)))
+        notes = matching_notes(profile, memory, held.block, held.rest)
+        return replace(result, notes=notes + dtype_notes(profile, selection, memory, held.block))
     if memory is not None and grouping.by == "category":
         leaf = skeleton.of_stack[held.categories(profile, memory), held.stack]
     else:  # by category with no memory, `of_stack` still has rows, and nothing is held
         leaf = skeleton.of_stack.ravel()[held.stack]
     result = weigh(skeleton, leaf, held.size, count, TITLES["live"], Unit.BYTES, whole)
-    return replace(result, notes=notes)
+    if memory is None:
+        return result
+    return replace(result, notes=selection_notes(profile, selection, memory, held.block, held.rest))
 
 
 def _buffer_counts(memory: MemoryTimeline | None, held: Holdings) -> Ints:
@@ -235,14 +229,15 @@ def _work_tree(
     profile: Profile, selection: Selection, grouping: Grouping, skeleton: Skeleton, metric: Metric
 ) -> Tree:
     """Any metric that adds up over the window."""
-    work, whole = _work(profile, selection, metric)
+    work, whole = kept_work(profile, selection, metric)
     unit = Unit.BYTES if metric == "allocated" else Unit.NS
     leaf = skeleton.of_stack[work.stack]
     result = weigh(skeleton, leaf, work.value, work.number, TITLES[metric], unit, whole)
     if metric == "host" and profile.spans is not None and grouping.by != "module":
         return _count_calls(profile, result, work)
     memory = profile.timeline(selection.device)
-    if metric == "allocated" and memory is not None and len(result.present):
+    asks_for_dtypes = selection.filter is not None and bool(selection.filter.dtypes)
+    if metric == "allocated" and asks_for_dtypes and memory is not None and len(result.present):
         every_block = np.arange(len(memory.blocks or ()))
         return replace(result, notes=dtype_notes(profile, selection, memory, every_block))
     return result
@@ -287,116 +282,7 @@ def heaviest_stack(
     return int(different[sum_by(which, value, len(different)).argmax()]), len(different)
 
 
-def stack_totals(profile: Profile, selection: Selection, metric: Metric) -> tuple[Indexes, Ints]:
-    """Stacks, and the self value of each, in any metric but `live`."""
-    return _work(profile, selection, metric)[0][:2]
-
-
-class _Work(NamedTuple):
-    stack: Indexes
-    value: Ints
-    number: Ints
-    call: Indexes | None = None
-    stream: Ints | None = None
-
-    def where(self, kept: Ints | None) -> "_Work":
-        if kept is None:
-            return self
-        call, stream = (None if each is None else each[kept] for each in (self.call, self.stream))
-        return _Work(self.stack[kept], self.value[kept], self.number[kept], call, stream)
-
-
-def _work(profile: Profile, selection: Selection, metric: Metric) -> tuple[_Work, int]:
-    """What the filter keeps of a metric, and the total before it."""
-    window = selection.window if metric == "allocated" else time_window(profile, selection)
-    work = _totals(profile, metric, selection.device, window)
-    whole = int(work.value.sum())
-    if needs_calls(selection.filter):
-        work = _items(profile, metric, selection.device, window)
-    size, of_kind, memory = None, None, profile.timeline(selection.device)
-    if metric == "allocated":
-        if (chosen := _asked_for(profile, memory, selection)) is not None:
-            assert memory is not None
-            work, of_kind = _split(memory, selection, work, chosen)
-        size = work.value
-    kept = keep_work(
-        profile,
-        selection,
-        work.stack,
-        call=work.call,
-        size=size,
-        in_category=of_kind,
-        of_dtype=of_kind,
-        stream=work.stream,
-    )
-    return work.where(kept), whole
-
-
-def _asked_for(
-    profile: Profile, memory: MemoryTimeline | None, selection: Selection
-) -> Mask | None:
-    """The blocks of the filter's categories and dtypes, if it has such terms and there are blocks."""
-    if memory is None or memory.blocks is None or selection.filter is None:
-        return None
-    return blocks_of_kind(profile, memory, selection.filter, np.arange(len(memory.blocks)))
-
-
-def _split(
-    memory: MemoryTimeline, selection: Selection, points: _Work, chosen: Mask
-) -> tuple[_Work, Mask]:
-    """Each point split into what it allocates of the chosen blocks, and the rest.
-
-    A node of a graph can allocate blocks of several kinds.
-    """
-    assert memory.blocks is not None
-    born, window = memory.blocks.born[chosen], window_points(memory, selection.window)
-    size = sum_by(born, memory.blocks.size[chosen], len(memory))[window]
-    count = sum_by(born, 1, len(memory))[window]
-    both_parts = _Work(
-        np.tile(points.stack, 2),
-        np.append(size, points.value - size),
-        np.append(count, points.number - count),
-        None if points.call is None else np.tile(points.call, 2),
-    )
-    used = np.flatnonzero(both_parts.value | both_parts.number)
-    return both_parts.where(used), used < len(size)
-
-
-@remembered
-def _totals(profile: Profile, metric: Metric, device: str | None, window: Window | None) -> _Work:
-    if metric == "host" and profile.spans is not None:
-        value, count = host_time(profile, window)
-    else:
-        items = _items(profile, metric, device, window)
-        value = sum_by(items.stack, items.value, len(profile.stacks))
-        count = sum_by(items.stack, items.number, len(profile.stacks))
-    used = np.flatnonzero(value | count)
-    return _Work(used, value[used], count[used])
-
-
-def _items(profile: Profile, metric: Metric, device: str | None, window: Window | None) -> _Work:
-    """Each allocation, kernel or call in the window."""
-    memory, calls, kernels = profile.timeline(device), profile.calls, profile.kernels
-    if metric == "allocated" and memory is not None:
-        points = window_points(memory, window)
-        call = None if memory.call is None else memory.call[points]
-        return _Work(memory.stack[points], *memory.requests(points), call)
-    if metric == "device" and kernels is not None:
-        rows = touching(kernels.window_start, kernels.window_end, window)
-        spent = kernels.duration_ns[rows]
-        stream = kernel_streams(profile, rows)
-        return _Work(kernels.stack[rows], spent, np.ones_like(spent), kernels.call[rows], stream)
-    column = getattr(calls, f"self_{metric}_ns", None)
-    if calls is None or column is None or (metric == "device" and profile.spans is not None):
-        return _Work(ints(), ints(), ints())
-    index = np.flatnonzero(column != UNKNOWN)
-    if calls.start is not None and calls.end is not None:
-        index = index[touching(calls.start[index], calls.end[index], window)]
-    count = np.ones_like(index) if calls.count is None else known(calls.count[index])
-    return _Work(calls.stack[index], column[index], count, index)
-
-
-def _count_calls(profile: Profile, result: Tree, work: _Work) -> Tree:
+def _count_calls(profile: Profile, result: Tree, work: Work) -> Tree:
     """Count how often each row's own frame was called, not every call below it."""
     skeleton, leaf = result.skeleton, result.skeleton.of_stack[work.stack]
     is_own = (

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from memtui.analysis.findings.finding import Finding, Target
 from memtui.analysis.selecting.selection import Focus
 from memtui.analysis.table import Table
-from memtui.analysis.tree.values import Metric, Tree
+from memtui.analysis.tree.values import Tree
+from memtui.analysis.tree.work import Metric
 from memtui.model.errors import Error
 from memtui.model.frames import Frame
 from memtui.report.layout.grid import Grid, shown_columns

@@ -13,7 +13,7 @@ from memtui.analysis.operators.rows import kernel_stacks
 from memtui.analysis.operators.table import Only, OpsBy, groupings, operators, row_stacks
 from memtui.analysis.selecting.selection import Focus, both
 from memtui.analysis.table import Labels, Table, Unit
-from memtui.analysis.tree.values import Metric
+from memtui.analysis.tree.work import Metric
 from memtui.model import forest, units
 from memtui.model.errors import Error
 from memtui.model.profile import Profile

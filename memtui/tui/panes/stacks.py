@@ -9,7 +9,8 @@ from memtui.analysis.naming.passes import cursor_words
 from memtui.analysis.selecting.selection import Focus, Selection
 from memtui.analysis.tree.runs import with_runs_folded
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
-from memtui.analysis.tree.values import Metric, Tree, default_metric, heaviest_stack, metrics, tree
+from memtui.analysis.tree.values import Tree, default_metric, heaviest_stack, metrics, tree
+from memtui.analysis.tree.work import Metric
 from memtui.model.profile import Profile
 from memtui.model.stacks import ROOT
 from memtui.tui.panes.base import ProfilePane, RowStack, Sort, in_order

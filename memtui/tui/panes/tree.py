@@ -7,7 +7,8 @@ import numpy as np
 
 from memtui.analysis.table import Table
 from memtui.analysis.tree.skeleton import Grouping, Skeleton, TreeBy
-from memtui.analysis.tree.values import Metric, Tree
+from memtui.analysis.tree.values import Tree
+from memtui.analysis.tree.work import Metric
 from memtui.model import forest
 from memtui.model.columns import Mask
 from memtui.model.stacks import ROOT

@@ -13,7 +13,8 @@ from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.table import Table
 from memtui.analysis.tree.runs import with_runs_folded
 from memtui.analysis.tree.skeleton import Grouping, TreeBy
-from memtui.analysis.tree.values import Metric, Tree
+from memtui.analysis.tree.values import Tree
+from memtui.analysis.tree.work import Metric
 from memtui.model import forest, units
 from memtui.model.errors import Error
 from memtui.model.ranks import rank_of

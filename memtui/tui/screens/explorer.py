@@ -11,7 +11,8 @@ from memtui.analysis.findings.finding import Finding
 from memtui.analysis.memory.live import why_no_blocks
 from memtui.analysis.selecting.filters import Filter
 from memtui.analysis.selecting.selection import Focus, Selection
-from memtui.analysis.tree.values import Metric, metrics
+from memtui.analysis.tree.values import metrics
+from memtui.analysis.tree.work import Metric
 from memtui.model.errors import Error
 from memtui.model.profile import Profile
 from memtui.report.emptiness import why_empty
