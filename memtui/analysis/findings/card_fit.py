@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memtui.analysis.facts.passes import moment
-from memtui.analysis.facts.refused_requests import fatal_refusal
+from memtui.analysis.facts.refused_requests import fatal_refusal, survived_refusals
 from memtui.analysis.findings.finding import (
     Detection,
     Finding,
@@ -63,12 +63,14 @@ def card_fit(profile: Profile) -> CardFit | None:
         return None
     card, caveats = (
         f"{'an' if facts.card[0] in 'AHLR' else 'a'} {facts.card}",
-        tuple(_caveats(facts)),
+        tuple(_caveats(profile, facts)),
     )
     for memory in profile.timelines:
         if (oom := fatal_refusal(profile, memory)) is not None:
             live = size(int(memory.allocated[oom.point]))
             refused = f"with {live} in use, it is refused {size(oom.requested_bytes)} more"
+            if facts.steps and not facts.failure:  # as a search for the batch size ends
+                refused += f". It caught that error, after {plural(facts.steps, 'step')} that fit"
             return CardFit(False, f"It does not fit {card}: {refused}", caveats)
     needs = _needs(facts) + _when(profile)
     if facts.overflow is not None:
@@ -94,12 +96,14 @@ def _why_it_may_not_fit(facts: DryRun) -> str:
     return "which is too close to call" * (spare_bytes < _CLOSE_SHARE * facts.capacity_bytes)
 
 
-def _caveats(facts: DryRun) -> Iterator[str]:
+def _caveats(profile: Profile, facts: DryRun) -> Iterator[str]:
     if facts.is_cut:
         yield (
             f"It was stopped after {plural(facts.steps, 'step')}, and saw nothing later, such as"
             " evaluation, saving or a longer batch. --steps 0 runs it to the end."
         )
+    if caught := sum(len(survived_refusals(profile, each)) for each in profile.timelines):
+        yield f"It ran out of memory {plural(caught, 'time')}, caught the error and went on."
     yield from facts.remarks
 
 

@@ -213,3 +213,25 @@ def test_with_no_compiler_there_is_one_line(monkeypatch, tmp_path):
     done = dry_run(script("print('ran')", START))
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (2, "") and "needs a C++ compiler" in line
+
+
+@pytest.mark.parametrize(
+    ("then", "status", "words"),
+    [
+        ("break", 1, "It caught that error, after 2 steps that fit."),
+        ("continue", 0, "It ran out of memory 1 time, caught the error and went on."),
+    ],
+)
+def test_the_verdict_tells_of_an_error_that_the_script_caught(then, status, words):
+    body = f"""
+        model = nn.Linear(64, 64).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        for rows in (8, 16, 1 << 30, 8, 8):
+            try:
+                model(torch.ones(rows, 64, device="cuda")).sum().backward()
+                optimizer.step()
+            except torch.OutOfMemoryError:
+                {then}
+    """
+    done = dry_run(script(body, START))
+    assert done.returncode == status and words in done.stderr
