@@ -71,7 +71,6 @@ class PretendDevice:
                 return _known_pass() == _H200_BYTES and _mixes_precision()
         finally:
             self.kernels.workspaces.clear()
-            self.kernels.has_run_backward = False
             self.memory.hear_of_frees()
             self.memory = own
 

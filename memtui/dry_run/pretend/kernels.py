@@ -62,7 +62,6 @@ class Kernels:
         """By library, thread and stream."""
         self.results: dict[Any, Any] = {}
         """The meta kernels' results, by an operator and its arguments. Those kernels are slow."""
-        self.has_run_backward = False
         self._library = torch.library.Library("aten", "IMPL")
 
     def register(self, lend: Lend) -> None:
@@ -253,7 +252,7 @@ class _Kernel:
         written = [given.get(name) for name in schema.written]
         outs = list(tensors_in([given[name] for name in schema.outs]))
         read = tensors_in([each for name, each in given.items() if name not in schema.overwritten])
-        self._kernels.has_run_backward |= torch._C._current_graph_task_id() >= 0
+        self._kernels.memory().has_run_backward |= torch._C._current_graph_task_id() >= 0
         if schema.needs_one_device and any(t.is_cpu and t.dim() for t in tensors_in(args)):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices,"

@@ -93,7 +93,7 @@ class CardMemory:
         """The action, address, size, stream, time and stack of the latest events, while it is on."""
         self.observers: list[Callable[..., None]] = []
         self.overflow: Overflow | None = None
-        self.has_refused = False
+        self.has_refused = self.has_run_backward = False
         self.hidden_prefix = ""
         """What to leave off the paths in stacks."""
 

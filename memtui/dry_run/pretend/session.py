@@ -86,7 +86,6 @@ class _WithWorkspaces(Models):
 class _DrySession(Session):
     def __init__(self, request: Request, device: PretendDevice, doubts: Doubts) -> None:
         self._request, self._memory, self._doubts = request, device.memory, doubts
-        self._device = device
         steps = min(request.steps or DEFAULT_STEPS, DEFAULT_STEPS)
         settings = RecordSettings.checked(request.answer(RECORDING), steps, 0)._replace(
             is_quiet=True
@@ -126,7 +125,7 @@ class _DrySession(Session):
 
     @property
     def _awaits_training(self) -> bool:
-        return not (self.updates or self._device.kernels.has_run_backward) and script.may_train()
+        return not (self.updates or self._memory.has_run_backward) and script.may_train()
 
     def _large_import_began(self) -> None:
         """Meta kernels import the compiler. No profiler sees that, or may be switched in there."""
