@@ -5,7 +5,6 @@ is only probed until it has led to a tensor. So a data set of millions of plain 
 thousand visits. Where there are too many tensors to visit, a sample stands for all.
 """
 
-import ctypes
 import gc
 import inspect
 import sys
@@ -30,32 +29,23 @@ from .references import (
     storage_of,
 )
 from .safety import is_recorders, is_users
+from .tracing import drop_the_copy_of_variables
 
 # Where a search for tensors starts: the variables of the running program.
 
 Root = tuple[str, object]
 
 
-def _locals(frame: FrameType, may_clear: bool) -> dict[str, Any]:
-    """A copy of a frame's variables. Before Python 3.13, asking also leaves a copy in the frame.
-
-    That would keep their values alive, so they are taken out again: unless the program has that
-    copy too, from `locals()`, or a tracer is about to write it back into the frame.
-    """
-    own = frame.f_locals
-    copy = dict(own)
-    if sys.version_info < (3, 13) and may_clear and sys.getrefcount(own) <= 3:
-        code = frame.f_code
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            own.pop(name, None)
-        # With nothing to write back, this only stops the line tracer from filling it again.
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
-    return copy
+def _locals(frame: FrameType) -> dict[str, Any]:
+    variables = dict(frame.f_locals)
+    if frame.f_trace is None:
+        drop_the_copy_of_variables(frame)
+    return variables
 
 
 def variable(frame: FrameType, name: str) -> object:
     """A variable's value, as the frame's own code would find it; None if there is none."""
-    own = _locals(frame, may_clear=frame.f_trace is None) if _is_a_function(frame) else {}
+    own = _locals(frame) if _is_a_function(frame) else {}
     return own[name] if name in own else frame.f_globals.get(name)
 
 
@@ -86,7 +76,7 @@ def _is_a_function(frame: FrameType) -> bool:
 def _frames(traceback: TracebackType | None, users: bool) -> Iterator[Iterator[Root]]:
     for frame in _running(traceback):
         if is_users(frame.f_code.co_filename) == users:
-            names = _locals(frame, may_clear=frame.f_trace is None)
+            names = _locals(frame)
             yield _variables(names, f"{frame.f_code.co_name}():{{}}")
 
 

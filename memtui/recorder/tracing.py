@@ -1,10 +1,14 @@
-"""What the recorder's two uses of `sys.settrace` share, and noticing a large import."""
+"""What the recorder's uses of `sys.settrace` share, and noticing a large import."""
 
+import ctypes
+import inspect
 import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
+
+_COPIES_VARIABLES = sys.version_info < (3, 11)
 
 
 class Tracer:
@@ -40,11 +44,52 @@ class Tracer:
                 frame.f_trace = None
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        return self._frame_tracer if self.follows(frame) else None
+        tracer = self._frame_tracer if self.follows(frame) else None
+        if _COPIES_VARIABLES and frame.f_code.co_flags & inspect.CO_GENERATOR:
+            return _Sweeper.answer(frame, tracer)
+        return tracer
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
         self.saw(frame, event)
-        return self._frame_tracer if self.is_on else None
+        tracer = self._frame_tracer if self.is_on else None
+        if _COPIES_VARIABLES and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            return _Sweeper.answer(frame, tracer)
+        return tracer
+
+
+class _Sweeper:
+    """Empties the copy of a frame's variables that Python 3.10 makes for a tracer.
+
+    The copy would keep a step's tensors alive. Python writes it back into the frame when the tracer
+    returns, and only then replaces the frame's tracer: so this takes that place, and acts as it ends.
+    """
+
+    def __init__(self, frame: FrameType, tracer: Any) -> None:
+        self._frame, self._tracer = frame, tracer
+
+    @classmethod
+    def answer(cls, frame: FrameType, tracer: Any) -> object:
+        frame.f_trace = cls(frame, tracer)  # type: ignore[assignment]
+        return tracer or id  # None would replace nothing
+
+    def __del__(self) -> None:
+        frame = self._frame
+        if sys._getframe().f_back is frame:  # or an interrupt has ended this one too early
+            frame.f_trace = self._tracer
+            drop_the_copy_of_variables(frame)
+
+
+def drop_the_copy_of_variables(frame: FrameType) -> None:
+    """Before Python 3.13, `f_locals` leaves a copy in the frame, which keeps the values alive.
+
+    It stays if the program has it too, from `locals()`. No tracer may be about to write it back.
+    """
+    copy, code = frame.f_locals, frame.f_code
+    if sys.version_info < (3, 13) and sys.getrefcount(copy) <= 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            copy.pop(name, None)
+        # With nothing to write back, this only stops the line tracer from filling it again.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
 
 def is_tracing(frame: FrameType | None) -> bool:
