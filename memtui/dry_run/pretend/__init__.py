@@ -10,6 +10,7 @@ from traceback import format_exception
 from typing import Any
 
 from memtui.dry_run.mirror import detach_links_on_writing
+from memtui.dry_run.pretend.native_functions import wrap_as_they_load
 from memtui.dry_run.request import VARIABLE, Request
 from memtui.recorder.endings import ScriptEnding
 from memtui.recorder.patches import after_import
@@ -19,6 +20,7 @@ def start() -> None:
     """Begin once the script imports torch, whose environment variables it may yet set."""
     request, ending = Request.from_text(os.environ[VARIABLE]), ScriptEnding()
     detach_links_on_writing(request.mirror)
+    wrap_as_they_load()
 
     def show_real_paths(*error: Any) -> None:
         sys.stderr.write("".join(format_exception(*error)).replace(request.mirror, ""))

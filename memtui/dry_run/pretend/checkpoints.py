@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from memtui.dry_run.pretend.values import CPU, UnknownOnHost, Values
+from memtui.dry_run.pretend.guess import Guess
+from memtui.dry_run.pretend.values import CPU, UnknownOnHost, Values, on_the_cpu
 from memtui.recorder import patches
 
 
@@ -63,7 +64,7 @@ def save_hollow_tensors(values: Values) -> None:
 
         return wrapper
 
-    torch.serialization.add_safe_globals([_load_storage, _load_tensor])
+    torch.serialization.add_safe_globals([_load_storage, _load_tensor, Guess])
     patches.replace(torch, "save", with_our_pickler)
 
 
@@ -74,14 +75,21 @@ def _is_hollow(tensor: Any, values: Values) -> bool:
     return not (is_data or values.are_known(tensor))
 
 
-def save_sparse_safetensors(library: Any) -> None:
-    """The header is real, and the rest of the file is a hole."""
+# Safetensors.
+
+_HOLLOW = "memtui_hollow"
+"""In a file's metadata, the names of the tensors that have no values."""
+
+
+def save_sparse_safetensors(library: Any, values: Values) -> None:
+    """`library` is `safetensors.torch`. A tensor with no values is a hole in the file."""
     names = {dtype: name for name, dtype in library._TYPES.items()}
 
     def save_file(tensors: dict[str, Any], filename: Any, metadata: Any = None) -> None:
-        header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-        end = 0
-        for name, each in sorted(tensors.items(), key=lambda pair: -pair[1].element_size()):
+        hollow = {name for name, each in tensors.items() if _is_hollow(each, values)}
+        header = {"__metadata__": {**(metadata or {}), _HOLLOW: json.dumps(sorted(hollow))}}
+        ordered, end = sorted(tensors.items(), key=lambda pair: -pair[1].element_size()), 0
+        for name, each in ordered:
             offsets, end = [end, end + each.nbytes], end + each.nbytes
             header[name] = {
                 "dtype": names[each.dtype],
@@ -92,6 +100,60 @@ def save_sparse_safetensors(library: Any) -> None:
         text += b" " * (-len(text) % 8)
         with suppress(PermissionError), open(filename, "wb") as file:
             file.write(len(text).to_bytes(8, "little") + text)
-            file.truncate(file.tell() + end)
+            for name, each in ordered:
+                if name in hollow or not each.numel():
+                    file.seek(each.nbytes, os.SEEK_CUR)
+                else:
+                    flat = on_the_cpu(each.detach()).contiguous().view(-1)
+                    file.write(flat.view(torch.uint8).numpy())
+            file.truncate()
 
     patches.replace(library, "save_file", lambda _: save_file)
+
+
+def load_sparse_safetensors(package: Any, values: Values) -> None:
+    """`package` is `safetensors`. What was saved with no values is unknown, and not zeros."""
+    opened = package.safe_open
+
+    def unknown(tensor: Any) -> Any:
+        values.forget(tensor)
+        is_on_host = isinstance(tensor, torch.Tensor) and tensor.is_cpu
+        return tensor.as_subclass(UnknownOnHost) if is_on_host else tensor
+
+    class HollowSlice(_Proxy):
+        def __getitem__(self, index: Any) -> Any:
+            return unknown(self._real[index])
+
+    class File(_Proxy):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(opened(*args, **kwargs))
+            self._hollow = set(json.loads((self._real.metadata() or {}).get(_HOLLOW, "[]")))
+
+        def __enter__(self) -> "File":
+            return self
+
+        def __exit__(self, *error: object) -> None:
+            self._real.__exit__(*error)
+
+        def get_tensor(self, name: str) -> Any:
+            tensor = self._real.get_tensor(name)
+            return unknown(tensor) if name in self._hollow else tensor
+
+        def get_tensors(self) -> dict[str, Any]:
+            return {name: self.get_tensor(name) for name in self._real.offset_keys()}
+
+        def get_slice(self, name: str) -> Any:
+            piece = self._real.get_slice(name)
+            return HollowSlice(piece) if name in self._hollow else piece
+
+    package.safe_open = File
+
+
+class _Proxy:
+    """Stands for an object of a native class, which cannot be subclassed."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)

@@ -24,6 +24,8 @@
 extern "C" {
 int PyGILState_Ensure();
 void PyGILState_Release(int);
+int PyObject_IsInstance(void*, void*);
+void* PyObject_CallFunctionObjArgs(void*, ...);
 void* PyThreadState_Get();
 void PyThreadState_EnterTracing(void*) __attribute__((weak));
 void PyThreadState_LeaveTracing(void*) __attribute__((weak));
@@ -230,6 +232,20 @@ struct NoWarnings : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard in_force{this};
 };
 
+// Python's `float()`. It turns a subclass into a plain float, and so would lose an unknown number.
+
+using Vectorcall = void* (*)(void*, void* const*, size_t, void*);
+Vectorcall pythons_float;
+void *diverted_classes, *float_of_those;
+
+void* call_float(void* type, void* const* arguments, size_t count_and_flag, void* keywords) {
+  bool has_one = (count_and_flag & (SIZE_MAX >> 1)) == 1;
+  int is_diverted = has_one ? PyObject_IsInstance(arguments[0], diverted_classes) : 0;
+  if (is_diverted < 0) return nullptr;
+  return is_diverted ? PyObject_CallFunctionObjArgs(float_of_those, arguments[0], nullptr)
+                     : pythons_float(type, arguments, count_and_flag, keywords);
+}
+
 }  // namespace
 
 extern "C" {
@@ -255,6 +271,14 @@ void lend_kernel(const char* full_name, const char* backend, bool is_opaque) {
   auto kernel = op.getComputedKernelForDispatchKey(c10::parseDispatchKey(backend));
   auto lent = std::make_unique<LentKernel>(kernel, is_opaque);
   kernels->impl(full_name, torch::CppFunction::makeFromBoxedFunctor(std::move(lent)));
+}
+
+// From now on `float(x)` is `function(x)`, for an instance of `classes`. The caller keeps both alive.
+void divert_float(Vectorcall* slot, void* classes, void* function) {
+  diverted_classes = classes;
+  float_of_those = function;
+  pythons_float = *slot;
+  *slot = call_float;
 }
 
 // The address of the oldest freed block that Python has not heard of, or null.

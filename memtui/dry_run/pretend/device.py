@@ -9,14 +9,17 @@ import torch
 from memtui.dry_run.cards import CARDS, Card
 from memtui.dry_run.pretend.cuda_api import pretend_cuda
 from memtui.dry_run.pretend.doubts import Doubts
+from memtui.dry_run.pretend.guess import Guess
 from memtui.dry_run.pretend.kernels import Kernels
 from memtui.dry_run.pretend.memory import CardMemory
-from memtui.dry_run.pretend.readings import follow_readings
+from memtui.dry_run.pretend.readings import Readings
 from memtui.dry_run.pretend.values import CARD, Values
 from memtui.model.errors import Error
 
 _H200_BYTES = 110_120_960, 194_029_056
 """The level after forward, and the peak, in the first pass of `train_cuda.py` on a real H200."""
+_VECTORCALL_OFFSET = 48 * 8
+"""Of `tp_vectorcall` in a class, from the end of the header that every object has."""
 _REQUEST = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_size_t)
 
 
@@ -43,7 +46,9 @@ class PretendDevice:
         self._library.install(*self._callbacks)
         self.kernels.register(self._lend)
         pretend_cuda(self.kernels)
-        follow_readings(values, doubts)
+        self._float_hook = Readings.FLOAT_TAKES, Readings(values, doubts).as_float
+        slot = ctypes.c_void_p(id(float) + object.__basicsize__ + _VECTORCALL_OFFSET)
+        self._library.divert_float(slot, *map(ctypes.py_object, self._float_hook))
 
     def _lend(self, operator: str, backend: str, is_opaque: bool) -> None:
         self._library.lend_kernel(operator.encode(), backend.encode(), is_opaque)
@@ -68,7 +73,7 @@ class PretendDevice:
         try:
             # A second thread would wait for ever on any import, since torch's own has yet to end.
             with torch.autograd.set_multithreading_enabled(False):
-                return _known_pass() == _H200_BYTES and _mixes_precision()
+                return _known_pass() == _H200_BYTES and _mixes_precision() and _follows_a_float()
         finally:
             self.kernels.workspaces.clear()
             self.memory.hear_of_frees()
@@ -90,3 +95,7 @@ def _mixes_precision() -> bool:
     square = torch.empty(8, 8, device=CARD)
     with torch.autocast("cuda", torch.float16):
         return bool((square @ square).dtype == torch.float16)
+
+
+def _follows_a_float() -> bool:
+    return type(float(Guess())) is Guess

@@ -11,9 +11,9 @@ import numpy
 import torch
 
 import memtui
-from memtui.dry_run.pretend import script
-from memtui.dry_run.pretend.checkpoints import save_hollow_tensors, save_sparse_safetensors
+from memtui.dry_run.pretend import checkpoints, script
 from memtui.dry_run.pretend.doubts import Doubts
+from memtui.dry_run.pretend.guess import Guess, let_yaml_write_guesses
 from memtui.dry_run.pretend.values import Values, is_small
 from memtui.recorder import patches
 
@@ -24,8 +24,11 @@ def adapt_host(doubts: Doubts, values: Values) -> None:
     _seed()
     _leave_large_weights_empty()
     _load_data_without_workers()
-    save_hollow_tensors(values)
-    _when_imported("safetensors.torch", save_sparse_safetensors)
+    checkpoints.save_hollow_tensors(values)
+    _when_imported("safetensors", lambda m: checkpoints.load_sparse_safetensors(m, values))
+    _when_imported("safetensors.torch", lambda m: checkpoints.save_sparse_safetensors(m, values))
+    _when_imported("yaml.representer", let_yaml_write_guesses)
+    _when_imported("pandas", lambda m: _notice_guesses_in_tables(m._libs.lib, doubts))
     _refuse_what_is_not_modelled(doubts)
     _when_imported(
         "transformers.generation.stopping_criteria", lambda m: _generate_to_the_end(m, doubts)
@@ -100,6 +103,20 @@ def _load_data_without_workers() -> None:
             InThisProcess.__init__(self, loader)
 
     loaders.DataLoader._get_iterator = lambda loader: InThisProcess(loader)
+
+
+def _notice_guesses_in_tables(native: Any, doubts: Doubts) -> None:
+    """pandas makes every column of Python's numbers with this one function."""
+
+    def noticing(convert: Any) -> Any:
+        def wrapper(column: Any, *args: Any, **kwargs: Any) -> Any:
+            if Guess in map(type, column):
+                doubts.lost()
+            return convert(column, *args, **kwargs)
+
+        return wrapper
+
+    patches.replace(native, "maybe_convert_objects", noticing)
 
 
 def _seed() -> None:

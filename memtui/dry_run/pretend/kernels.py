@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from memtui.dry_run.pretend import cuda_kernels, script
-from memtui.dry_run.pretend.doubts import Doubts
+from memtui.dry_run.pretend.doubts import BRANCHES, Doubts
+from memtui.dry_run.pretend.guess import STAND_IN
 from memtui.dry_run.pretend.memory import CardMemory
-from memtui.dry_run.pretend.readings import STAND_IN
 from memtui.dry_run.pretend.values import (
     CARD,
     CPU,
@@ -141,19 +141,18 @@ class Kernels:
             self.values.learn(target)
         elif target.is_cuda:
             self.values.forget(target)
-        elif is_small(target):
-            target.fill_(STAND_IN)
-            if not self.values.is_following_a_copy:
-                self.doubts.left_the_device()
+        else:
+            if is_small(target):
+                target.fill_(STAND_IN)
+            if not self.values.forget_on_host(target):
+                self.doubts.lost()
         return target
 
     def _scalar(self, tensor: Any) -> Any:
         if self.values.are_known(tensor):
             return on_the_cpu(tensor).item()
         if (caller := script.caller()) is None or not script.is_formatting(caller):
-            self.doubts.steered(
-                "branches on" if tensor.dtype == torch.bool else "takes a number from"
-            )
+            self.doubts.steered(BRANCHES if tensor.dtype == torch.bool else "takes a number from")
         return on_the_cpu(tensor).item() if tensor.dtype == torch.bool else STAND_IN
 
     def _of_health(self, test: Callable[[Any], Any], is_true: bool, tensor: Any) -> Any:
@@ -318,7 +317,7 @@ class _Kernel:
         if is_real:
             return self._on_the_cpu(args, kwargs)
         name, first = self._schema.name, as_meta(args[0])
-        self._kernels.doubts.steered(f"takes a shape, by {name}, from")
+        self._kernels.doubts.steered(f"takes a shape, by {name}, from", sizes_a_tensor=True)
         if name == "nonzero":
             return first.new_empty((first.dim(), first.numel()), dtype=torch.long).t()
         if name == "masked_select":

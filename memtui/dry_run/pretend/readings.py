@@ -1,160 +1,130 @@
 """Follows an unknown value that the script reads. To show it is harmless, and to act on it is not."""
 
-import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from memtui.dry_run.pretend import script
-from memtui.dry_run.pretend.doubts import Doubts
-from memtui.dry_run.pretend.values import UnknownOnHost, Values, mapped, tensors_in
+from memtui.dry_run.pretend.carrying import Carrier, UnknownArray, as_stand_ins, is_unknown_mask
+from memtui.dry_run.pretend.doubts import BRANCHES, TAKES_A_SHAPE, Doubts
+from memtui.dry_run.pretend.guess import STAND_IN, Digits, Guess
+from memtui.dry_run.pretend.native_functions import NativeFunction
+from memtui.dry_run.pretend.values import UnknownOnHost, Values, tensors_in
 from memtui.recorder import patches
 
-STAND_IN = 1
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _SHAPED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive")
 _DECISIONS = ("__bool__", "__index__", "__int__", "is_nonzero", "equal", "allclose", "__contains__")
+_MAKE_A_TENSOR_OF_NUMBERS = ("tensor", "as_tensor", "asarray", "from_numpy", "full", "full_like")
+_CHANGES_ITS_FIRST = re.compile(r"__setitem__|[a-z]\w*_")
 
 
-class Guess(float):
-    """An unknown number. Even a whole one is a float: Python uses an int without telling its class."""
+class Readings:
+    """Patches the ways in which Python reads a tensor. Any other reaches a kernel, which objects."""
 
-    doubts: Doubts
-    __hash__ = float.__hash__
+    FLOAT_TAKES = (Guess, Digits, UnknownArray, torch.Tensor)
 
-    def __bool__(self) -> bool:
-        self.doubts.steered("branches on")
-        return bool(_plain(self))
+    def __init__(self, values: Values, doubts: Doubts) -> None:
+        self._values, self._doubts, self._carrier = values, doubts, Carrier(values)
+        Guess.doubts = doubts
+        self._instead_of("item", lambda tensor: self._guesses(tensor.dtype, ()))
+        self._instead_of("tolist", lambda tensor: self._guesses(tensor.dtype, tensor.shape))
+        self._instead_of("__float__", lambda tensor: Guess().__float__())
+        self._instead_of("__repr__", lambda t: f"tensor(unknown, size={tuple(t.shape)})")
+        patches.replace(torch.nn.Parameter, "__new__", self._with_plain_data)
+        patches.replace(torch.Tensor, "new_tensor", self._carrying)
+        UnknownOnHost.__torch_function__ = self._on_host
+        for each in (Guess, UnknownArray):
+            each.__torch_function__ = property(self._override)  # type: ignore
+        self._carrier.join_numpy()
+        for name in _MAKE_A_TENSOR_OF_NUMBERS:
+            setattr(torch, name, wrapper := NativeFunction("torch", name))
+            torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
+        NativeFunction.call = self._carrier.call_native
 
-    def __int__(self) -> int:
-        if (caller := script.caller()) is None or not script.is_formatting(caller):
-            self.doubts.steered("takes a whole number from")
-        return float.__int__(self)
-
-    __index__ = __trunc__ = __floor__ = __ceil__ = __int__
-
-    def __float__(self) -> float:
-        self.doubts.left_the_device()
-        return _plain(self)
-
-    def __round__(self, digits: Any = None) -> Any:
-        return self
-
-    def __format__(self, spec: str) -> str:
-        return format(float.__int__(self) if spec.endswith("d") else _plain(self), spec)
-
-    def __reduce__(self) -> tuple[type[float], tuple[float]]:
-        return float, (_plain(self),)
-
-    def __deepcopy__(self, _: object) -> "Guess":
-        return self
-
-
-def _plain(number: float) -> float:
-    return float.__float__(number) if isinstance(number, float) else float(number)
-
-
-def _carried(name: str) -> Callable[..., Any]:
-    def method(number: Guess, *others: Any) -> Any:
-        try:
-            result = getattr(float, name)(number, *others)
-        except ZeroDivisionError:  # a difference of two stand-ins
-            return Guess(STAND_IN)
-        return Guess(result) if isinstance(result, float) else result
-
-    return method
-
-
-def _compared(name: str) -> Callable[..., Any]:
-    def method(number: Guess, other: Any) -> Any:
-        if not isinstance(other, int | float):
-            return NotImplemented
-        # The run is taken to make no NaN and no infinity, so a test for those has an answer.
-        is_of_health = other is number or abs(_plain(other)) == float("inf")
-        if not is_of_health:
-            number.doubts.steered("branches on")
-        return getattr(operator, name)(_plain(number), _plain(other))
-
-    return method
-
-
-for _name in ("neg", "abs", *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):
-    setattr(Guess, f"__{_name}__", _carried(f"__{_name}__"))
-for _name in _COMPARISONS:
-    setattr(Guess, f"__{_name}__", _compared(_name))
-
-
-def follow_readings(values: Values, doubts: Doubts) -> None:
-    """Patch the ways in which Python reads a tensor. Any other way reaches a kernel, which objects."""
-    Guess.doubts = doubts
-
-    def is_unknown(tensor: Any) -> bool:
+    def _is_unknown(self, tensor: Any) -> bool:
         with torch._C.DisableTorchFunction():
-            return type(tensor) is UnknownOnHost or (
-                tensor.is_cuda and not values.are_known(tensor)
-            )
+            is_on_the_card = tensor.is_cuda and not self._values.are_known(tensor)
+            return is_on_the_card or self._values.is_unknown_on_host(tensor)
 
-    def instead(name: str, stand_in: Callable[[Any], Any]) -> None:
+    def _instead_of(self, name: str, stand_in: Callable[[Any], Any]) -> None:
         def make(read: Any) -> Any:
             def wrapper(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-                return stand_in(tensor) if is_unknown(tensor) else read(tensor, *args, **kwargs)
+                is_unknown = self._is_unknown(tensor)
+                return stand_in(tensor) if is_unknown else read(tensor, *args, **kwargs)
 
             return wrapper
 
         patches.replace(torch.Tensor, name, make)
 
-    def listed(tensor: Any) -> Any:
-        ones = torch.ones((), device="cpu").expand(tensor.shape).tolist()
-        return mapped(Guess, ones)
+    def _guesses(self, dtype: Any, shape: Any) -> Any:
+        ones = torch.full((), STAND_IN, dtype=dtype.to_real(), device="cpu").expand(shape)
+        return self._carrier.as_unknown(ones.tolist())
 
-    def as_float(_: Any) -> float:
-        doubts.left_the_device()
-        return STAND_IN * 1.0
+    def as_float(self, value: Any) -> float:
+        """What `float()` gives for one of `FLOAT_TAKES`."""
+        if isinstance(value, torch.Tensor):
+            return Guess() if self._is_unknown(value) else value.__float__()
+        return Guess(float(str(value) if type(value) is Digits else as_stand_ins(value)))
 
-    def marking_copies(move: Any) -> Any:
-        def wrapper(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-            values.is_following_a_copy = True
-            try:
-                moved = move(tensor, *args, **kwargs)
-            finally:
-                values.is_following_a_copy = False
-            is_marked = type(moved) is torch.Tensor and moved.is_cpu and tensor.is_cuda
-            if is_marked and is_unknown(tensor) and not isinstance(tensor, torch.nn.Parameter):
-                return moved.as_subclass(UnknownOnHost)
-            return moved
+    def _carrying(self, method: Any) -> Any:
+        return lambda *args, **kwargs: self._carrier.call_native(method, args, kwargs)
+
+    def _with_plain_data(self, make: Any) -> Any:
+        """An optimizer would step a weight of another class with other kernels."""
+
+        def wrapper(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+            if type(data) is UnknownOnHost:
+                self._values.forget_on_host(data)
+                data = data.as_subclass(torch.Tensor)
+            return make(cls, data, *args, **kwargs)
 
         return wrapper
 
-    def on_host(cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def _on_host(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        is_masked = name == "__getitem__" and any(
-            type(each) is UnknownOnHost and each.dtype == torch.bool
-            for each in tensors_in(args[1:])
-        )
-        if name in _DECISIONS or name in _SHAPED_BY_VALUES or is_masked:
-            doubts.steered("branches on" if name in _DECISIONS else "takes a shape from")
-        elif name in ("numpy", "__array__"):
-            doubts.left_the_device()
-        result = super(UnknownOnHost, cls).__torch_function__(function, types, args, kwargs)
+        self._check(name, args)
+        # PyTorch formats and copies only its own class of tensor.
+        if name == "__format__" and not args[0].dim():
+            return format(args[0].item(), args[1])
+        if name == "__deepcopy__":
+            return args[0].detach().clone().requires_grad_(args[0].requires_grad)
+        base = super(UnknownOnHost, UnknownOnHost).__torch_function__
+        result = base(function, (UnknownOnHost,), as_stand_ins(args), as_stand_ins(kwargs))
+        if name in ("numpy", "__array__"):
+            self._doubts.became_an_array()
+            return self._carrier.as_unknown(result)
         with torch._C.DisableTorchFunction():
+            self._note_a_change(name, args)
             is_back = type(result) is UnknownOnHost and result.is_cuda
             return result.as_subclass(torch.Tensor) if is_back else result
 
-    def noting_guesses(store: Any) -> Any:
-        def wrapper(tensor: Any, index: Any, value: Any) -> None:
-            if type(value) is Guess:
-                doubts.left_the_device()
-            store(tensor, index, value)
+    def _override(self, _: object) -> Any:
+        """`torch.Tensor(x)` and its like would take anything with an override for a size."""
+        if script.constructs_a_tensor():
+            self._doubts.lost()
+            raise AttributeError("__torch_function__")
+        return self._with_a_tensor
 
-        return wrapper
+    def _with_a_tensor(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """One of PyTorch's functions is given a `Guess` or an `UnknownArray`."""
+        name = getattr(function, "__name__", "")
+        self._check(name, args)
+        result = function(*as_stand_ins(args), **as_stand_ins(kwargs or {}))
+        self._note_a_change(name, args)
+        return self._carrier.as_unknown(result)
 
-    patches.replace(torch.Tensor, "__setitem__", noting_guesses)
-    instead("item", lambda _: Guess(STAND_IN))
-    instead("tolist", listed)
-    instead("__float__", as_float)
-    instead("__repr__", lambda tensor: f"tensor(unknown, size={tuple(tensor.shape)})")
-    for name in ("cpu", "to"):
-        patches.replace(torch.Tensor, name, marking_copies)
-    UnknownOnHost.__torch_function__ = classmethod(on_host)
+    def _check(self, name: str, args: Any) -> None:
+        if name in _DECISIONS:
+            self._doubts.steered(BRANCHES)
+        elif name in _SHAPED_BY_VALUES or (name == "__getitem__" and is_unknown_mask(args[1])):
+            self._doubts.steered(TAKES_A_SHAPE)
+
+    def _note_a_change(self, name: str, args: Any) -> None:
+        """A tensor that is changed in place holds unknown values from now on."""
+        if _CHANGES_ITS_FIRST.fullmatch(name):
+            for each in tensors_in(args[:1]):
+                self._values.forget(each)
+                if type(each) is not UnknownOnHost and not self._values.forget_on_host(each):
+                    self._doubts.lost()

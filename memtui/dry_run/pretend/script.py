@@ -16,6 +16,7 @@ from types import FrameType, TracebackType
 from memtui.recorder.safety import is_recorders, is_torchs, is_users
 
 _ABOUT_MEMORY = re.compile(r"OutOfMemory|out of memory|(?<![a-z])oom|reduce_batch_size", re.I)
+_PRINTS = "print write writerow debug info warning set_description set_postfix".split()
 _ABOUT_TRAINING = re.compile(r"\.backward\(|\boptim\.|Trainer\b|\.fit\(|\btrain\w*\(")
 
 
@@ -42,6 +43,10 @@ def frames_with_the_waiting() -> list[FrameType]:
 def caller() -> FrameType | None:
     """The innermost frame outside torch and numpy."""
     return next((f for f in frames_with_the_waiting() if not _computes(f.f_code.co_filename)), None)
+
+
+def users_frame() -> FrameType | None:
+    return next((f for f in frames_with_the_waiting() if is_users(f.f_code.co_filename)), None)
 
 
 def _computes(file: str) -> bool:
@@ -110,6 +115,47 @@ def _remainders(code: object) -> set[int]:
     return {each.offset for each in steps if each.argrepr == "%" or each.opname == "BINARY_MODULO"}
 
 
+def only_prints(frame: FrameType) -> bool:
+    """Whether a frame's line belongs to one statement, such as a `print`, that only writes text."""
+    return _only_prints(frame.f_code.co_filename, frame.f_lineno)
+
+
+@cache
+def _only_prints(file: str, line: int) -> bool:
+    simple = [each for each in _around(file, line) if not hasattr(each, "body")]
+    match simple:
+        case [ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name))) as only]:
+            before = linecache.getline(file, only.lineno)[: only.col_offset]
+            return name in _PRINTS and before.split()[:1] in ([], ["for"])
+    return False
+
+
+def constructs_a_tensor() -> bool:
+    """Whether the running line calls one of PyTorch's old constructors, such as `FloatTensor`."""
+    frame = next(frames(), None)
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    return "Tensor(" in line or ".new(" in line
+
+
+def extreme_being_taken() -> str | None:
+    """`min` or `max`, if that function alone can be what compares two numbers in the running line."""
+    frame = next(frames())
+    return _only_extreme(frame.f_code.co_filename, frame.f_lineno)
+
+
+@cache
+def _only_extreme(file: str, line: int) -> str | None:
+    comparing = set()
+    for node in (inner for each in _around(file, line) for inner in ast.walk(each)):
+        if isinstance(node, ast.Call | ast.Compare) and node.lineno <= line <= (
+            node.end_lineno or 0
+        ):
+            name = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else "<"
+            if name in ("min", "max", "<", "sort", "sorted"):
+                comparing.add("<" if getattr(node, "keywords", None) else name)
+    return comparing.pop() if comparing in ({"min"}, {"max"}) else None
+
+
 def decides_by_it(frame: FrameType) -> bool:
     """Whether a line's value is compared: in that line, or by the name that it gets there."""
     return _is_compared(frame.f_code.co_filename, frame.f_lineno)
@@ -126,9 +172,6 @@ def _is_compared(file: str, line: int) -> bool:
     functions = [node for node in around if isinstance(node, ast.FunctionDef)]
     scope = ast.walk(functions[-1]) if functions else iter(_nodes(file))
     tests = [node.test for node in scope if isinstance(node, ast.If | ast.While | ast.IfExp)]
-    compared = {name for test in tests for name in _names(test, ast.Load)}
-    return not compared.isdisjoint(_names(statement, ast.Store))
-
-
-def _names(node: ast.AST, use: type[ast.expr_context]) -> Iterator[str]:
-    return (n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, use))
+    compared = {n.id for test in tests for n in ast.walk(test) if isinstance(n, ast.Name)}
+    stored = (n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store))
+    return any(ast.unparse(target).partition("[")[0] in compared for target in stored)

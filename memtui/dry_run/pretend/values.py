@@ -4,12 +4,14 @@ So masks, token ids and counters steer the script as they would on a GPU.
 """
 
 import ctypes
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from memtui.dry_run.pretend.memory import Block, CardMemory
+from memtui.recorder.tracing import frames_named
 
 CARD, CPU, META = torch.device("cuda", 0), torch.device("cpu"), torch.device("meta")
 _MOST_FLOATS, _MOST_WHOLE_NUMBERS = 1 << 16, 1 << 24
@@ -59,6 +61,10 @@ def as_meta(value: Any) -> Any:
     return None if isinstance(value, torch.Generator) else value
 
 
+def _host_storage(tensor: Any) -> Any:
+    return tensor.untyped_storage() if tensor.is_cpu and torch._C._has_storage(tensor) else None
+
+
 class UnknownOnHost(torch.Tensor):  # type: ignore[misc]
     """A copy on the CPU of values that are unknown. What is computed from one is one too."""
 
@@ -66,8 +72,8 @@ class UnknownOnHost(torch.Tensor):  # type: ignore[misc]
 class Values:
     def __init__(self, memory: Callable[[], CardMemory]) -> None:
         self._memory = memory
-        self.is_following_a_copy = False
-        """The copy to the CPU that is being made will become an `UnknownOnHost`."""
+        self._unknown_on_host: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The storages of plain CPU tensors, such as weights, that unknown values were put into."""
 
     def block_of(self, tensor: Any) -> Block | None:
         if not (tensor.is_cuda and tensor.numel()):
@@ -75,8 +81,13 @@ class Values:
         start = tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()
         return self._memory().block_at(start)
 
+    def is_unknown_on_host(self, tensor: Any) -> bool:
+        return type(tensor) is UnknownOnHost or (
+            bool(self._unknown_on_host) and _host_storage(tensor) in self._unknown_on_host
+        )
+
     def are_known(self, tensor: Any) -> bool:
-        if not is_small(tensor) or tensor.is_meta or type(tensor) is UnknownOnHost:
+        if not is_small(tensor) or tensor.is_meta or self.is_unknown_on_host(tensor):
             return False
         block = self.block_of(tensor)
         return block is None or block.is_known
@@ -85,11 +96,25 @@ class Values:
         for block in filter(None, map(self.block_of, tensors_in(tensors))):
             block.is_known, block.is_all = False, None
 
+    def forget_on_host(self, tensor: Any) -> bool:
+        """False if the tensor is part of another that cannot be found, as in inference mode."""
+        if (storage := _host_storage(tensor)) is None:
+            return True
+        self._unknown_on_host.add(storage)
+        if frames_named("_load_from_state_dict") or frames_named("_apply"):
+            return True  # a module's buffers keep their class, as its weights do
+        for each in (tensor, tensor._base):
+            if type(each) is torch.Tensor:
+                each.__class__ = UnknownOnHost
+        return tensor._base is not None or tensor.nbytes >= storage.nbytes()
+
     def learn(self, tensor: Any) -> None:
         """A tensor was overwritten with real values. That settles its block only if it fills that."""
         if (block := self.block_of(tensor)) is not None:
             block.is_known |= tensor.nbytes == block.size_bytes
             block.is_all = None
+        elif (storage := _host_storage(tensor)) is not None and storage.nbytes() == tensor.nbytes:
+            self._unknown_on_host.discard(storage)
 
     def on_the_card(self, value: Any) -> Any:
         """A new tensor like a result, and with its values if those are real."""

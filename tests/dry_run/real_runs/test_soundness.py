@@ -128,7 +128,7 @@ def test_a_checkpoint_loads_again_with_its_sizes_and_only_the_values_that_were_k
         print((torch.cuda.memory_allocated() - before) >> 20, loaded["ids"].sum(), loaded["x"])
         print(torch.load("c.pt", "cpu")["a"].device, safe.load_file("c.safetensors")["a"].shape)
         print(sum(os.stat(each).st_blocks for each in ("c.pt", "c.safetensors")) < 100)
-        torch.zeros(2)[0] = x.sum().item()
+        __import__("numpy").zeros(2)[0] = x.sum().item()
     """
     done = dry_run(script(body, START))
     assert done.stdout.splitlines() == [
@@ -136,7 +136,7 @@ def test_a_checkpoint_loads_again_with_its_sizes_and_only_the_values_that_were_k
         "cpu torch.Size([268435456])",
         "True",
     ]
-    assert done.returncode == 0 and "became plain numbers at train.py:12" in done.stderr
+    assert done.returncode == 0 and "went into native code at train.py:12" in done.stderr
 
 
 def test_a_large_import_inside_a_kernel_does_not_switch_the_profiler(monkeypatch):

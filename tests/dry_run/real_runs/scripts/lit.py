@@ -1,4 +1,4 @@
-"""A Lightning model, with validation, logging and the default checkpoints."""
+"""A Lightning model, with validation, logging and a checkpoint of its best epoch."""
 
 import lightning
 import torch
@@ -24,8 +24,9 @@ class Classifier(lightning.LightningModule):
 
 rows = torch.utils.data.TensorDataset(torch.randn(2048, 256), torch.randint(10, (2048,)))
 loader = torch.utils.data.DataLoader(rows, 512, num_workers=2, pin_memory=True)
+best = lightning.pytorch.callbacks.ModelCheckpoint(monitor="accuracy", mode="max")
 trainer = lightning.Trainer(
-    max_epochs=2, precision="16-mixed", gradient_clip_val=1, log_every_n_steps=1
+    max_epochs=2, callbacks=best, precision="16-mixed", gradient_clip_val=1, log_every_n_steps=1
 )
 trainer.fit(Classifier(), loader, loader)
 print("trained")
