@@ -40,7 +40,8 @@ class Readings:
         self._carrier.join_numpy()
         for name in _MAKE_A_TENSOR_OF_NUMBERS:
             setattr(torch, name, wrapper := NativeFunction("torch", name))
-            torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
+            if hasattr(torch.jit, "script"):  # torch 2.16 has none
+                torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
         NativeFunction.call = self._carrier.call_native
 
     def _is_unknown(self, tensor: Any) -> bool:

@@ -96,7 +96,7 @@ def test_such_a_value_may_be_shown_and_saved_and_only_an_array_gets_a_remark():
 def test_known_values_and_those_who_know_a_function_by_its_identity_notice_nothing():
     body = """
         import pickle
-        @torch.jit.script
+        @getattr(torch.jit, "script", lambda function: function)  # torch 2.16 has none
         def scaled(t): return t * math.sqrt(4.0) + torch.tensor([1.0])
         class Layer: activation = math.tanh
         with torch.device("cuda"):
