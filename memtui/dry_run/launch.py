@@ -207,7 +207,6 @@ def _remarks(outcome: dict[str, Any]) -> Iterator[str]:
         yield f"The unknown values at {', '.join(assumed)} were assumed not to matter."
     if lines := outcome["unfollowed"]:
         yield (
-            f"Unknown values went into native code at {', '.join(lines[:3])}, where they"
-            " cannot always be"
-            " followed. The figure holds only if they steer nothing."
+            f"Unknown values went into native code at {', '.join(lines[:3])}, where they cannot"
+            " always be followed. The figure holds only if they steer nothing."
         )

@@ -95,7 +95,7 @@ def on_lookup(
 class _AfterImport:
     """An import finder that lets the others find a module, and calls `then` once it has loaded."""
 
-    def __init__(self, name: str, then: Callable[[], None]) -> None:
+    def __init__(self, name: str, then: Callable[[], object]) -> None:
         self._name, self._then, self._is_searching = name, then, False
 
     def find_spec(
@@ -126,10 +126,15 @@ class _AfterImport:
             sys.meta_path.remove(self)
 
 
-def after_import(name: str, then: Callable[[], None]) -> Undo:
+def after_import(name: str, then: Callable[[], object]) -> Undo:
     finder = _AfterImport(name, then)
     if name in sys.modules:
         then()
     else:
         sys.meta_path.insert(0, finder)
     return finder.withdraw
+
+
+def with_module(name: str, patch: Callable[[Any], object]) -> Undo:
+    """Give a module to `patch`, now or once it has been imported."""
+    return after_import(name, lambda: patch(sys.modules[name]))

@@ -12,17 +12,20 @@ import torch
 
 from memtui.dry_run.pretend import script
 from memtui.dry_run.pretend.doubts import BRANCHES, TAKES_A_SHAPE
-from memtui.dry_run.pretend.guess import Guess
-from memtui.dry_run.pretend.values import UnknownOnHost, Values, mapped
+from memtui.dry_run.pretend.guess import Digits, Guess
+from memtui.dry_run.pretend.values import UnknownOnHost, Values
 from memtui.recorder.safety import is_users
 
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque, type({}.values()))
 _TELLS_NO_VALUE = re.compile(
-    r"shape|ndim|size|result_type|can_cast|(zeros|ones|empty)_like|\w+_memory|array(2string|_\w\w\w\w?)"
-    r"|is(nan|inf|finite|realobj|complexobj)"
+    r"shape|ndim|size|result_type|can_cast|(zeros|ones|empty)_like|may_share_memory"
+    r"|array2string|array_(str|repr)|is(nan|inf|finite|realobj|complexobj)"
 )
 """The run is taken to make no NaN and no infinity, so a test for those has an answer too."""
-_SHAPED_BY_VALUES = re.compile(r"(flat)?nonzero|argwhere|unique\w*|extract|compress")
+_SHAPED_BY_ANY_ARGUMENT = re.compile(r"(flat)?nonzero|argwhere|_?unique\w*|arange")
+_SHAPED_BY_A_MASK = ("__getitem__", "masked_select", "delete", "extract", "compress")
+_SHAPED_BY_COUNTS = ("repeat", "repeat_interleave")
+_GIVES_ONE_NUMBER = re.compile(r"math\.\w+|sklearn\..*_(score|loss|error)")
 _CONVERTS = re.compile(r"(as\w*)?array")
 _METHODS = "item tolist mean std var argmax argmin dot trace round take nonzero __getitem__".split()
 """Those that can give a scalar, or branch inside, without going through one of numpy's protocols."""
@@ -62,21 +65,38 @@ def _holds_unknown(value: Any) -> bool:
     return not _UNKNOWN.isdisjoint(map(type, value)) or any(map(_holds_unknown, (first, last)))
 
 
+def stand_in_of(value: Any) -> Any:
+    kind = type(value)
+    if kind is UnknownArray:
+        return value.view(numpy.ndarray)
+    return value.stand_in if kind is Guess else str(value) if kind is Digits else value
+
+
 def as_stand_ins(value: Any) -> Any:
-    def plain(each: Any) -> Any:
-        if type(each) is UnknownArray:
-            return each.view(numpy.ndarray)
-        if type(each) in _SEQUENCES:
-            return as_stand_ins(list(each))
-        return each.stand_in if type(each) is Guess else each
-
-    return mapped(plain, value)
+    if isinstance(value, _SEQUENCES):
+        changed = list(map(as_stand_ins, value))
+        return tuple(changed) if isinstance(value, tuple) else changed
+    if isinstance(value, dict):
+        return {name: as_stand_ins(each) for name, each in value.items()}
+    return stand_in_of(value)
 
 
-def is_unknown_mask(index: Any) -> bool:
-    if isinstance(index, tuple):
-        return any(map(is_unknown_mask, index))
-    return type(index) in (UnknownArray, UnknownOnHost) and str(index.dtype).endswith("bool")
+def _is_unknown_mask(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_unknown_mask, value))
+    return type(value) in (UnknownArray, UnknownOnHost) and str(value.dtype).endswith("bool")
+
+
+def check_shape(function: str, args: Any) -> None:
+    """Of a call of numpy's or PyTorch's that has an unknown argument: do its values size the result?"""
+    masks = args[1:] if function == "__getitem__" else args
+    if (
+        _SHAPED_BY_ANY_ARGUMENT.fullmatch(function)
+        or (function == "where" and len(args) == 1)
+        or (function in _SHAPED_BY_A_MASK and any(map(_is_unknown_mask, masks)))
+        or (function in _SHAPED_BY_COUNTS and _holds_unknown(args[1:]))
+    ):
+        Guess.doubts.steered(TAKES_A_SHAPE)
 
 
 class Carrier:
@@ -85,6 +105,8 @@ class Carrier:
 
     def as_unknown(self, value: Any) -> Any:
         kind: Any = type(value)
+        if kind in (float, int, bool):
+            return Guess(value)
         if isinstance(value, list | tuple):
             return getattr(kind, "_make", kind)([self.as_unknown(each) for each in value])
         if kind is dict:
@@ -100,9 +122,7 @@ class Carrier:
     def carry(self, function: Any, args: Any, kwargs: Any, name: str = "") -> Any:
         """Call a function with stand-ins for its unknown arguments."""
         name = name or function.__name__
-        is_masked = name == "__getitem__" and is_unknown_mask(args[1])
-        if _SHAPED_BY_VALUES.fullmatch(name) or (name == "where" and len(args) == 1) or is_masked:
-            Guess.doubts.steered(TAKES_A_SHAPE)
+        check_shape(name, args)
         with numpy.errstate(all="ignore"):
             result = function(*as_stand_ins(args), **as_stand_ins(kwargs))
         return result if _TELLS_NO_VALUE.fullmatch(name) else self.as_unknown(result)
@@ -112,12 +132,14 @@ class Carrier:
         args = [list(each) if type(each) in (GeneratorType, map) else each for each in args]
         doubts, is_unknown = Guess.doubts, any(map(_holds_unknown, (*args, *kwargs.values())))
         if is_unknown:
+            check_shape(function.__name__, args)
             args, kwargs = as_stand_ins(args), as_stand_ins(kwargs)
         with doubts.carrying() as readings:
             try:
                 result = function(*args, **kwargs)
             except (ValueError, OverflowError):
-                if getattr(function, "__module__", "") != "math" or not (is_unknown or readings):
+                name = f"{getattr(function, '__module__', '')}.{function.__name__}"
+                if not (_GIVES_ONE_NUMBER.fullmatch(name) and (is_unknown or readings)):
                     raise
                 return Guess()  # a stand-in can be out of range where the real value is not
         if not (is_unknown or readings):

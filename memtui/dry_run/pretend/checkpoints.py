@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from memtui.dry_run.pretend.guess import Guess
 from memtui.dry_run.pretend.values import CPU, UnknownOnHost, Values, on_the_cpu
 from memtui.recorder import patches
 
@@ -64,7 +63,7 @@ def save_hollow_tensors(values: Values) -> None:
 
         return wrapper
 
-    torch.serialization.add_safe_globals([_load_storage, _load_tensor, Guess])
+    torch.serialization.add_safe_globals([_load_storage, _load_tensor])
     patches.replace(torch, "save", with_our_pickler)
 
 

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from memtui.dry_run.pretend import script
 from memtui.dry_run.pretend.doubts import BRANCHES, TAKES_A_WHOLE_NUMBER, Doubts
@@ -17,17 +17,21 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 class Guess(float):
     """An unknown number. Even a whole one is a float: Python uses an int without telling its class."""
 
-    doubts: Doubts
+    doubts: ClassVar[Doubts]
     stand_in: Any
     """A number of the class that the script would have got."""
-    __hash__ = float.__hash__
+    __slots__ = ("stand_in",)
 
     def __new__(cls, stand_in: Any = float(STAND_IN)) -> "Guess":
         if not math.isfinite(stand_in):  # stand-ins have no variance, so a ratio of them may be NaN
             stand_in = type(stand_in)(STAND_IN)
-        guess = super().__new__(cls, stand_in)
+        guess = float.__new__(cls, stand_in)
         guess.stand_in = stand_in
         return guess
+
+    def __hash__(self) -> int:
+        self.doubts.steered("looks up")
+        return hash(self.stand_in)
 
     def __bool__(self) -> bool:
         self.doubts.steered(BRANCHES)
@@ -60,6 +64,9 @@ class Guess(float):
     def __format__(self, spec: str) -> str:
         return Digits(format(float.__int__(self) if spec.endswith("d") else self.stand_in, spec))
 
+    def __repr__(self) -> str:
+        return str(self.stand_in)
+
     def __str__(self) -> str:
         return Digits(self.stand_in)
 
@@ -71,7 +78,7 @@ class Digits(str):
     """A `Guess` as text. People round a number by reading its text back."""
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (str(self),)
+        return Digits, (str(self),)
 
 
 def _stand_in(number: Any) -> Any:
@@ -112,10 +119,3 @@ for _name in _ARITHMETIC:
     setattr(Guess, f"__r{_name}__", _carried(getattr(operator, _name), is_reflected=True))
 for _name in _COMPARISONS:
     setattr(Guess, f"__{_name}__", _compared(_name))
-
-
-def let_yaml_write_guesses(representer: Any) -> None:
-    """It knows a value by its exact class."""
-    for writer in (representer.SafeRepresenter, representer.Representer):
-        writer.add_representer(Guess, lambda to, v: to.represent_float(float.__float__(v)))
-        writer.add_representer(Digits, lambda to, v: to.represent_str(str(v)))

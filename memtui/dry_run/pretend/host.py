@@ -2,7 +2,6 @@
 
 import os
 import random
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -13,7 +12,6 @@ import torch
 import memtui
 from memtui.dry_run.pretend import checkpoints, script
 from memtui.dry_run.pretend.doubts import Doubts
-from memtui.dry_run.pretend.guess import Guess, let_yaml_write_guesses
 from memtui.dry_run.pretend.values import Values, is_small
 from memtui.recorder import patches
 
@@ -25,19 +23,15 @@ def adapt_host(doubts: Doubts, values: Values) -> None:
     _leave_large_weights_empty()
     _load_data_without_workers()
     checkpoints.save_hollow_tensors(values)
-    _when_imported("safetensors", lambda m: checkpoints.load_sparse_safetensors(m, values))
-    _when_imported("safetensors.torch", lambda m: checkpoints.save_sparse_safetensors(m, values))
-    _when_imported("yaml.representer", let_yaml_write_guesses)
-    _when_imported("pandas", lambda m: _notice_guesses_in_tables(m._libs.lib, doubts))
+    patches.with_module("safetensors", lambda m: checkpoints.load_sparse_safetensors(m, values))
+    patches.with_module(
+        "safetensors.torch", lambda m: checkpoints.save_sparse_safetensors(m, values)
+    )
     _refuse_what_is_not_modelled(doubts)
-    _when_imported(
+    patches.with_module(
         "transformers.generation.stopping_criteria", lambda m: _generate_to_the_end(m, doubts)
     )
     memtui.record = lambda *_, **__: nullcontext()  # type: ignore[assignment]
-
-
-def _when_imported(name: str, patch: Callable[[Any], object]) -> None:
-    patches.after_import(name, lambda: patch(sys.modules[name]))  # type: ignore[arg-type]
 
 
 def _leave_large_weights_empty() -> None:
@@ -105,20 +99,6 @@ def _load_data_without_workers() -> None:
     loaders.DataLoader._get_iterator = lambda loader: InThisProcess(loader)
 
 
-def _notice_guesses_in_tables(native: Any, doubts: Doubts) -> None:
-    """pandas makes every column of Python's numbers with this one function."""
-
-    def noticing(convert: Any) -> Any:
-        def wrapper(column: Any, *args: Any, **kwargs: Any) -> Any:
-            if Guess in map(type, column):
-                doubts.lost()
-            return convert(column, *args, **kwargs)
-
-        return wrapper
-
-    patches.replace(native, "maybe_convert_objects", noticing)
-
-
 def _seed() -> None:
     """So that a script that draws its batches' sizes gets the same figure each time."""
     for seed in (random.seed, numpy.random.seed, torch.default_generator.manual_seed):
@@ -153,7 +133,7 @@ def _refuse_what_is_not_modelled(doubts: Doubts) -> None:
         ):
             patches.replace(owner, "init_process_group", refusing(_RANKS))
     launches = refusing("launches a Triton kernel, which cannot run without a GPU")
-    _when_imported(
+    patches.with_module(
         "triton.runtime.jit", lambda m: patches.replace(m.KernelInterface, "__getitem__", launches)
     )
 

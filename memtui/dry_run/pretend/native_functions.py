@@ -18,7 +18,7 @@ _WRAPPED = {
     "statistics": r"f?mean|\w+_mean|median(_low|_high)?|p?stdev|p?variance|quantiles",
     "numpy": r"(as(any|contiguous)?)?array|average|(h|v)?stack|concatenate|sort|argsort|diff|clip"
     r"|(nan)?(mean|median|std|var|sum|cumsum|prod|a?m(in|ax)|argm(in|ax)|percentile|quantile)"
-    r"|round|dot|convolve|polyfit",
+    r"|arange|repeat|round|dot|convolve|polyfit",
     "sklearn.metrics": r"\w+_(score|error|loss|matrix|curve|report|support)|auc",
 }
 
@@ -27,7 +27,9 @@ class NativeFunction:
     """Not a Python function, since a native one that is put into a class is not bound either."""
 
     call: ClassVar[Callable[..., Any] | None] = None
-    """Takes the function, its arguments and its keywords, once any value may be unknown."""
+    """Takes the function, its arguments and its keywords, from when torch has loaded."""
+    known: ClassVar[set[type]] = {int, float, bool, str, type}
+    """No instance of these classes is unknown, so a call with only those need not be slowed."""
 
     def __init__(self, module: str, name: str) -> None:
         self._function = getattr(sys.modules[module], name)
@@ -35,9 +37,10 @@ class NativeFunction:
         self.__module__, self.__qualname__ = module, name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if NativeFunction.call is None:
-            return self._function(*args, **kwargs)
-        return NativeFunction.call(self._function, args, kwargs)
+        for each in (*args, *kwargs.values()) if kwargs else args:
+            if type(each) not in self.known and NativeFunction.call:
+                return NativeFunction.call(self._function, args, kwargs)
+        return self._function(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
         """PyTorch and numpy pass the function itself to the overrides that look it up in a table."""

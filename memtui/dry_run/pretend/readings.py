@@ -4,19 +4,29 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 
 from memtui.dry_run.pretend import script
-from memtui.dry_run.pretend.carrying import Carrier, UnknownArray, as_stand_ins, is_unknown_mask
-from memtui.dry_run.pretend.doubts import BRANCHES, TAKES_A_SHAPE, Doubts
+from memtui.dry_run.pretend.carrying import Carrier, UnknownArray, as_stand_ins, check_shape
+from memtui.dry_run.pretend.doubts import BRANCHES, Doubts
 from memtui.dry_run.pretend.guess import STAND_IN, Digits, Guess
+from memtui.dry_run.pretend.libraries import introduce_guesses
 from memtui.dry_run.pretend.native_functions import NativeFunction
 from memtui.dry_run.pretend.values import UnknownOnHost, Values, tensors_in
 from memtui.recorder import patches
 
-_SHAPED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive")
 _DECISIONS = ("__bool__", "__index__", "__int__", "is_nonzero", "equal", "allclose", "__contains__")
-_MAKE_A_TENSOR_OF_NUMBERS = ("tensor", "as_tensor", "asarray", "from_numpy", "full", "full_like")
+_MAKE_A_TENSOR_OF_NUMBERS = (
+    "tensor",
+    "as_tensor",
+    "asarray",
+    "from_numpy",
+    "full",
+    "full_like",
+    "arange",
+)
+_OVERWRITES = ("copy_", "fill_", "zero_")
 _CHANGES_ITS_FIRST = re.compile(r"__setitem__|[a-z]\w*_")
 
 
@@ -38,10 +48,17 @@ class Readings:
         for each in (Guess, UnknownArray):
             each.__torch_function__ = property(self._override)  # type: ignore
         self._carrier.join_numpy()
+        introduce_guesses(self._carrier)
         for name in _MAKE_A_TENSOR_OF_NUMBERS:
             setattr(torch, name, wrapper := NativeFunction("torch", name))
             if hasattr(torch.jit, "script"):  # torch 2.16 has none
                 torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
+        NativeFunction.known |= {
+            numpy.ndarray,
+            numpy.dtype,
+            torch.dtype,
+            *numpy.sctypeDict.values(),
+        }
         NativeFunction.call = self._carrier.call_native
 
     def _is_unknown(self, tensor: Any) -> bool:
@@ -67,7 +84,7 @@ class Readings:
         """What `float()` gives for one of `FLOAT_TAKES`."""
         if isinstance(value, torch.Tensor):
             return Guess() if self._is_unknown(value) else value.__float__()
-        return Guess(float(str(value) if type(value) is Digits else as_stand_ins(value)))
+        return Guess(float(as_stand_ins(value)))
 
     def _carrying(self, method: Any) -> Any:
         return lambda *args, **kwargs: self._carrier.call_native(method, args, kwargs)
@@ -91,6 +108,10 @@ class Readings:
             return format(args[0].item(), args[1])
         if name == "__deepcopy__":
             return args[0].detach().clone().requires_grad_(args[0].requires_grad)
+        if name in ("isnan", "isinf", "isfinite"):  # the run is taken to make neither
+            return torch.full(args[0].shape, name == "isfinite", device="cpu")
+        if name in _OVERWRITES and self._is_known_again(*args):
+            return function(*args, **kwargs or {})
         base = super(UnknownOnHost, UnknownOnHost).__torch_function__
         result = base(function, (UnknownOnHost,), as_stand_ins(args), as_stand_ins(kwargs))
         if name in ("numpy", "__array__"):
@@ -100,6 +121,15 @@ class Readings:
             self._note_a_change(name, args)
             is_back = type(result) is UnknownOnHost and result.is_cuda
             return result.as_subclass(torch.Tensor) if is_back else result
+
+    def _is_known_again(self, target: Any, *sources: Any) -> bool:
+        """A buffer on the CPU that known values fill is a plain tensor once more."""
+        if any(type(each) in (Guess, UnknownArray, UnknownOnHost) for each in sources):
+            return False
+        with torch._C.DisableTorchFunction():
+            if all(map(self._values.are_known, tensors_in(sources))):
+                self._values.learn(target)
+        return type(target) is not UnknownOnHost
 
     def _override(self, _: object) -> Any:
         """`torch.Tensor(x)` and its like would take anything with an override for a size."""
@@ -119,8 +149,7 @@ class Readings:
     def _check(self, name: str, args: Any) -> None:
         if name in _DECISIONS:
             self._doubts.steered(BRANCHES)
-        elif name in _SHAPED_BY_VALUES or (name == "__getitem__" and is_unknown_mask(args[1])):
-            self._doubts.steered(TAKES_A_SHAPE)
+        check_shape(name, args)
 
     def _note_a_change(self, name: str, args: Any) -> None:
         """A tensor that is changed in place holds unknown values from now on."""

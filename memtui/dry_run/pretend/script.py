@@ -7,14 +7,16 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from traceback import walk_tb
 from types import FrameType, TracebackType
+from typing import TypeVar
 
-from memtui.recorder.safety import is_recorders, is_torchs, is_users
+from memtui.recorder.safety import is_recorders, is_torchs, is_users, unprofiled
 
+_Answer = TypeVar("_Answer")
 _ABOUT_MEMORY = re.compile(r"OutOfMemory|out of memory|(?<![a-z])oom|reduce_batch_size", re.I)
 _PRINTS = "print write writerow debug info warning set_description set_postfix".split()
 _ABOUT_TRAINING = re.compile(r"\.backward\(|\boptim\.|Trainer\b|\.fit\(|\btrain\w*\(")
@@ -69,6 +71,11 @@ def place(traceback: TracebackType | None = None) -> str:
     )
 
 
+def _reads_source(read: Callable[..., _Answer]) -> Callable[..., _Answer]:
+    """Once for each place, and unseen: the profiler would keep every call of a walk over a tree."""
+    return cache(lambda *place: unprofiled(lambda: read(*place)))
+
+
 @cache
 def _nodes(file: str) -> list[ast.stmt]:
     with suppress(SyntaxError, ValueError):
@@ -87,7 +94,7 @@ def expects_to_run_out() -> bool:
     return any(_handles_it(f.f_code.co_filename, f.f_lineno) for f in frames_with_the_waiting())
 
 
-@cache
+@_reads_source
 def _handles_it(file: str, line: int) -> bool:
     if not _ABOUT_MEMORY.search("".join(linecache.getlines(file))):
         return False
@@ -120,7 +127,7 @@ def only_prints(frame: FrameType) -> bool:
     return _only_prints(frame.f_code.co_filename, frame.f_lineno)
 
 
-@cache
+@_reads_source
 def _only_prints(file: str, line: int) -> bool:
     simple = [each for each in _around(file, line) if not hasattr(each, "body")]
     match simple:
@@ -143,13 +150,15 @@ def extreme_being_taken() -> str | None:
     return _only_extreme(frame.f_code.co_filename, frame.f_lineno)
 
 
-@cache
+@_reads_source
 def _only_extreme(file: str, line: int) -> str | None:
     comparing = set()
     for node in (inner for each in _around(file, line) for inner in ast.walk(each)):
         if isinstance(node, ast.Call | ast.Compare) and node.lineno <= line <= (
             node.end_lineno or 0
         ):
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
+                continue
             name = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else "<"
             if name in ("min", "max", "<", "sort", "sorted"):
                 comparing.add("<" if getattr(node, "keywords", None) else name)
@@ -161,7 +170,7 @@ def decides_by_it(frame: FrameType) -> bool:
     return _is_compared(frame.f_code.co_filename, frame.f_lineno)
 
 
-@cache
+@_reads_source
 def _is_compared(file: str, line: int) -> bool:
     if not (around := _around(file, line)):
         return False

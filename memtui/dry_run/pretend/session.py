@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import re
 import signal
 import sys
 import weakref
@@ -167,4 +168,8 @@ def _described(failure: str, traceback: TracebackType | None) -> str:
     where = f" at {script.place(traceback)}" if traceback else ""
     if isinstance(error, PermissionError) and error.filename:
         return f"it may not write to {error.filename}{where}; give it a relative path"
+    if re.search(r"\b(Guess|Digits|UnknownArray|UnknownOnHost)\b", str(error)):
+        return (
+            f"{failure}{where}, over memtui's stand-in for an unknown value; the fault is memtui's"
+        )
     return f"{failure}{where}"

@@ -115,6 +115,8 @@ class Values:
             block.is_all = None
         elif (storage := _host_storage(tensor)) is not None and storage.nbytes() == tensor.nbytes:
             self._unknown_on_host.discard(storage)
+            if type(tensor) is UnknownOnHost:
+                tensor.__class__ = torch.Tensor
 
     def on_the_card(self, value: Any) -> Any:
         """A new tensor like a result, and with its values if those are real."""

@@ -63,6 +63,11 @@ def test_whichever_way_a_value_leaves_the_card_a_branch_on_it_is_seen():
     [
         ("torch.ones(8)[x.cpu().numpy()[:, 0] > 0]", "takes a shape from"),
         ("numpy.where(x.cpu().numpy() > 0)", "takes a shape from"),
+        ("torch.where(x.cpu() > 0)", "takes a shape from"),
+        ("numpy.repeat(numpy.arange(8), x.cpu().numpy().argmax(1))", "takes a shape from"),
+        ("numpy.delete(numpy.arange(8), x.cpu().numpy()[:, 0] > 0)", "takes a shape from"),
+        ("torch.arange(0, 9 * x.sum().item(), device='cuda')", "takes a shape from"),
+        ("{0: 32, 2: 64}.get(x.argmax().item())", "looks up"),
         ("range(x.cpu().numpy().argmax())", "takes a whole number from"),
         ("max(range(8), key=x[:, 0].tolist().__getitem__)", "branches on"),
         ("print(1); size = 8 if x.sum().item() > 0 else 9", "branches on"),
@@ -80,8 +85,8 @@ def test_such_a_value_may_be_shown_and_saved_and_only_an_array_gets_a_remark():
     body = """
         import json, yaml
         loss, best = float(x.sum()), float("inf")
-        best = min(best, loss, 9)
-        if not math.isfinite(loss) or numpy.isnan(loss) or loss != loss: raise SystemExit(1)
+        best = loss if best is None else min(best, loss, 9)
+        if not math.isfinite(loss) or numpy.isnan(loss) or loss != loss or x.cpu().isnan().any(): 1 / 0
         print(int(100 * loss), "ab"[x.argmax().item()], "low" if loss < 2 else "high")
         print(json.dumps([math.exp(loss - 1)]), yaml.safe_dump([best, f"{loss:.1f}"]), end="")
         scores = x.cpu().numpy()
@@ -130,3 +135,23 @@ def test_safetensors_keep_known_values_and_their_other_tensors_make_ordinary_wei
     unknown = "tensor(unknown, size=())"
     assert done.stdout == f"tensor([3, 4]) Parameter {unknown}\n{unknown}\n"
     assert done.returncode == 0 and "native code" not in done.stderr
+
+
+def test_an_unknown_value_keeps_its_type_in_a_batch_a_checkpoint_and_a_buffer_that_is_reused():
+    body = """
+        scores = x.cpu().numpy()
+        rows = list(zip(scores[:, 0], scores.argmax(1)))
+        print(*(each.dtype for each in next(iter(torch.utils.data.DataLoader(rows, 4)))))
+        torch.save({"loss": f"{x.sum():.2f}"}, "c.pt")
+        buffer = x[0].cpu()
+        buffer.copy_(torch.arange(64))
+        print(torch.load("c.pt"), buffer.max().item())
+    """
+    done = dry_run(script(body, START))
+    assert done.stdout == "torch.float32 torch.int64\n{'loss': '1.00'} 63.0\n"
+
+
+def test_a_library_that_refuses_a_stand_in_is_not_the_scripts_fault():
+    line = "raise TypeError(f'cannot write a {type(float(x.sum())).__name__}')"
+    status, words = last_words(dry_run(script(line, START)))
+    assert status == 2 and words.endswith("the fault is memtui's.")
