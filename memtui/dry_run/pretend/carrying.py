@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 import torch
 
-from memtui.dry_run.pretend import script
+from memtui.dry_run.pretend import script, source
 from memtui.dry_run.pretend.doubts import BRANCHES, TAKES_A_SHAPE
 from memtui.dry_run.pretend.guess import Digits, Guess
 from memtui.dry_run.pretend.values import UnknownOnHost, Values
@@ -99,6 +99,12 @@ def check_shape(function: str, args: Any) -> None:
         Guess.doubts.steered(TAKES_A_SHAPE)
 
 
+def _will_be_an_index() -> bool:
+    """A plain array takes a mask without a word, so only the source can tell."""
+    frame = next(script.frames())
+    return is_users(frame.f_code.co_filename) and source.masks_by_it(frame)
+
+
 class Carrier:
     def __init__(self, values: Values) -> None:
         self._values = values
@@ -125,7 +131,11 @@ class Carrier:
         check_shape(name, args)
         with numpy.errstate(all="ignore"):
             result = function(*as_stand_ins(args), **as_stand_ins(kwargs))
-        return result if _TELLS_NO_VALUE.fullmatch(name) else self.as_unknown(result)
+        if _TELLS_NO_VALUE.fullmatch(name):
+            return result
+        if isinstance(result, numpy.ndarray) and result.dtype == bool and _will_be_an_index():
+            Guess.doubts.steered(TAKES_A_SHAPE)
+        return self.as_unknown(result)
 
     def call_native(self, function: Any, args: Any, kwargs: Any) -> Any:
         """The function may also ask a tensor for its value, which the doubts hear of."""

@@ -9,7 +9,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import NoReturn
 
-from memtui.dry_run.pretend import script
+from memtui.dry_run.pretend import script, source
 from memtui.recorder.safety import is_users
 
 BRANCHES, TAKES_A_SHAPE = "branches on", "takes a shape from"
@@ -33,7 +33,7 @@ def _only_shows(caller: FrameType) -> bool:
     """PyTorch's own frames count too, since its writer for TensorBoard is among them."""
     inner = takewhile(lambda frame: frame is not caller, script.frames())
     is_a_logger = any(_is_in(_ONLY_SHOW_NUMBERS, frame) for frame in (*inner, caller))
-    return is_a_logger or script.only_prints(caller)
+    return is_a_logger or source.only_prints(caller)
 
 
 class Doubts:
@@ -82,7 +82,7 @@ class Doubts:
 
     def lost(self) -> None:
         """An unknown value is about to become one that cannot be followed."""
-        if (frame := self._reader()) is not None and script.decides_by_it(frame):
+        if (frame := self._reader()) is not None and source.decides_by_it(frame):
             self.steered(BRANCHES, frame=frame)
         else:
             self.became_an_array()
@@ -102,6 +102,6 @@ class Doubts:
             readings.append(None)
             return None
         caller = script.caller()
-        if caller is None or script.is_formatting(caller) or _only_shows(caller):
+        if caller is None or source.is_formatting(caller) or _only_shows(caller):
             return None
         return script.users_frame() or caller

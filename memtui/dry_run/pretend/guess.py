@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from memtui.dry_run.pretend import script
+from memtui.dry_run.pretend import script, source
 from memtui.dry_run.pretend.doubts import BRANCHES, TAKES_A_WHOLE_NUMBER, Doubts
 
 STAND_IN = 1
@@ -38,14 +38,14 @@ class Guess(float):
         return bool(self.stand_in)
 
     def __int__(self) -> int:
-        if (caller := script.caller()) is None or not script.is_formatting(caller):
+        if (caller := script.caller()) is None or not source.is_formatting(caller):
             self.doubts.steered(TAKES_A_WHOLE_NUMBER)
         return float.__int__(self)
 
     __trunc__ = __floor__ = __ceil__ = __int__
 
     def __index__(self) -> int:
-        if not script.constructs_a_tensor():
+        if not source.constructs_a_tensor():
             return self.__int__()
         self.doubts.lost()  # those constructors try whether a list's first number is a size
         return float.__int__(self)
@@ -104,7 +104,7 @@ def _compared(name: str) -> Callable[..., Any]:
             return NotImplemented
         # The run is taken to make no NaN and no infinity, so a test for those has an answer.
         if other is not number and abs(_stand_in(other)) != math.inf:
-            extreme = script.extreme_being_taken()
+            extreme = source.extreme_being_taken()
             if extreme and name in ("lt", "gt"):  # the guess wins, and so the result is one too
                 return (name == "gt") == (extreme == "max")
             number.doubts.steered(BRANCHES)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from memtui.dry_run.pretend import cuda_kernels, script
+from memtui.dry_run.pretend import cuda_kernels, script, source
 from memtui.dry_run.pretend.doubts import BRANCHES, Doubts
 from memtui.dry_run.pretend.guess import STAND_IN
 from memtui.dry_run.pretend.memory import CardMemory
@@ -151,7 +151,7 @@ class Kernels:
     def _scalar(self, tensor: Any) -> Any:
         if self.values.are_known(tensor):
             return on_the_cpu(tensor).item()
-        if (caller := script.caller()) is None or not script.is_formatting(caller):
+        if (caller := script.caller()) is None or not source.is_formatting(caller):
             self.doubts.steered(BRANCHES if tensor.dtype == torch.bool else "takes a number from")
         return on_the_cpu(tensor).item() if tensor.dtype == torch.bool else STAND_IN
 

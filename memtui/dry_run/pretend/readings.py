@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 import torch
 
-from memtui.dry_run.pretend import script
+from memtui.dry_run.pretend import source
 from memtui.dry_run.pretend.carrying import Carrier, UnknownArray, as_stand_ins, check_shape
 from memtui.dry_run.pretend.doubts import BRANCHES, Doubts
 from memtui.dry_run.pretend.guess import STAND_IN, Digits, Guess
@@ -133,7 +133,7 @@ class Readings:
 
     def _override(self, _: object) -> Any:
         """`torch.Tensor(x)` and its like would take anything with an override for a size."""
-        if script.constructs_a_tensor():
+        if source.constructs_a_tensor():
             self._doubts.lost()
             raise AttributeError("__torch_function__")
         return self._with_a_tensor

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import torch
 
-from memtui.dry_run.pretend import script
+from memtui.dry_run.pretend import script, source
 from memtui.dry_run.pretend.device import PretendDevice
 from memtui.dry_run.pretend.doubts import Doubts
 from memtui.dry_run.pretend.host import adapt_host
@@ -49,7 +49,7 @@ def begin(request: Request, ending: ScriptEnding) -> None:
 
     doubts = Doubts(request.assumed, give_up)
     try:
-        device = PretendDevice(request.library, request.card, doubts, script.expects_to_run_out)
+        device = PretendDevice(request.library, request.card, doubts, source.expects_to_run_out)
         failure = "" if device.passes_self_check() else "a known model gets a wrong peak"
         adapt_host(doubts, device.values)
     except Exception as error:
@@ -126,7 +126,7 @@ class _DrySession(Session):
 
     @property
     def _awaits_training(self) -> bool:
-        return not (self.updates or self._memory.has_run_backward) and script.may_train()
+        return not (self.updates or self._memory.has_run_backward) and source.may_train()
 
     def _large_import_began(self) -> None:
         """Meta kernels import the compiler. No profiler sees that, or may be switched in there."""

@@ -63,6 +63,8 @@ def test_whichever_way_a_value_leaves_the_card_a_branch_on_it_is_seen():
     [
         ("torch.ones(8)[x.cpu().numpy()[:, 0] > 0]", "takes a shape from"),
         ("numpy.where(x.cpu().numpy() > 0)", "takes a shape from"),
+        ("numpy.ones(8)[x.cpu().numpy()[:, 0] > 0]", "takes a shape from"),
+        ("keep = x.cpu().numpy()[:, 0] > 0\nnumpy.ones(8)[keep]", "takes a shape from"),
         ("torch.where(x.cpu() > 0)", "takes a shape from"),
         ("numpy.repeat(numpy.arange(8), x.cpu().numpy().argmax(1))", "takes a shape from"),
         ("numpy.delete(numpy.arange(8), x.cpu().numpy()[:, 0] > 0)", "takes a shape from"),
