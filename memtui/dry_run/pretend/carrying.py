@@ -54,15 +54,17 @@ class UnknownArray(numpy.ndarray):
         return format(as_stand_ins(self), spec)
 
 
-_UNKNOWN = frozenset((Guess, UnknownArray, UnknownOnHost))
+UNKNOWN_CLASSES = frozenset((Guess, UnknownArray, UnknownOnHost))
 
 
 def _holds_unknown(value: Any) -> bool:
     """Of a sequence's rows only the first and the last are searched, since a data set has many."""
     if not isinstance(value, _SEQUENCES) or not value:
-        return type(value) in _UNKNOWN
+        return type(value) in UNKNOWN_CLASSES
     first, last = next(iter(value)), next(reversed(value))
-    return not _UNKNOWN.isdisjoint(map(type, value)) or any(map(_holds_unknown, (first, last)))
+    return not UNKNOWN_CLASSES.isdisjoint(map(type, value)) or any(
+        map(_holds_unknown, (first, last))
+    )
 
 
 def stand_in_of(value: Any) -> Any:
@@ -120,8 +122,7 @@ class Carrier:
         if kind is numpy.ndarray:
             return value.view(UnknownArray)
         if kind is torch.Tensor:
-            self._values.forget(value)
-            return value.as_subclass(UnknownOnHost) if value.is_cpu else value
+            return self._values.as_unknown(value)
         is_number = kind is not Guess and isinstance(value, numbers.Real | numpy.bool_)
         return Guess(value) if is_number else value
 

@@ -114,14 +114,9 @@ def load_sparse_safetensors(package: Any, values: Values) -> None:
     """`package` is `safetensors`. What was saved with no values is unknown, and not zeros."""
     opened = package.safe_open
 
-    def unknown(tensor: Any) -> Any:
-        values.forget(tensor)
-        is_on_host = isinstance(tensor, torch.Tensor) and tensor.is_cpu
-        return tensor.as_subclass(UnknownOnHost) if is_on_host else tensor
-
     class HollowSlice(_Proxy):
         def __getitem__(self, index: Any) -> Any:
-            return unknown(self._real[index])
+            return values.as_unknown(self._real[index])
 
     class File(_Proxy):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -136,7 +131,7 @@ def load_sparse_safetensors(package: Any, values: Values) -> None:
 
         def get_tensor(self, name: str) -> Any:
             tensor = self._real.get_tensor(name)
-            return unknown(tensor) if name in self._hollow else tensor
+            return values.as_unknown(tensor) if name in self._hollow else tensor
 
         def get_tensors(self) -> dict[str, Any]:
             return {name: self.get_tensor(name) for name in self._real.offset_keys()}

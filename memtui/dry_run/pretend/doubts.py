@@ -82,10 +82,12 @@ class Doubts:
 
     def lost(self) -> None:
         """An unknown value is about to become one that cannot be followed."""
-        if (frame := self._reader()) is not None and source.decides_by_it(frame):
+        if (frame := self._reader()) is None:
+            return
+        if source.decides_by_it(frame):
             self.steered(BRANCHES, frame=frame)
         else:
-            self.became_an_array()
+            self.unfollowed[script.line_of(frame)] = None
 
     @contextmanager
     def carrying(self) -> Iterator[list[None]]:

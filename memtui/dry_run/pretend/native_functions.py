@@ -1,7 +1,7 @@
 """Wraps the functions that take a number's digits without asking it, such as `math.exp`.
 
-They are wrapped as each library loads, so that `from math import exp` gets
-the wrapper, and so that the compilers that know a function by its identity know the wrapper.
+They are wrapped as each library loads, so that `from math import exp` gets the wrapper, and so that
+the compilers that know a function by its identity know the wrapper.
 """
 
 import functools

@@ -8,7 +8,13 @@ import numpy
 import torch
 
 from memtui.dry_run.pretend import source
-from memtui.dry_run.pretend.carrying import Carrier, UnknownArray, as_stand_ins, check_shape
+from memtui.dry_run.pretend.carrying import (
+    UNKNOWN_CLASSES,
+    Carrier,
+    UnknownArray,
+    as_stand_ins,
+    check_shape,
+)
 from memtui.dry_run.pretend.doubts import BRANCHES, Doubts
 from memtui.dry_run.pretend.guess import STAND_IN, Digits, Guess
 from memtui.dry_run.pretend.libraries import introduce_guesses
@@ -124,7 +130,7 @@ class Readings:
 
     def _is_known_again(self, target: Any, *sources: Any) -> bool:
         """A buffer on the CPU that known values fill is a plain tensor once more."""
-        if any(type(each) in (Guess, UnknownArray, UnknownOnHost) for each in sources):
+        if any(type(each) in UNKNOWN_CLASSES for each in sources):
             return False
         with torch._C.DisableTorchFunction():
             if all(map(self._values.are_known, tensors_in(sources))):

@@ -25,11 +25,15 @@ def _reads_source(read: Callable[..., _Answer]) -> Callable[..., _Answer]:
 
 
 @cache
-def _nodes(file: str) -> list[ast.stmt]:
+def _tree(file: str) -> ast.Module:
     with suppress(SyntaxError, ValueError):
-        tree = ast.parse("".join(linecache.getlines(file)))
-        return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
-    return []
+        return ast.parse("".join(linecache.getlines(file)))
+    return ast.parse("")
+
+
+@cache
+def _nodes(file: str) -> list[ast.stmt]:
+    return [node for node in ast.walk(_tree(file)) if isinstance(node, ast.stmt)]
 
 
 def _around(file: str, line: int) -> list[ast.stmt]:
@@ -130,7 +134,7 @@ def _is_a_mask(file: str, line: int) -> bool:
 def _scope(file: str, around: list[ast.stmt]) -> Iterator[ast.AST]:
     """The nodes of the innermost function, or else of the whole file."""
     functions = [node for node in around if isinstance(node, ast.FunctionDef)]
-    return (n for each in functions[-1:] or _nodes(file) for n in ast.walk(each))
+    return ast.walk(functions[-1] if functions else _tree(file))
 
 
 def _stores_one_of(statements: list[ast.stmt], nodes: Iterable[ast.AST]) -> bool:

@@ -96,6 +96,12 @@ class Values:
         for block in filter(None, map(self.block_of, tensors_in(tensors))):
             block.is_known, block.is_all = False, None
 
+    def as_unknown(self, tensor: Any) -> Any:
+        """A new tensor, on either side, whose values are not to be believed."""
+        self.forget(tensor)
+        is_on_host = isinstance(tensor, torch.Tensor) and tensor.is_cpu
+        return tensor.as_subclass(UnknownOnHost) if is_on_host else tensor
+
     def forget_on_host(self, tensor: Any) -> bool:
         """False if the tensor is part of another that cannot be found, as in inference mode."""
         if (storage := _host_storage(tensor)) is None:
